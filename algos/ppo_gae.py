@@ -1,0 +1,272 @@
+"""Proximal policy optimisation with generalised advantage estimation.
+
+Collect a slice of steps from several environments, estimate each action's advantage as a
+λ-weighted sum of TD errors, then take a few epochs of clipped policy-gradient steps on the slice.
+`--gae-lambda 1` is the Monte Carlo estimate.
+
+Papers: Schulman et al., arXiv:1707.06347 (PPO) and arXiv:1506.02438 (GAE).
+The details are those of OpenAI Baselines, with two departures: a time limit bootstraps from the
+true last observation, and the normalisers move once a slice, not once a step.
+
+    python algos/ppo_gae.py --env CartPole-v1 --seeds 16
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import chex
+import distrax
+import jax
+import jax.numpy as jnp
+import optax
+
+import common
+import envs
+import sweep
+from common import Params, setting
+
+GRID = {"gamma": 0.999, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1, "shared_torso": True}
+SMALL_GRID = GRID | {"lr": 1e-3, "anneal_lr": False, "activation": "relu"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(common.BaseConfig):
+    env: str = setting("PixelGrid-mini", "ours, a gymnax id, module:Class or path.py:Class")
+    total_steps: int = setting(500_000, "environment steps for each seed")
+    lr: float = setting(2.5e-4, "Adam's step size", at_least=0)
+    anneal_lr: bool = setting(True, "lower the step size linearly to zero")
+    gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
+    gae_lambda: float = setting(0.95, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
+    num_envs: int = setting(4, "environments stepped side by side", at_least=1)
+    num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
+    update_epochs: int = setting(4, "passes over each slice", at_least=1)
+    num_minibatches: int = setting(4, "gradient steps in each pass", at_least=1)
+    clip_coef: float = setting(0.2, "how far the probability ratio may move", above=0)
+    clip_vloss: bool = setting(True, "clip the critic's change in the same way")
+    norm_adv: bool = setting(True, "standardise the advantages of each minibatch")
+    ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
+    max_grad_norm: float = setting(0.5, "largest norm of a gradient", above=0)
+    norm_obs: bool = setting(False, "standardise observations")
+    norm_reward: bool = setting(False, "scale rewards by the spread of their discounted sum")
+    hidden_size: int = setting(64, "width of an MLP", at_least=1)
+    hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
+    activation: Literal["tanh", "relu"] = setting("tanh", "an MLP's nonlinearity")
+    shared_torso: bool = setting(False, "one encoder for actor and critic")
+    compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
+
+    tuned = {
+        "PixelGrid": GRID | {"total_steps": 2_048_000},
+        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
+        "PixelGrid-mini": SMALL_GRID | {"total_steps": 50_000, "num_steps": 48},
+    }
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.num_envs * self.num_steps
+
+    def check(self) -> None:
+        super().check()
+        if self.steps_per_update % self.num_minibatches:
+            cause = f"{self.num_minibatches} does not divide the batch of {self.steps_per_update}"
+            raise common.SettingError("num_minibatches", cause)
+        if self.norm_adv and self.steps_per_update == self.num_minibatches:
+            cause = "a minibatch of one step cannot be standardised; add --no-norm-adv"
+            raise common.SettingError("num_minibatches", cause)
+
+
+def gae(
+    reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam: float
+) -> jax.Array:
+    """Aₜ = δₜ + γλ·Aₜ₊₁ within an episode (GAE paper, equation 16).
+
+    reward, done and the result are [T]. value is [T + 1]; its last entry follows the slice.
+    """
+    chex.assert_shape([reward, done], (len(value) - 1,))
+    discount = gamma * ~done
+    td_error = reward + discount * value[1:] - value[:-1]
+
+    def step_back(later: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+        advantage = now[0] + now[1] * later
+        return advantage, advantage
+
+    return jax.lax.scan(step_back, jnp.zeros(()), (td_error, lam * discount), reverse=True)[1]
+
+
+class Batch(NamedTuple):
+    obs: jax.Array
+    action: jax.Array
+    log_prob: jax.Array
+    value: jax.Array
+    advantage: jax.Array
+    value_target: jax.Array
+
+
+def ppo_loss(
+    config: Config, policy: distrax.Distribution, value: jax.Array, batch: Batch
+) -> tuple[jax.Array, common.Metrics]:
+    """The clipped objective (PPO paper, equation 9), negated, on a minibatch [B]."""
+    advantage, clip = batch.advantage, config.clip_coef
+    if config.norm_adv:
+        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    log_ratio = policy.log_prob(batch.action) - batch.log_prob
+    ratio = jnp.exp(log_ratio)
+    gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
+
+    value_error = (value - batch.value_target) ** 2
+    if config.clip_vloss:
+        clipped = batch.value + jnp.clip(value - batch.value, -clip, clip)
+        value_error = jnp.maximum(value_error, (clipped - batch.value_target) ** 2)
+    value_loss, entropy = value_error.mean() / 2, policy.entropy().mean()
+
+    return -gain + config.vf_coef * value_loss - config.ent_coef * entropy, {
+        "policy_loss": -gain,
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "approx_kl": (ratio - 1 - log_ratio).mean(),
+        "clip_fraction": (jnp.abs(ratio - 1) > clip).mean(),
+    }
+
+
+class State(NamedTuple):
+    params: Params
+    opt_state: optax.OptState
+    episodes: common.Episode  # [envs]
+    obs_moments: common.Moments
+    return_scale: common.ReturnScale
+    updates: jax.Array
+    key: jax.Array
+
+
+def make_task(config: Config) -> common.Task:
+    return common.Task(*envs.make(config.env, **config.env_params))
+
+
+def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
+
+
+def encode(config: Config, state: State, encoder: Params, obs: jax.Array) -> jax.Array:
+    features = make_task(config).features(obs)
+    if config.norm_obs:
+        features = state.obs_moments.standardise(features)
+    return common.encode(encoder, features, config.activation, config.compute_dtype)
+
+
+def actor_critic(
+    config: Config, state: State, obs: jax.Array
+) -> tuple[distrax.Distribution, jax.Array]:
+    """The policy and the value. The compiler drops whichever the caller leaves unused."""
+    params = state.params
+    hidden = encode(config, state, params["torso"], obs)
+    policy = common.action_distribution(common.dense(params["actor"], hidden), params)
+    if not config.shared_torso:
+        hidden = encode(config, state, params["critic_torso"], obs)
+    return policy, common.dense(params["critic"], hidden)[..., 0]
+
+
+def init(config: Config, key: jax.Array) -> State:
+    task = make_task(config)
+    keys = jax.random.split(common.fast_key(key), 6)
+    shape = (task, config.hidden_size, config.hidden_layers)
+    torso, size = common.init_encoder(keys[0], *shape)
+    params = common.init_spread(task) | {
+        "torso": torso,
+        "actor": common.init_dense(keys[1], size, task.action_size, scale=0.01),
+        "critic": common.init_dense(keys[2], size, 1, scale=1.0),
+    }
+    if not config.shared_torso:
+        params["critic_torso"], _ = common.init_encoder(keys[3], *shape)
+    return State(
+        params=params,
+        opt_state=make_optimizer(config, config.lr).init(params),
+        episodes=jax.vmap(task.reset)(jax.random.split(keys[4], config.num_envs)),
+        obs_moments=common.Moments.start(task.feature_shape if config.norm_obs else ()),
+        return_scale=common.ReturnScale.start(config.num_envs),
+        updates=jnp.int32(0),
+        key=keys[5],
+    )
+
+
+def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
+    return actor_critic(config, state, obs)[0].sample(seed=key)
+
+
+def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common.Step]:
+    """One slice of steps, as [envs, T]."""
+    task, shape = make_task(config), (config.num_steps, config.num_envs)
+    noise_key, env_key = jax.random.split(key)
+
+    def step(episodes: common.Episode, draws: tuple) -> tuple[common.Episode, common.Step]:
+        noise, env_keys = draws
+        action = common.sample(actor_critic(config, state, episodes.obs)[0], noise)
+        return jax.vmap(task.step)(env_keys, episodes, action)
+
+    draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
+    episodes, steps = jax.lax.scan(step, state.episodes, draws)
+    return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
+
+
+def time_limit_value(config: Config, state: State, steps: common.Step) -> jax.Array:
+    """V(final_obs) where a time limit cut an episode short, else 0, for one trajectory [T]."""
+    cut_short = steps.truncated & ~steps.terminated
+    _, candidates = jax.lax.top_k(cut_short, make_task(config).most_truncations(len(cut_short)))
+    _, value = actor_critic(config, state, steps.final_obs[candidates])
+    return jnp.zeros_like(steps.reward).at[candidates].set(value) * cut_short
+
+
+def improve_policy(
+    config: Config, state: State, batch: Batch, key: jax.Array
+) -> tuple[State, common.Metrics]:
+    """PPO's epochs on a batch [envs, T]."""
+    batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
+    remaining = 1 - state.updates / config.num_updates if config.anneal_lr else 1
+    optimizer = make_optimizer(config, config.lr * remaining)
+
+    def loss(params: Params, minibatch: Batch) -> tuple[jax.Array, common.Metrics]:
+        policy, value = actor_critic(config, state._replace(params=params), minibatch.obs)
+        return ppo_loss(config, policy, value, minibatch)
+
+    order = common.minibatches(key, len(batch.obs), config.update_epochs, config.num_minibatches)
+    params, opt_state, metrics = common.descend(
+        loss, optimizer, state.params, state.opt_state, batch, order
+    )
+    unexplained = (batch.value_target - batch.value).var() / (batch.value_target.var() + 1e-8)
+    metrics["explained_variance"] = 1 - unexplained
+    return state._replace(params=params, opt_state=opt_state), metrics
+
+
+def update(config: Config, state: State) -> tuple[State, common.Metrics]:
+    key, rollout_key, shuffle_key = jax.random.split(state.key, 3)
+    state, steps = rollout(config, state, rollout_key)
+
+    reward = steps.reward
+    if config.norm_reward:
+        state = state._replace(return_scale=state.return_scale.including(steps, config.gamma))
+        reward = state.return_scale.scale(reward)
+    reward += config.gamma * jax.vmap(lambda steps: time_limit_value(config, state, steps))(steps)
+
+    policy, value = actor_critic(config, state, steps.obs)
+    value = jnp.column_stack([value, actor_critic(config, state, state.episodes.obs)[1]])
+    advantage = jax.vmap(gae, (0, 0, 0, None, None))(
+        reward, steps.done, value, config.gamma, config.gae_lambda
+    )
+    value_target = advantage + value[:, :-1]
+
+    log_prob = policy.log_prob(steps.action)
+    batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)
+    state, metrics = improve_policy(config, state, batch, shuffle_key)
+    if config.norm_obs:
+        features = make_task(config).features(steps.obs)
+        state = state._replace(obs_moments=state.obs_moments.including(features))
+    state = state._replace(updates=state.updates + 1, key=key)
+    return state, common.episode_metrics(steps) | metrics
+
+
+def train(config: Config, key: jax.Array) -> tuple[State, common.Curves]:
+    """A whole run for one seed. It composes with `jit` and `vmap`."""
+    return common.run(update, config, init(config, key))
+
+
+if __name__ == "__main__":
+    sweep.main(Config, init, update, act)

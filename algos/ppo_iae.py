@@ -1,0 +1,523 @@
+"""x"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import chex
+import distrax
+import jax
+import jax.numpy as jnp
+import optax
+
+import common
+import envs
+import sweep
+from common import Params, setting
+
+GRID = {"gamma": 0.999, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1, "shared_torso": True}
+SMALL_GRID = GRID | {"lr": 1e-3, "anneal_lr": False, "activation": "relu"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(common.BaseConfig):
+    env: str = setting("PixelGrid-mini", "ours, a gymnax id, module:Class or path.py:Class")
+    total_steps: int = setting(500_000, "environment steps for each seed")
+    lr: float = setting(2.5e-4, "Adam's step size", at_least=0)
+    anneal_lr: bool = setting(True, "lower the step size linearly to zero")
+    gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
+    gae_lambda: float = setting(0.95, "λ of the critic's target", at_least=0, at_most=1)
+    num_envs: int = setting(4, "environments stepped side by side", at_least=1)
+    num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
+    update_epochs: int = setting(4, "passes over each slice", at_least=1)
+    num_minibatches: int = setting(4, "gradient steps in each pass", at_least=1)
+    clip_coef: float = setting(0.2, "how far the probability ratio may move", above=0)
+    clip_vloss: bool = setting(True, "clip the critic's change in the same way")
+    norm_adv: bool = setting(True, "standardise the advantages of each minibatch")
+    ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
+    max_grad_norm: float = setting(0.5, "largest norm of a gradient", above=0)
+    norm_obs: bool = setting(False, "standardise observations")
+    norm_reward: bool = setting(False, "scale rewards by the spread of their discounted sum")
+    hidden_size: int = setting(64, "width of an MLP", at_least=1)
+    hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
+    activation: Literal["tanh", "relu"] = setting("tanh", "an MLP's nonlinearity")
+    shared_torso: bool = setting(False, "one encoder for actor and critic")
+    compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
+    iae_lambda: float = setting(1.0, "λ of the return that IAE splits", at_least=0, at_most=1)
+    centre: bool = setting(True, "centre the importance-sampled rewards; off is the printed form")
+    decompose: bool = setting(True, "train the decomposition; off leaves Monte Carlo")
+    mc_decay: float = setting(0.85, "the dependency target is this^k Monte Carlo", above=0, at_most=1)
+    model_lr: float = setting(3e-3, "Adam's step size for IAE's models", at_least=0)
+    model_epochs: int = setting(2, "their passes over each slice", at_least=1)
+    model_minibatches: int = setting(4, "their gradient steps in each pass", at_least=1)
+    pair_width: int = setting(16, "features of a state in a pair", at_least=1)
+    x_dep: float = 1.0
+    x_var: float = 1.0
+    x_base: float = 1.0
+    x_is: float = 1.0
+    x_after: bool = True
+    x_torsos: int = 1
+
+    tuned = {
+        "PixelGrid": GRID | {"total_steps": 2_048_000},
+        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
+        "PixelGrid-mini": SMALL_GRID | {"total_steps": 50_000, "num_steps": 48},
+    }
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.num_envs * self.num_steps
+
+    def check(self) -> None:
+        super().check()
+        if self.steps_per_update % self.num_minibatches:
+            cause = f"{self.num_minibatches} does not divide the batch of {self.steps_per_update}"
+            raise common.SettingError("num_minibatches", cause)
+        if self.norm_adv and self.steps_per_update == self.num_minibatches:
+            cause = "a minibatch of one step cannot be standardised; add --no-norm-adv"
+            raise common.SettingError("num_minibatches", cause)
+        if self.num_envs % self.model_minibatches:
+            cause = f"{self.model_minibatches} does not divide the {self.num_envs} environments"
+            raise common.SettingError("model_minibatches", cause)
+
+
+def gae(
+    reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam: float
+) -> jax.Array:
+    """Aₜ = δₜ + γλ·Aₜ₊₁ within an episode (GAE paper, equation 16).
+
+    reward, done and the result are [T]. value is [T + 1]; its last entry follows the slice.
+    """
+    chex.assert_shape([reward, done], (len(value) - 1,))
+    discount = gamma * ~done
+    td_error = reward + discount * value[1:] - value[:-1]
+
+    def step_back(later: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+        advantage = now[0] + now[1] * later
+        return advantage, advantage
+
+    return jax.lax.scan(step_back, jnp.zeros(()), (td_error, lam * discount), reverse=True)[1]
+
+
+# A pair is a step t and a later step u = t + k of one slice. Arrays over pairs are [T, T], with
+# t from 0 down the rows and u from 1 along the columns; column u = T is the bootstrap reward.
+# The action axis comes first, where it vectorises best.
+
+
+class Pairs(NamedTuple):
+    valid: jax.Array  # k ≥ 1, and before the time limit
+    ended: jax.Array  # t's episode terminated before u
+    reward: jax.Array  # Rᵤ, or 0 if ended
+    weight: jax.Array  # γᵏ, or 0 if not valid
+    first_reward: jax.Array  # [T]: Rₜ, which is left to Monte Carlo
+
+
+def by_lag(x: jax.Array) -> jax.Array:
+    """Lay x[t, k - 1], or x[k - 1], out over pairs. Entries with k < 1 are arbitrary.
+
+    Padding each row by one and reshaping shifts row t by t, with no gather and no scatter.
+    """
+    size = x.shape[-1]
+    rows = jnp.pad(jnp.broadcast_to(x, (size, size)), ((0, 0), (0, 1)))
+    return rows.ravel()[: size * size].reshape(size, size)
+
+
+def make_pairs(
+    reward: jax.Array, done: jax.Array, steps_left: jax.Array, discount: float
+) -> Pairs:
+    """reward is [T + 1], the bootstrap last. done and steps_left (to the time limit) are [T].
+
+    Termination depends on the action, so the pairs after it stay, with no reward. The time limit
+    does not, so the pairs after it go, even if the episode terminated first.
+    """
+    size = len(done)
+    chex.assert_shape([reward[1:], done, steps_left], (size,))
+    lag = jnp.arange(1, size + 1) - jnp.arange(size)[:, None]
+    valid = (lag >= 1) & (lag < steps_left[:, None])
+    ends = jnp.cumsum(done)
+    ended = ends > (ends - done)[:, None]
+    weight = jnp.where(valid, by_lag(jnp.cumprod(jnp.full(size, discount))), 0)
+    return Pairs(valid, ended, jnp.where(ended, 0, reward[1:]), weight, reward[:-1])
+
+
+def dependency_factor(posterior: jax.Array, policy: jax.Array) -> jax.Array:
+    """C = P(a | sₜ, sᵤ) / π(a | sₜ) − 1 (equations 2 and 13), from [A, T, T] and [A, T]."""
+    return (posterior - policy[..., None]) / jnp.maximum(policy, MIN_PROBABILITY)[..., None]
+
+
+def split_return(
+    pairs: Pairs, share: jax.Array, baseline: jax.Array, factor: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Ĵ [T] and Î [A, T] of equation 4, with r = share·R, and r − baseline in Î.
+
+    share and baseline are [T, T], and factor is C. Whatever the first two are, the advantage is
+    E[Ĵ | sₜ, aₜ] − E[Ĵ | sₜ] + E[Î(aₜ) | sₜ] (theorem 1), if the baseline ignores sᵤ.
+    """
+    chex.assert_equal_shape([pairs.reward, share, baseline, factor[0]])
+    sampled = share * pairs.reward
+    monte_carlo = pairs.first_reward + (pairs.weight * (pairs.reward - sampled)).sum(-1)
+    return monte_carlo, (pairs.weight * (sampled - baseline) * factor).sum(-1)
+
+
+def dependency_loss(
+    log_posterior: jax.Array, action: jax.Array, valid: jax.Array, mc_decay: float
+) -> jax.Array:
+    """Cross-entropy of [A, T, T] with a mix of aₜ and the prediction at k − 1 (appendix B)."""
+    actions, size, _ = log_posterior.shape
+    taken = jax.nn.one_hot(action, actions, axis=0)[..., None]
+    earlier = jnp.pad(jnp.exp(log_posterior)[..., :-1], ((0, 0), (0, 0), (1, 0)))
+    # At k = 1 the TD target is the posterior at k = 0, which is aₜ itself.
+    mc_weight = by_lag(jnp.cumprod(jnp.full(size, mc_decay)).at[0].set(1))
+    target = valid * (mc_weight * taken + (1 - mc_weight) * earlier)
+    return -(jax.lax.stop_gradient(target) * log_posterior).sum() / size
+
+
+class Slice(NamedTuple):
+    """What IAE's models learn from, for one environment."""
+
+    obs: jax.Array  # [T + 1]
+    reward: jax.Array  # [T + 1]
+    action: jax.Array
+    done: jax.Array
+    steps_left: jax.Array
+    log_policy: jax.Array  # [A, T], of the policy that acted
+
+
+class Predictions(NamedTuple):
+    log_posterior: jax.Array  # [A, T, T]: P_φ
+    share: jax.Array  # [T, T]: D_ψ
+    baseline: jax.Array  # [T, T]: b
+    monte_carlo: jax.Array  # [T]: V_w₁
+    sampled: jax.Array  # [A, T]: I_w₂
+
+
+MIN_PROBABILITY = 1e-3
+
+
+class Batch(NamedTuple):
+    obs: jax.Array
+    action: jax.Array
+    log_prob: jax.Array
+    value: jax.Array
+    advantage: jax.Array
+    value_target: jax.Array
+
+
+def ppo_loss(
+    config: Config, policy: distrax.Distribution, value: jax.Array, batch: Batch
+) -> tuple[jax.Array, common.Metrics]:
+    """The clipped objective (PPO paper, equation 9), negated, on a minibatch [B]."""
+    advantage, clip = batch.advantage, config.clip_coef
+    if config.norm_adv:
+        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    log_ratio = policy.log_prob(batch.action) - batch.log_prob
+    ratio = jnp.exp(log_ratio)
+    gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
+
+    value_error = (value - batch.value_target) ** 2
+    if config.clip_vloss:
+        clipped = batch.value + jnp.clip(value - batch.value, -clip, clip)
+        value_error = jnp.maximum(value_error, (clipped - batch.value_target) ** 2)
+    value_loss, entropy = value_error.mean() / 2, policy.entropy().mean()
+
+    return -gain + config.vf_coef * value_loss - config.ent_coef * entropy, {
+        "policy_loss": -gain,
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "approx_kl": (ratio - 1 - log_ratio).mean(),
+        "clip_fraction": (jnp.abs(ratio - 1) > clip).mean(),
+    }
+
+
+class State(NamedTuple):
+    params: Params
+    opt_state: optax.OptState
+    models: Params
+    models_opt_state: optax.OptState
+    episodes: common.Episode  # [envs]
+    obs_moments: common.Moments
+    return_scale: common.ReturnScale
+    updates: jax.Array
+    key: jax.Array
+
+
+def make_task(config: Config) -> common.Task:
+    task = common.Task(*envs.make(config.env, **config.env_params))
+    if not task.discrete:
+        cause = f"IAE needs discrete actions, and {config.env}'s are continuous; use ppo_gae.py"
+        raise common.SettingError("env", cause)
+    return task
+
+
+def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
+
+
+def encode(config: Config, state: State, encoder: Params, obs: jax.Array) -> jax.Array:
+    features = make_task(config).features(obs)
+    if config.norm_obs:
+        features = state.obs_moments.standardise(features)
+    return common.encode(encoder, features, config.activation, config.compute_dtype)
+
+
+def actor_critic(
+    config: Config, state: State, obs: jax.Array
+) -> tuple[distrax.Distribution, jax.Array]:
+    """The policy and the value. The compiler drops whichever the caller leaves unused."""
+    params = state.params
+    hidden = encode(config, state, params["torso"], obs)
+    policy = common.action_distribution(common.dense(params["actor"], hidden), params)
+    if not config.shared_torso:
+        hidden = encode(config, state, params["critic_torso"], obs)
+    return policy, common.dense(params["critic"], hidden)[..., 0]
+
+
+def init_models(config: Config, key: jax.Array) -> Params:
+    """Every output starts at zero, so that C = 0 and the first estimate is Monte Carlo."""
+    task, width, size = make_task(config), config.pair_width, config.num_steps
+    keys = jax.random.split(key, 3)
+    torso, hidden = common.init_encoder(keys[0], task, config.hidden_size, config.hidden_layers)
+
+    def zeros(outputs: int) -> Params:
+        return common.init_dense(key, hidden, outputs, scale=0)
+
+    def pair_head(key: jax.Array, outputs: int) -> Params:
+        return {
+            "now": zeros(outputs * width),
+            "later": common.init_dense(key, hidden, width, scale=1.0),
+            "last": jnp.zeros(width),
+            "lag_scale": jnp.ones(size),
+        }
+
+    return {
+        "torso": torso,
+        "torso2": common.init_encoder(keys[1], task, config.hidden_size, config.hidden_layers)[0] if config.x_torsos>1 else {},
+        "dependency": pair_head(keys[1], task.action_size),
+        "share": pair_head(keys[2], 1),
+        "share_by_lag": jnp.zeros(size),
+        "baseline": zeros(size + 1),
+        "monte_carlo": zeros(1),
+        "sampled": zeros(task.action_size),
+    }
+
+
+def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
+    """Each frame is encoded once, and a matrix product joins the codes into pairs (section 6.2)."""
+    models, size, width = state.models, len(data.action), config.pair_width
+    hidden = encode(config, state, models["torso"], data.obs)
+    is_bootstrap = jnp.arange(size) == size - 1
+
+    def features(head: Params) -> tuple[jax.Array, jax.Array]:
+        now = common.dense(head["now"], hidden[:-1]).reshape(size, -1, width) / width**0.5
+        return now.swapaxes(0, 1), 1 + common.dense(head["later"], hidden[1:])
+
+    head = models["dependency"]
+    now, later = features(head)
+    evidence = jnp.where(pairs.ended, (now @ (1 + head["last"]))[..., None], now @ later.T)
+    logits = data.log_policy[..., None] + by_lag(head["lag_scale"]) * evidence
+
+    if config.x_torsos>1: hidden = encode(config, state, models["torso2"], data.obs)
+    head = models["share"]
+    now, later = features(head)
+    later += is_bootstrap[:, None] * head["last"]
+    share = by_lag(head["lag_scale"]) * (now[0] @ later.T) + by_lag(models["share_by_lag"])
+
+    baseline = common.dense(models["baseline"], hidden[:-1])
+    baseline = jnp.where(is_bootstrap, baseline[:, -1:], by_lag(baseline[:, :-1]))
+    sampled = common.dense(models["sampled"], hidden[:-1]).T
+    return Predictions(
+        log_posterior=jax.nn.log_softmax(logits, axis=0),
+        share=share * config.decompose,
+        baseline=baseline * config.centre,
+        monte_carlo=common.dense(models["monte_carlo"], hidden[:-1])[:, 0],
+        sampled=sampled - (jnp.exp(data.log_policy) * sampled).sum(0),
+    )
+
+
+def pairs_of(config: Config, data: Slice) -> Pairs:
+    return make_pairs(data.reward, data.done, data.steps_left, config.gamma * config.iae_lambda)
+
+
+def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
+    """The losses of all IAE's models on one slice, in one sum."""
+    constant = jax.lax.stop_gradient
+    pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
+    out = predict(config, state, data, pairs)
+    dependency = dependency_loss(out.log_posterior, data.action, pairs.valid, config.mc_decay)
+
+    factor = constant(dependency_factor(jnp.exp(out.log_posterior), policy))
+    monte_carlo, sampled = split_return(pairs, out.share, constant(out.baseline), factor)
+    monte_carlo_error = ((monte_carlo - out.monte_carlo) ** 2).mean()
+    sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
+    # For ψ this is the variance bound of equation 10; for w₁ and w₂, equations 8 and 9.
+    variance_bound = 2 * monte_carlo_error + config.x_is * sampled_error
+
+    sent = constant(out.share * pairs.reward)
+    baseline_error = (pairs.valid * (sent - out.baseline) ** 2).sum(-1).mean()
+    total = (pairs.weight * jnp.abs(pairs.reward)).sum()
+    return config.x_dep * dependency + config.x_var * variance_bound + config.x_base * baseline_error, {
+        "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
+        "monte_carlo_error": monte_carlo_error,
+        "sampled_error": sampled_error,
+        "sampled_share": (pairs.weight * jnp.abs(sent)).sum() / (total + 1e-8),
+    }
+
+
+def improve_models(
+    config: Config, state: State, slices: Slice, key: jax.Array
+) -> tuple[State, common.Metrics]:
+    """A few epochs on slices [envs]; a minibatch is made of whole slices."""
+
+    def loss(models: Params, slices: Slice) -> tuple[jax.Array, common.Metrics]:
+        losses = jax.vmap(lambda data: models_loss(config, state._replace(models=models), data))
+        return jax.tree.map(jnp.mean, losses(slices))
+
+    optimizer = make_optimizer(config, config.model_lr)
+    order = common.minibatches(key, config.num_envs, config.model_epochs, config.model_minibatches)
+    models, opt_state, metrics = common.descend(
+        loss, optimizer, state.models, state.models_opt_state, slices, order
+    )
+    return state._replace(models=models, models_opt_state=opt_state), metrics
+
+
+def iae(config: Config, state: State, data: Slice) -> jax.Array:
+    """Âₜ = Ĵ − V_w₁(sₜ) + I_w₂(sₜ, aₜ) (equation 12), as [T]."""
+    pairs = pairs_of(config, data)
+    out = predict(config, state, data, pairs)
+    monte_carlo, _ = split_return(pairs, out.share, out.baseline, out.log_posterior)
+    return monte_carlo - out.monte_carlo + jnp.take_along_axis(out.sampled, data.action[None], 0)[0]
+
+
+def make_slices(
+    config: Config,
+    state: State,
+    steps: common.Step,
+    reward: jax.Array,
+    value: jax.Array,
+    policy: distrax.Categorical,
+) -> Slice:
+    """[envs] slices, from reward [envs, T] and the critic's value [envs, T + 1]."""
+    # A λ-return is the sum of these rewards, discounted by γλ.
+    reward += config.gamma * (1 - config.iae_lambda) * ~steps.done * value[:, 1:]
+    return Slice(
+        obs=jnp.concatenate([steps.obs, state.episodes.obs[:, None]], axis=1),
+        reward=jnp.column_stack([reward, value[:, -1]]),
+        action=steps.action,
+        done=steps.done,
+        steps_left=make_task(config).time_limit - steps.age,
+        log_policy=policy.logits.swapaxes(1, 2),
+    )
+
+
+def init(config: Config, key: jax.Array) -> State:
+    task = make_task(config)
+    keys = jax.random.split(common.fast_key(key), 6)
+    shape = (task, config.hidden_size, config.hidden_layers)
+    torso, size = common.init_encoder(keys[0], *shape)
+    params = common.init_spread(task) | {
+        "torso": torso,
+        "actor": common.init_dense(keys[1], size, task.action_size, scale=0.01),
+        "critic": common.init_dense(keys[2], size, 1, scale=1.0),
+    }
+    if not config.shared_torso:
+        params["critic_torso"], _ = common.init_encoder(keys[3], *shape)
+    models = init_models(config, jax.random.fold_in(key, 1))
+    return State(
+        params=params,
+        opt_state=make_optimizer(config, config.lr).init(params),
+        models=models,
+        models_opt_state=make_optimizer(config, config.model_lr).init(models),
+        episodes=jax.vmap(task.reset)(jax.random.split(keys[4], config.num_envs)),
+        obs_moments=common.Moments.start(task.feature_shape if config.norm_obs else ()),
+        return_scale=common.ReturnScale.start(config.num_envs),
+        updates=jnp.int32(0),
+        key=keys[5],
+    )
+
+
+def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
+    return actor_critic(config, state, obs)[0].sample(seed=key)
+
+
+def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common.Step]:
+    """One slice of steps, as [envs, T]."""
+    task, shape = make_task(config), (config.num_steps, config.num_envs)
+    noise_key, env_key = jax.random.split(key)
+
+    def step(episodes: common.Episode, draws: tuple) -> tuple[common.Episode, common.Step]:
+        noise, env_keys = draws
+        action = common.sample(actor_critic(config, state, episodes.obs)[0], noise)
+        return jax.vmap(task.step)(env_keys, episodes, action)
+
+    draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
+    episodes, steps = jax.lax.scan(step, state.episodes, draws)
+    return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
+
+
+def time_limit_value(config: Config, state: State, steps: common.Step) -> jax.Array:
+    """V(final_obs) where a time limit cut an episode short, else 0, for one trajectory [T]."""
+    cut_short = steps.truncated & ~steps.terminated
+    _, candidates = jax.lax.top_k(cut_short, make_task(config).most_truncations(len(cut_short)))
+    _, value = actor_critic(config, state, steps.final_obs[candidates])
+    return jnp.zeros_like(steps.reward).at[candidates].set(value) * cut_short
+
+
+def improve_policy(
+    config: Config, state: State, batch: Batch, key: jax.Array
+) -> tuple[State, common.Metrics]:
+    """PPO's epochs on a batch [envs, T]."""
+    batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
+    remaining = 1 - state.updates / config.num_updates if config.anneal_lr else 1
+    optimizer = make_optimizer(config, config.lr * remaining)
+
+    def loss(params: Params, minibatch: Batch) -> tuple[jax.Array, common.Metrics]:
+        policy, value = actor_critic(config, state._replace(params=params), minibatch.obs)
+        return ppo_loss(config, policy, value, minibatch)
+
+    order = common.minibatches(key, len(batch.obs), config.update_epochs, config.num_minibatches)
+    params, opt_state, metrics = common.descend(
+        loss, optimizer, state.params, state.opt_state, batch, order
+    )
+    unexplained = (batch.value_target - batch.value).var() / (batch.value_target.var() + 1e-8)
+    metrics["explained_variance"] = 1 - unexplained
+    return state._replace(params=params, opt_state=opt_state), metrics
+
+
+def update(config: Config, state: State) -> tuple[State, common.Metrics]:
+    key, rollout_key, shuffle_key = jax.random.split(state.key, 3)
+    state, steps = rollout(config, state, rollout_key)
+
+    reward = steps.reward
+    if config.norm_reward:
+        state = state._replace(return_scale=state.return_scale.including(steps, config.gamma))
+        reward = state.return_scale.scale(reward)
+    reward += config.gamma * jax.vmap(lambda steps: time_limit_value(config, state, steps))(steps)
+
+    policy, value = actor_critic(config, state, steps.obs)
+    value = jnp.column_stack([value, actor_critic(config, state, state.episodes.obs)[1]])
+    advantage = jax.vmap(gae, (0, 0, 0, None, None))(
+        reward, steps.done, value, config.gamma, config.gae_lambda
+    )
+    value_target = advantage + value[:, :-1]
+
+    slices = make_slices(config, state, steps, reward, value, policy)
+    state, model_metrics = improve_models(config, state, slices, jax.random.fold_in(shuffle_key, 1))
+    advantage = jax.vmap(lambda data: iae(config, state, data))(slices)
+
+    log_prob = policy.log_prob(steps.action)
+    batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)
+    state, metrics = improve_policy(config, state, batch, shuffle_key)
+    if config.norm_obs:
+        features = make_task(config).features(steps.obs)
+        state = state._replace(obs_moments=state.obs_moments.including(features))
+    state = state._replace(updates=state.updates + 1, key=key)
+    return state, common.episode_metrics(steps) | metrics | model_metrics
+
+
+def train(config: Config, key: jax.Array) -> tuple[State, common.Curves]:
+    """A whole run for one seed. It composes with `jit` and `vmap`."""
+    return common.run(update, config, init(config, key))
+
+
+if __name__ == "__main__":
+    sweep.main(Config, init, update, act)

@@ -1,0 +1,96 @@
+"""Layers and encoders over plain pytrees."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from common.config import SettingError
+from common.task import Task
+
+Params = Any
+
+ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
+NATURE_CONVOLUTIONS = ((8, 4, 32), (4, 2, 64), (3, 1, 64))  # kernel, stride, channels
+NATURE_WIDTH = 512
+
+
+def init_dense(key: jax.Array, inputs: int, outputs: int, scale: float = math.sqrt(2)) -> Params:
+    """Orthogonal weights of the given scale, and zero biases."""
+    init = jax.nn.initializers.orthogonal(scale) if scale else jax.nn.initializers.zeros
+    return {"w": init(key, (inputs, outputs)), "b": jnp.zeros(outputs)}
+
+
+def dense(layer: Params, x: jax.Array) -> jax.Array:
+    """x·w + b in the precision of x, so that float32 parameters serve bfloat16 compute."""
+    y = x @ layer["w"].astype(x.dtype)
+    return y + layer["b"].astype(x.dtype) if "b" in layer else y
+
+
+def init_encoder(key: jax.Array, task: Task, width: int, depth: int) -> tuple[Params, int]:
+    """An MLP, or the Nature CNN for an image of 36×36 or more. Also returns its output size."""
+    keys = iter(jax.random.split(key, len(NATURE_CONVOLUTIONS) + depth + 1))
+    convolutions, shape = [], task.feature_shape
+    if len(shape) == 3:
+        for kernel, stride, channels in NATURE_CONVOLUTIONS:
+            convolutions.append(init_dense(next(keys), kernel * kernel * shape[2], channels))
+            shape = (*((side - kernel) // stride + 1 for side in shape[:2]), channels)
+        width, depth = NATURE_WIDTH, 1
+    sizes = [math.prod(shape)] + [width] * depth
+    layers = [init_dense(next(keys), size, width) for size in sizes[:-1]]
+    return {"convolutions": convolutions, "layers": layers}, sizes[-1]
+
+
+def encode(encoder: Params, x: jax.Array, activation: str, dtype: str = "float32") -> jax.Array:
+    """Features [..., *feature_shape] to [..., size]. `dtype` is the precision inside."""
+    outer_dtype = x.dtype
+    if dtype != "float32":
+        x = x.astype(dtype)
+    if encoder["convolutions"]:
+        batch, x = x.shape[:-3], x.reshape(-1, *x.shape[-3:])
+        for layer, (kernel, stride, _) in zip(
+            encoder["convolutions"], NATURE_CONVOLUTIONS, strict=True
+        ):
+            x = jax.nn.relu(_convolve(layer, x, kernel, stride))
+        x, activation = x.reshape(*batch, -1), "relu"
+    for layer in encoder["layers"]:
+        x = ACTIVATIONS[activation](dense(layer, x))
+    return x.astype(outer_dtype)
+
+
+def _convolve(layer: Params, x: jax.Array, kernel: int, stride: int) -> jax.Array:
+    weights = layer["w"].reshape(kernel, kernel, x.shape[-1], -1).astype(x.dtype)
+    layout = ("NHWC", "HWIO", "NHWC")
+    y = jax.lax.conv_general_dilated(x, weights, (stride, stride), "VALID", None, None, layout)
+    return y + layer["b"].astype(x.dtype)
+
+
+def init_network(
+    key: jax.Array, task: Task, kind: str, width: int, depth: int, outputs: int
+) -> Params:
+    """A whole network for the online algorithms; "auto" is a table where there can be one.
+
+    A table and a linear map start at zero. An MLP's weights are N(0, 1/fan-in).
+    """
+    if kind == "auto":
+        kind = "tabular" if task.num_states else "mlp"
+    if kind == "tabular" and not task.num_states:
+        raise SettingError("policy", "a table needs discrete observations; use linear or mlp")
+    inputs = math.prod(task.feature_shape)
+    if kind != "mlp":
+        bias = {"b": jnp.zeros(outputs)} if kind == "linear" else {}
+        return {"layers": [], "convolutions": [], "out": {"w": jnp.zeros((inputs, outputs))} | bias}
+
+    encoder_key, *keys = jax.random.split(key, depth + 3)
+    params, size = init_encoder(encoder_key, task, width, depth)
+    params["out"] = init_dense(key, size, outputs)
+    for layer, key in zip([*params["layers"], params["out"]], keys, strict=False):
+        layer["w"] = jax.random.normal(key, layer["w"].shape) / math.sqrt(len(layer["w"]))
+    return params
+
+
+def network(params: Params, task: Task, obs: jax.Array) -> jax.Array:
+    """The outputs of an `init_network` for one observation."""
+    x = task.features(obs)
+    return dense(params["out"], encode(params, x, "tanh").reshape(-1))
