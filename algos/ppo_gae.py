@@ -167,7 +167,7 @@ def actor_critic(
 
 def init(config: Config, key: jax.Array) -> State:
     task = make_task(config)
-    keys = jax.random.split(common.fast_key(key), 6)
+    keys = jax.random.split(key, 6)
     shape = (task, config.hidden_size, config.hidden_layers)
     torso, size = common.init_encoder(keys[0], *shape)
     params = common.init_spread(task) | {

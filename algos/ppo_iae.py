@@ -46,7 +46,9 @@ class Config(common.BaseConfig):
     iae_lambda: float = setting(1.0, "λ of the return that IAE splits", at_least=0, at_most=1)
     centre: bool = setting(True, "centre the importance-sampled rewards; off is the printed form")
     decompose: bool = setting(True, "train the decomposition; off leaves Monte Carlo")
-    mc_decay: float = setting(0.85, "the dependency target is this^k Monte Carlo", above=0, at_most=1)
+    mc_decay: float = setting(
+        0.85, "the dependency target is this^k Monte Carlo", above=0, at_most=1
+    )
     model_lr: float = setting(3e-3, "Adam's step size for IAE's models", at_least=0)
     model_epochs: int = setting(2, "their passes over each slice", at_least=1)
     model_minibatches: int = setting(4, "their gradient steps in each pass", at_least=1)
@@ -122,9 +124,7 @@ def by_lag(x: jax.Array) -> jax.Array:
     return rows.ravel()[: size * size].reshape(size, size)
 
 
-def make_pairs(
-    reward: jax.Array, done: jax.Array, steps_left: jax.Array, discount: float
-) -> Pairs:
+def make_pairs(reward: jax.Array, done: jax.Array, steps_left: jax.Array, discount: float) -> Pairs:
     """reward is [T + 1], the bootstrap last. done and steps_left (to the time limit) are [T].
 
     Termination depends on the action, so the pairs after it stay, with no reward. The time limit
@@ -291,7 +291,9 @@ def init_models(config: Config, key: jax.Array) -> Params:
 
     return {
         "torso": torso,
-        "torso2": common.init_encoder(keys[1], task, config.hidden_size, config.hidden_layers)[0] if config.x_torsos>1 else {},
+        "torso2": common.init_encoder(keys[1], task, config.hidden_size, config.hidden_layers)[0]
+        if config.x_torsos > 1
+        else {},
         "dependency": pair_head(keys[1], task.action_size),
         "share": pair_head(keys[2], 1),
         "share_by_lag": jnp.zeros(size),
@@ -316,7 +318,8 @@ def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predicti
     evidence = jnp.where(pairs.ended, (now @ (1 + head["last"]))[..., None], now @ later.T)
     logits = data.log_policy[..., None] + by_lag(head["lag_scale"]) * evidence
 
-    if config.x_torsos>1: hidden = encode(config, state, models["torso2"], data.obs)
+    if config.x_torsos > 1:
+        hidden = encode(config, state, models["torso2"], data.obs)
     head = models["share"]
     now, later = features(head)
     later += is_bootstrap[:, None] * head["last"]
@@ -355,12 +358,15 @@ def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, c
     sent = constant(out.share * pairs.reward)
     baseline_error = (pairs.valid * (sent - out.baseline) ** 2).sum(-1).mean()
     total = (pairs.weight * jnp.abs(pairs.reward)).sum()
-    return config.x_dep * dependency + config.x_var * variance_bound + config.x_base * baseline_error, {
-        "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
-        "monte_carlo_error": monte_carlo_error,
-        "sampled_error": sampled_error,
-        "sampled_share": (pairs.weight * jnp.abs(sent)).sum() / (total + 1e-8),
-    }
+    return (
+        config.x_dep * dependency + config.x_var * variance_bound + config.x_base * baseline_error,
+        {
+            "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
+            "monte_carlo_error": monte_carlo_error,
+            "sampled_error": sampled_error,
+            "sampled_share": (pairs.weight * jnp.abs(sent)).sum() / (total + 1e-8),
+        },
+    )
 
 
 def improve_models(
@@ -411,7 +417,7 @@ def make_slices(
 
 def init(config: Config, key: jax.Array) -> State:
     task = make_task(config)
-    keys = jax.random.split(common.fast_key(key), 6)
+    keys = jax.random.split(key, 6)
     shape = (task, config.hidden_size, config.hidden_layers)
     torso, size = common.init_encoder(keys[0], *shape)
     params = common.init_spread(task) | {

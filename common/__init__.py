@@ -9,10 +9,9 @@ from common.networks import (
     encode,
     init_dense,
     init_encoder,
-    init_network,
-    network,
 )
 from common.normalise import Moments, ReturnScale
+from common.online import init_network, network
 from common.policies import (
     action_distribution,
     action_noise,
@@ -21,7 +20,7 @@ from common.policies import (
     sample,
 )
 from common.task import Episode, Step, Task, episode_metrics
-from common.trees import fast_key, select, where
+from common.trees import select, where
 
 __all__ = [
     "BaseConfig",
@@ -41,7 +40,6 @@ __all__ = [
     "descend",
     "encode",
     "episode_metrics",
-    "fast_key",
     "fixed_explorer",
     "init_dense",
     "init_encoder",

@@ -1,6 +1,7 @@
 """What makes a frozen dataclass an algorithm's `Config`: a pytree, tuned defaults, checks."""
 
 import dataclasses
+import functools
 import math
 import operator
 import typing
@@ -72,6 +73,7 @@ class BaseConfig:
         return cls(env=name, **(tuned | overrides))
 
     @classmethod
+    @functools.cache
     def field_types(cls) -> dict[str, Any]:
         hints = typing.get_type_hints(cls)
         return {f.name: hints[f.name] for f in dataclasses.fields(cls) if f.name != "env_params"}

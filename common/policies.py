@@ -43,5 +43,8 @@ def fixed_explorer(task: Task) -> distrax.Distribution:
     space = task.action_space
     low, high = (jnp.broadcast_to(x, space.shape).ravel() for x in (space.low, space.high))
     bounded = jnp.isfinite(high - low)
-    centre, radius = jnp.where(bounded, (low + high) / 2, 0), jnp.where(bounded, (high - low) / 2, 1)
+    centre, radius = (
+        jnp.where(bounded, (low + high) / 2, 0),
+        jnp.where(bounded, (high - low) / 2, 1),
+    )
     return distrax.Independent(distrax.Normal(centre, radius), 1)

@@ -106,7 +106,9 @@ class Task:
         reward = jnp.asarray(reward, episode.score.dtype).reshape(())
         terminated, truncated = jnp.asarray(terminated, bool), jnp.asarray(truncated, bool)
         score, final_obs = episode.score + reward, info["final_observation"]
-        step = Step(episode.obs, action, reward, terminated, truncated, final_obs, episode.age, score)
+        step = Step(
+            episode.obs, action, reward, terminated, truncated, final_obs, episode.age, score
+        )
         age, score = where(step.done, (0, 0.0), (episode.age + 1, score))
         return Episode(obs, env_state, age, score), step
 

@@ -1,0 +1,120 @@
+"""Reading and writing a run folder's files, so that a kill or a full disk never damages one."""
+
+import contextlib
+import itertools
+import json
+import os
+import time
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import filelock
+import numpy as np
+
+from sweep.errors import UsageError
+
+FORMAT_VERSION = 1
+LOCK = ".lock"
+PARTIAL = ".partial"
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"--out: cannot write {path}: {error.strerror or error}") from error
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UsageError(f"{path} is damaged or unreadable: {cause}") from error
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """A file that replaces `path` only once it is whole and on disk."""
+    partial = path.with_name(path.name + PARTIAL)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as file:
+        file.write(content)
+
+
+def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    with atomic(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def read_arrays(path: Path, prefix: str = "") -> dict[str, np.ndarray]:
+    """The arrays whose names start with `prefix`, by the rest of their names."""
+    with reading(path), np.load(path) as file:
+        return {name.removeprefix(prefix): file[name] for name in file if name.startswith(prefix)}
+
+
+def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    write_bytes(folder / "config.json", json.dumps(manifest, indent=1).encode() + b"\n")
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / "config.json"
+    if not path.exists():
+        raise UsageError(f"{folder} is not a run folder: it has no config.json")
+    with reading(path):
+        manifest = json.loads(path.read_bytes())
+        if manifest["format_version"] > FORMAT_VERSION:
+            found = f"format {manifest['format_version']}, and this purepg reads {FORMAT_VERSION}"
+            raise UsageError(f"{folder} is from a newer purepg ({found}); upgrade to open it")
+        if missing := {"algorithm", "cells", "seeds", "first_seed", "finished"} - manifest.keys():
+            raise KeyError(missing.pop())
+    return manifest
+
+
+def new_folder(name: str) -> Path:
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for attempt in itertools.count():
+        folder = Path("runs", f"{stem}-{attempt}" if attempt else stem)
+        with writing(folder):
+            folder.parent.mkdir(exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir()
+                break
+    return folder
+
+
+@contextlib.contextmanager
+def claim(folder: Path, resume: bool) -> Iterator[None]:
+    """Hold the folder's lock, which the system releases when this process dies."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        names = {path.name for path in folder.iterdir() if path.suffix != PARTIAL} - {LOCK}
+        if names and "config.json" not in names:
+            raise UsageError(f"--out: {folder} is not empty, and has no config.json of a run")
+        lock = filelock.FileLock(folder / LOCK, blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(f"--out: another process is writing {folder}") from None
+    try:
+        if (folder / "config.json").exists() and not resume:
+            raise UsageError(f"--out: {folder} already holds a run; add --resume, or pick another")
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,49 @@
+"""The figures' shared look, for run folders, reports and experiments."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from sweep import folder
+
+STYLE: Any = {
+    "text.parse_math": False,  # labels hold users' folder names, where $ is just a character
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "axes.titlesize": 10,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+}
+
+
+@contextlib.contextmanager
+def figure(
+    *paths: Path, rows: int = 1, columns: int = 1, size: tuple[float, float] = (5.6, 3.8)
+) -> Iterator[Sequence[Any]]:
+    """A flat list of axes, each of `size` inches, saved to every path on leaving."""
+    import matplotlib  # slow to import, and --help should be quick
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(STYLE):
+        canvas = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+        yield list(canvas.subplots(rows, columns, squeeze=False).flat)
+        for path in paths:
+            with folder.atomic(path) as file:
+                canvas.savefig(file, format=path.suffix[1:], dpi=130)
+
+
+def band(axes: Any, x: Any, mean: Any, low: Any, high: Any, label: str, **style: Any) -> None:
+    # A legend would skip a label that starts with an underscore.
+    (line,) = axes.plot(x, mean, label=f" {label}" if label.startswith("_") else label, **style)
+    axes.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
+
+
+def steps_axis(axes: Any) -> None:
+    from matplotlib.ticker import EngFormatter
+
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlabel("environment steps")

@@ -1,0 +1,109 @@
+"""Text typed on the command line, read as a setting's type. Bad text raises `ValueError`."""
+
+import argparse
+import ast
+import re
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+MAX_RUNS = 10_000_000
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "0"), False
+)
+
+
+def parse(text: str, kind: Any) -> Any:
+    text = text.strip()
+    if kind is bool:
+        if text.lower() not in _BOOLEANS:
+            raise ValueError(f"{text!r} is not true or false")
+        return _BOOLEANS[text.lower()]
+    if kind is float:
+        return _number(text)
+    if kind is int:
+        if not _number(text).is_integer():
+            raise ValueError(f"{text!r} is not a whole number")
+        return int(_number(text))
+    if typing.get_origin(kind) is typing.Literal:
+        choices = {str(choice).lower(): choice for choice in typing.get_args(kind)}
+        if text.lower() not in choices:
+            raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+        return choices[text.lower()]
+    if kind is str:
+        return text
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        raise ValueError(f"{text!r} is not a Python literal") from None
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _number(text: str) -> float:
+    """1e6, 1_000_000, 1,000,000, 2^-15 or 2**-15."""
+    plain = text.replace(",", "") if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text) else text
+    base, is_power, exponent = plain.replace("**", "^").partition("^")
+    try:
+        return float(float(base) ** float(exponent)) if is_power else float(plain)
+    except (ValueError, TypeError, ArithmeticError):
+        raise ValueError(f"{text!r} is not a number") from None
+
+
+def parse_list(text: str, kind: Any) -> list[Any]:
+    """`a,b,c`, or `log:FIRST:LAST:COUNT` for a log-spaced range. Repeats are dropped."""
+    if kind in (int, float) and ":" in text:
+        values = _log_range(text)
+        values = [round(value) for value in values] if kind is int else values
+    else:
+        items = re.findall(r"\([^)]*\)|[^,]+", text if "(" in text else text.strip("[]"))
+        values = [parse(item, kind) for item in items if item.strip()]
+    if not values:
+        raise ValueError("needs at least one value")
+    return list(dict.fromkeys(values))
+
+
+def _log_range(text: str) -> list[float]:
+    prefix, *parts = text.split(":")
+    if prefix != "log" or len(parts) != 3:
+        raise ValueError(f"{text!r} is not a range; write log:FIRST:LAST:COUNT")
+    first, last, count = _number(parts[0]), _number(parts[1]), parse(parts[2], int)
+    if not (0 < first < np.inf and 0 < last < np.inf):
+        raise ValueError("the ends of a log-spaced range must be positive and finite")
+    if not 2 <= count <= MAX_RUNS:
+        raise ValueError(f"a range takes from 2 to {MAX_RUNS:,} values, not {count:,}")
+    return [float(f"{value:.12g}") for value in np.geomspace(first, last, count)]
+
+
+def assignments(words: Sequence[str]) -> dict[str, str]:
+    """`name=text` words as a dict. Spaces after a comma or around `=` are forgiven."""
+    result: dict[str, str] = {}
+    name = None
+    for word in re.sub(r"\s*=\s*", "=", "\n".join(words)).splitlines():
+        if "=" in word:
+            name, _, text = word.partition("=")
+            name = name.strip("- ").replace("-", "_")
+            if name in result:
+                raise ValueError(f"{name} is given twice")
+            result[name] = text.rstrip(", ")
+        elif name is None:
+            raise ValueError(f"{word!r} is not of the form name=value")
+        else:
+            result[name] += "," + word.rstrip(", ")
+    return result
+
+
+def argument(kind: Any, at_least: float | None = None) -> Callable[[str], Any]:
+    """`parse` as the `type` of an argparse argument."""
+
+    def convert(text: str) -> Any:
+        try:
+            value = parse(text, kind)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+        if at_least is not None and not value >= at_least:
+            raise argparse.ArgumentTypeError(f"must be at least {at_least}, not {text}")
+        return value
+
+    return convert
