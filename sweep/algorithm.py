@@ -15,5 +15,9 @@ class Algorithm(NamedTuple):
     act: Callable[[Any, Any, Any, Any], Any]
 
     @property
+    def default_env(self) -> str:
+        return str(self.config_type.__dataclass_fields__["env"].default)
+
+    @property
     def path(self) -> Path:
         return Path(inspect.getfile(inspect.unwrap(self.update)))

@@ -80,12 +80,12 @@ def _parser(algorithm: Algorithm, env: str | None = None) -> Parser:
         group = parser.add_argument_group(title)
         for name, details in flags.items():
             group.add_argument(name, **details)
-    _add_settings(parser, algorithm.config_type, env)
+    _add_settings(parser, algorithm.config_type, env or algorithm.default_env)
     return parser
 
 
-def _add_settings(parser: Parser, config_type: type[BaseConfig], env: str | None) -> None:
-    defaults = config_type.for_env(env or config_type.env)
+def _add_settings(parser: Parser, config_type: type[BaseConfig], env: str) -> None:
+    defaults = config_type.for_env(env)
     group = parser.add_argument_group(f"the algorithm, with its defaults for {defaults.env}")
     metadata = {field.name: field.metadata for field in dataclasses.fields(config_type)}
     for name, kind in config_type.field_types().items():

@@ -12,12 +12,17 @@ import psutil
 from jax.experimental import multihost_utils
 
 from sweep.errors import UsageError
+from sweep.text import say
 
 
 def start() -> None:
     """Must come before JAX's first computation, and so before gymnax is imported."""
     _use_all_cores()
-    if jax.config.jax_compilation_cache_dir is None:
+    cache_compilations()
+
+
+def cache_compilations() -> None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "purepg")
         jax.config.update("jax_compilation_cache_dir", str(cache))
 
@@ -35,16 +40,15 @@ def join(args: argparse.Namespace) -> None:
 
 def _use_all_cores() -> None:
     """One CPU device a core: these programs are too small to spread over cores by themselves."""
-    if jax.config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", ""):
+    set_by_xla_flags = "device_count" in os.environ.get("XLA_FLAGS", "")
+    if set_by_xla_flags or jax.config.values["jax_num_cpu_devices"] > 0:
         return
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     try:
         jax.config.update("jax_num_cpu_devices", cores)
     except RuntimeError:
         hint = f"set JAX_NUM_CPU_DEVICES={cores} to use every core"
-        print(
-            f"note: JAX had already started (importing gymnax does that); {hint}", file=sys.stderr
-        )
+        say(f"note: JAX had already started (importing gymnax does that); {hint}")
 
 
 def _join_processes(coordinator: str | None, count: int | None, index: int | None) -> None:

@@ -18,14 +18,18 @@ from sweep.errors import UsageError
 FORMAT_VERSION = 1
 LOCK = ".lock"
 PARTIAL = ".partial"
+_MANIFEST_KEYS = {
+    *("algorithm", "names", "code", "finished", "seeds", "first_seed", "log_points"),
+    *("swept", "cells", "env_copies", "env_defaults", "wave_sizes", "x64"),
+}
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path, blame: str = "--out") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UsageError(f"--out: cannot write {path}: {error.strerror or error}") from error
+        raise UsageError(f"{blame}: cannot write {path}: {error.strerror or error}") from error
 
 
 @contextlib.contextmanager
@@ -38,10 +42,10 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def atomic(path: Path) -> Iterator[IO[bytes]]:
+def atomic(path: Path, blame: str = "--out") -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is whole and on disk."""
     partial = path.with_name(path.name + PARTIAL)
-    with writing(path):
+    with writing(path, blame):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -82,8 +86,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         if manifest["format_version"] > FORMAT_VERSION:
             found = f"format {manifest['format_version']}, and this purepg reads {FORMAT_VERSION}"
             raise UsageError(f"{folder} is from a newer purepg ({found}); upgrade to open it")
-        if missing := {"algorithm", "cells", "seeds", "first_seed", "finished"} - manifest.keys():
-            raise KeyError(missing.pop())
+        if missing := _MANIFEST_KEYS - manifest.keys():
+            raise KeyError(min(missing))
     return manifest
 
 

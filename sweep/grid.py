@@ -52,12 +52,13 @@ def make_grid(algorithm: Algorithm, settings: dict[str, Any], args: argparse.Nam
         swept = values.assignments(args.sweep)
     with _blaming("--env-params"):
         fixed = values.assignments(args.env_params)
-    env_names = [settings.pop("env", config_type.env)]
+    env_names = [settings.pop("env", algorithm.default_env)]
     if "env" in swept:
         with _blaming("--sweep env"):
             env_names = values.parse_list(swept["env"], str)
 
-    axes, env_params = {}, {}
+    axes: dict[str, list[Any]] = {}
+    env_params: dict[str, dict[str, Any]] = {}
     for env in env_names:
         with _blaming("--sweep env" if "env" in swept else "--env"):
             envs.make(env)
@@ -78,7 +79,8 @@ def make_grid(algorithm: Algorithm, settings: dict[str, Any], args: argparse.Nam
     if args.first_seed + args.seeds > 2**31:
         raise UsageError(f"--first-seed: seeds must stay below {2**31}")
 
-    cells, by_structure = [], {}
+    cells: list[Cell] = []
+    by_structure: dict[Any, list[int]] = {}
     for combination in itertools.product(*axes.values()):
         point = dict(zip(axes, combination, strict=True))
         overrides = settings | {name: point[name] for name in point if name in types}

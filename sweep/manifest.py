@@ -64,14 +64,24 @@ def _describe(algorithm: Algorithm, grid: Grid, log_points: int) -> dict[str, An
         "versions": {name: _version(name) for name in LIBRARIES}
         | {"python": platform.python_version()},
         "devices": devices.describe(),
-        "x64": jax.config.jax_enable_x64,
+        "x64": jax.config.values["jax_enable_x64"],
         "wave_sizes": None,
         "compile_seconds": 0.0,
         "run_seconds": 0.0,
         "resumed_from_step": 0,
+        "env_defaults": _env_defaults(grid),
         "cells": cells,
     }
     return json.loads(json.dumps(manifest, default=repr))  # as it would read back
+
+
+def _env_defaults(grid: Grid) -> dict[str, dict[str, Any]]:
+    """Of the parameters that were set, so that a report can match runs that left them alone."""
+    configs = [grid.cells[group.cells[0]].config for group in grid.groups]
+    return {
+        config.env: {name: getattr(envs.make(config.env)[1], name) for name in config.env_params}
+        for config in configs
+    }
 
 
 def _version(name: str) -> str:

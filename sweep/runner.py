@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from common.loop import point_ends
-from sweep import checkpoint, devices, folder, manifest, results
+from sweep import checkpoint, devices, folder, manifest, summary
 from sweep.algorithm import Algorithm
 from sweep.checkpoint import Log, Wave
 from sweep.errors import UsageError
@@ -22,6 +22,7 @@ from sweep.grid import Cell, Grid
 from sweep.program import Program, even_wave_size, fit_program
 from sweep.progress import Board, Progress
 from sweep.stats import finite_mean
+from sweep.text import label, number, say
 
 # Segments end at fixed steps, never by the clock, so a resumed run adds up the same sums.
 SEGMENT_STEPS = 2048
@@ -31,12 +32,12 @@ def run(algorithm: Algorithm, grid: Grid, args: argparse.Namespace) -> None:
     path = args.out.expanduser() if args.out else folder.new_folder(algorithm.path.stem)
     leads = jax.process_index() == 0
     with contextlib.ExitStack() as held:
-        opened = False
+        opened = 0
         try:
             if leads:
                 held.enter_context(folder.claim(path, args.resume))
                 record = manifest.open_run(path, algorithm, grid, args.log_points)
-                opened = True
+                opened = 1
         finally:
             (opened,) = devices.from_first_process([opened])
         if not opened:
@@ -45,12 +46,11 @@ def run(algorithm: Algorithm, grid: Grid, args: argparse.Namespace) -> None:
             record = folder.read_manifest(path)
 
         job = Job(algorithm, grid, args, path, record)
-        job.announce()
         job.train()
         if leads:
             job.save_record()
-            finished = results.write(path, record)
-            print(f"{results.table(finished)}\nresults in {path}")
+            finished = summary.write(path, record)
+            print(f"{summary.table(finished)}\nresults in {path}")
 
 
 @dataclasses.dataclass
@@ -63,20 +63,21 @@ class Job:
     programs: dict[tuple[int, int], Program] = dataclasses.field(default_factory=dict)
     stop_signal: int = 0
 
-    def announce(self) -> None:
+    def _announce(self) -> None:
         cells, kinds = self.grid.cells, devices.describe()
         size = f"{len(cells):,} cell(s) × {len(self.grid.seeds):,} seed(s)"
-        _say(f"{self.record['algorithm']}: {size} on {len(kinds)} × {kinds[0]}, in {self.path}")
+        say(f"{self.record['algorithm']}: {size} on {len(kinds)} × {kinds[0]}, in {self.path}")
         for asked, steps in sorted({(cell.config.total_steps, cell.steps_run) for cell in cells}):
             if asked != steps:
-                _say(f"--total-steps {asked:,} is rounded down to {steps:,}, whole updates")
+                say(f"--total-steps {asked:,} is rounded down to {steps:,}, whole updates")
 
     def train(self) -> None:
         done = {w: checkpoint.load_log(w.path(self.path)).updates for w in Wave.saved_in(self.path)}
+        self._announce()
         if done and not self.record["finished"]:
             step = max(n * self._cell(wave).config.steps_per_update for wave, n in done.items())
             self.record["resumed_from_step"] = step
-            _say(f"resuming from step {step:,}")
+            say(f"resuming from step {step:,}")
         waves = self._plan(list(done))
         waves = [w for w in waves if done.get(w, 0) < self._cell(w).config.num_updates]
         mine = waves[jax.process_index() :: jax.process_count()]
@@ -95,9 +96,7 @@ class Job:
             unfinished = self._wait_for(waves)
         if unfinished:
             self.save_record()
-            _say(
-                f"stopped and saved; to carry on, repeat the command with --out {self.path} --resume"
-            )
+            say(f"saved; to carry on, repeat the command with --out {self.path} --resume")
             sys.exit(128 + self.stop_signal)
 
     def save_record(self) -> None:
@@ -142,7 +141,7 @@ class Job:
 
     @contextlib.contextmanager
     def _compiling(self, group: int) -> Iterator[None]:
-        _say(f"compiling {group + 1} of {len(self.grid.groups)}")
+        say(f"compiling {group + 1} of {len(self.grid.groups)}")
         start = time.monotonic()
         yield
         self.record["compile_seconds"] += time.monotonic() - start
@@ -172,7 +171,7 @@ class Job:
                 if log.updates == ends[index]:
                     point = log.close_point(index, len(ends))
                     mean = finite_mean(point[score])
-                    progress.score = f"{score} {mean:.4g}" if np.isfinite(mean) else ""
+                    progress.score = f"{score} {number(mean)}" if np.isfinite(mean) else ""
                     if board:
                         board.add(log.updates * config.steps_per_update, point)
                 progress.add(updates * config.steps_per_update * len(wave))
@@ -189,7 +188,7 @@ class Job:
     def _board(self, name: str, cells: list[Cell], first_step: int) -> Any:
         if not self.args.tensorboard:
             return contextlib.nullcontext()
-        path, labels = self.path / "tensorboard" / name, [results.label(c.swept) for c in cells]
+        path, labels = self.path / "tensorboard" / name, [label(c.swept) for c in cells]
         with folder.writing(path):
             return contextlib.closing(Board(path, labels, first_step))
 
@@ -207,18 +206,14 @@ class Job:
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
-        def stop_after_this_segment(number: int, frame: Any) -> None:
-            self.stop_signal = number
+        def stop_after_this_segment(code: int, frame: Any) -> None:
+            self.stop_signal = code
             signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C leaves now
 
-        numbers = (signal.SIGINT, signal.SIGTERM)
-        previous = [signal.signal(number, stop_after_this_segment) for number in numbers]
+        signals = (signal.SIGINT, signal.SIGTERM)
+        previous = [signal.signal(code, stop_after_this_segment) for code in signals]
         try:
             yield
         finally:
-            for number, handler in zip(numbers, previous, strict=True):
-                signal.signal(number, handler)
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+            for code, handler in zip(signals, previous, strict=True):
+                signal.signal(code, handler)

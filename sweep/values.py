@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 MAX_RUNS = 10_000_000
+MAX_RANGE = 1_000_000
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
@@ -48,7 +49,8 @@ def _number(text: str) -> float:
     try:
         return float(float(base) ** float(exponent)) if is_power else float(plain)
     except (ValueError, TypeError, ArithmeticError):
-        raise ValueError(f"{text!r} is not a number") from None
+        hint = "; only --sweep takes a list" if re.fullmatch(r"[-\d.e]+,[-\d.e,]+", text) else ""
+        raise ValueError(f"{text!r} is not a number{hint}") from None
 
 
 def parse_list(text: str, kind: Any) -> list[Any]:
@@ -71,8 +73,8 @@ def _log_range(text: str) -> list[float]:
     first, last, count = _number(parts[0]), _number(parts[1]), parse(parts[2], int)
     if not (0 < first < np.inf and 0 < last < np.inf):
         raise ValueError("the ends of a log-spaced range must be positive and finite")
-    if not 2 <= count <= MAX_RUNS:
-        raise ValueError(f"a range takes from 2 to {MAX_RUNS:,} values, not {count:,}")
+    if not 2 <= count <= MAX_RANGE:
+        raise ValueError(f"a range takes from 2 to {MAX_RANGE:,} values, not {count:,}")
     return [float(f"{value:.12g}") for value in np.geomspace(first, last, count)]
 
 
@@ -94,7 +96,9 @@ def assignments(words: Sequence[str]) -> dict[str, str]:
     return result
 
 
-def argument(kind: Any, at_least: float | None = None) -> Callable[[str], Any]:
+def argument(
+    kind: Any, at_least: float | None = None, at_most: int | None = None
+) -> Callable[[str], Any]:
     """`parse` as the `type` of an argparse argument."""
 
     def convert(text: str) -> Any:
@@ -104,6 +108,8 @@ def argument(kind: Any, at_least: float | None = None) -> Callable[[str], Any]:
             raise argparse.ArgumentTypeError(str(error)) from None
         if at_least is not None and not value >= at_least:
             raise argparse.ArgumentTypeError(f"must be at least {at_least}, not {text}")
+        if at_most is not None and value > at_most:
+            raise argparse.ArgumentTypeError(f"must be at most {at_most:,}, not {text}")
         return value
 
     return convert

@@ -1,0 +1,31 @@
+"""Numbers and settings as people read them."""
+
+import math
+import sys
+from typing import Any
+
+
+def number(value: float, digits: int = 4) -> str:
+    """At least `digits` significant digits, with an exponent only at the extremes."""
+    if math.isnan(value):
+        return "-"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def plus_minus(mean: float, half_width: float) -> str:
+    """Both to the place of the half-width's second digit; the mean alone if there is none."""
+    if math.isnan(half_width):
+        return number(mean)
+    if not 1e-5 <= half_width < 1e12:
+        return f"{number(mean)} ± {number(half_width, 2)}"
+    decimals = max(1 - math.floor(math.log10(half_width)), 0)
+    return f"{mean:,.{decimals}f} ± {half_width:,.{decimals}f}"
+
+
+def label(settings: dict[str, Any]) -> str:
+    return " ".join(f"{k}={v:.6g}" if type(v) is float else f"{k}={v}" for k, v in settings.items())
+
+
+def say(line: str) -> None:
+    """Progress and notes go to stderr, which leaves stdout to the results."""
+    print(line, file=sys.stderr, flush=True)

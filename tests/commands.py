@@ -1,0 +1,57 @@
+"""Running the command lines from tests, in this process or in a new one."""
+
+import contextlib
+import io
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+import sweep
+from tests import toy_algorithm
+
+SHORT_CHAIN = "--env-params length=3"
+
+
+def command(flags, algorithm=toy_algorithm):
+    parts = (algorithm.Config, algorithm.init, algorithm.update, algorithm.act)
+    sweep.main(*parts, shlex.split(flags))
+
+
+def train(out, flags="", algorithm=toy_algorithm):
+    command(f"{flags} --out {shlex.quote(str(out))}", algorithm)
+    return sweep.load(out)
+
+
+def refusal(function, *arguments):
+    """The last line of a command that must end with one line of error."""
+    with contextlib.redirect_stderr(io.StringIO()) as errors, pytest.raises(SystemExit) as stop:
+        function(*arguments)
+    assert stop.value.code == 2
+    (line,) = errors.getvalue().splitlines()
+    assert line.startswith("error: ")
+    return line
+
+
+@contextlib.contextmanager
+def process(flags, **variables):
+    """The toy algorithm in a new process, on two devices unless `variables` say otherwise."""
+    with subprocess.Popen(
+        [sys.executable, toy_algorithm.__file__, *shlex.split(flags)],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"} | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+def finish(child, status=0):
+    output = child.communicate(timeout=300)[0]
+    assert child.returncode == status, output
+    return output

@@ -1,0 +1,176 @@
+"""Nothing is lost: real kills, refusals, the lock, and a disk that fails."""
+
+import json
+import runpy
+import shutil
+import signal
+import time
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sweep
+from sweep import checkpoint, manifest, runner
+from sweep.checkpoint import Wave
+from tests import toy_algorithm
+from tests.commands import SHORT_CHAIN, command, finish, process, refusal, train
+
+STEPS = 300_000
+# Three waves, the last not full. A point spans many segments, so a kill falls inside one.
+LONG = (
+    f"{SHORT_CHAIN} --total-steps {STEPS} --seeds 5 --sweep lr=1e-5,1e-4 "
+    "--wave-size 4 --log-points 7"
+)
+SHORT = f"{SHORT_CHAIN} --seeds 2 --sweep lr=0.01,0.1"
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("unbroken"), LONG)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("finished"), SHORT)
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished.path, tmp_path / "run")
+
+
+def updates_saved(out):
+    return [checkpoint.load_log(wave.path(out)).updates for wave in Wave.saved_in(out)]
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in files}
+
+
+def assert_identical(run, unbroken):
+    assert (run.path / "summary.csv").read_bytes() == (unbroken.path / "summary.csv").read_bytes()
+    np.testing.assert_equal(run.curves, unbroken.curves)
+
+
+def test_resume_after_kill_9_is_bit_identical_and_the_lock_dies_too(unbroken, tmp_path):
+    with process(f"{LONG} --checkpoint-seconds 0 --out {tmp_path}") as child:
+        while len(Wave.saved_in(tmp_path)) < 2:
+            assert child.poll() is None, child.stdout.read()
+            time.sleep(0.005)
+        child.send_signal(signal.SIGSTOP)  # holds it, with its lock, wherever it happens to be
+        line = refusal(command, f"{LONG} --resume --out {tmp_path}")
+        child.kill()
+        finish(child, -signal.SIGKILL)
+    assert "another process is writing" in line
+    assert STEPS < sum(updates_saved(tmp_path)) < 3 * STEPS
+    with pytest.raises(sweep.UsageError, match="unfinished"):
+        sweep.load(tmp_path)
+    assert_identical(train(tmp_path, f"{LONG} --resume"), unbroken)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_and_the_resume_is_bit_identical(unbroken, tmp_path, stop):
+    with process(f"{LONG} --out {tmp_path}") as child:
+        progress = next(line for line in child.stdout if "steps/s" in line)
+        child.send_signal(stop)
+        output = finish(child, 128 + stop)
+    assert "\r" not in progress and "left" in progress
+    assert "--resume" in output and "Traceback" not in output
+    saved = updates_saved(tmp_path)
+    assert 0 < saved[-1] < STEPS
+    run = train(tmp_path, f"{LONG} --resume")
+    assert run.config["resumed_from_step"] == saved[-1]
+    assert_identical(run, unbroken)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's always-full device")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_full_disk_leaves_the_last_checkpoint_whole(finished, tmp_path, monkeypatch, capsys):
+    save = checkpoint.save
+
+    def fill_the_disk_after(path, log, states):
+        save(path, log, states)
+        Path(f"{path}.partial").symlink_to("/dev/full")
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="2"):
+        patch.setattr(checkpoint, "save", fill_the_disk_after)
+        train(tmp_path, f"{SHORT} --checkpoint-seconds 0")
+    last_line = capsys.readouterr().err.splitlines()[-1]
+    assert last_line.startswith("error: --out: cannot write") and "No space left" in last_line
+    assert updates_saved(tmp_path) == [2]
+    assert_identical(train(tmp_path, f"{SHORT} --resume"), finished)
+
+
+def test_an_unwritable_folder_is_refused_before_compiling(tmp_path):
+    (tmp_path / "file").touch()  # permissions would not stop root
+    assert "--out: cannot write" in refusal(command, f"--out {tmp_path}/file/run")
+
+
+def test_nothing_is_overwritten(copy, tmp_path):
+    before = contents(tmp_path)
+    assert "already holds a run" in refusal(command, f"{SHORT} --out {copy}")
+    assert "is not empty" in refusal(command, f"{SHORT} --resume --out {tmp_path}")
+    assert contents(tmp_path) == before
+
+
+def test_resuming_a_finished_run_compiles_nothing(finished, copy, monkeypatch):
+    monkeypatch.setattr(runner.Job, "_compiling", lambda *_: pytest.fail("it compiled"))
+    assert_identical(train(copy, f"{SHORT} --resume"), finished)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (f"{SHORT} --lean 2", "--lean was 1.0, now 2.0"),
+        (f"{SHORT} --total-steps 400", "--total-steps was 200, now 400"),
+        (f"{SHORT} --seeds 3", "--seeds was 2, now 3"),
+        (f"{SHORT} --first-seed 3", "--first-seed was 0, now 3"),
+        (f"{SHORT} --log-points 3", "--log-points was 100, now 3"),
+        (f"{SHORT} --env-params goal_reward=1", "--env-params was"),
+        (f"{SHORT},1", "--sweep was 2 cell(s)"),
+        (f"{SHORT}5", "lr was 0.1, now 0.15"),
+    ],
+)
+def test_a_resume_with_other_settings_names_them(copy, flags, message):
+    before = contents(copy)
+    assert message in refusal(command, f"{flags} --resume --out {copy}")
+    assert contents(copy) == before
+
+
+def test_a_resume_with_an_edited_file_points_to_the_copy(copy, tmp_path):
+    edited = tmp_path / "edited.py"
+    edited.write_text(Path(toy_algorithm.__file__).read_text().replace("-change", "-2 * change"))
+    algorithm = types.SimpleNamespace(**runpy.run_path(str(edited)))
+    line = refusal(command, f"{SHORT} --resume --out {copy}", algorithm)
+    assert "edited" in line and str(copy / "algorithm.py") in line
+
+
+def test_an_unfinished_run_refuses_edited_library_code(copy, monkeypatch):
+    record = json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(record | {"finished": False}))
+    edited = manifest._library_code() | {"common/loop.py": b"other"}
+    monkeypatch.setattr(manifest, "_library_code", lambda: edited)
+    assert "common/loop.py was edited" in refusal(command, f"{SHORT} --resume --out {copy}")
+
+
+@pytest.mark.parametrize("name", ["config.json", "summary.csv", "curves.npz"])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_file_is_named(copy, name, kept):
+    content = (copy / name).read_bytes()
+    (copy / name).write_bytes(content[: int(kept * len(content))])
+    with pytest.raises(sweep.UsageError, match=f"{name} is damaged"):
+        sweep.load(copy)
+
+
+def test_a_damaged_checkpoint_is_named(copy):
+    (file,) = (copy / "checkpoint").iterdir()
+    file.write_bytes(file.read_bytes()[:-100])
+    assert f"{file} is damaged" in refusal(command, f"{SHORT} --resume --out {copy}")
+
+
+def test_a_newer_format_is_refused(copy):
+    (copy / "config.json").write_text('{"format_version": 2}')
+    assert "newer purepg" in refusal(command, f"{SHORT} --resume --out {copy}")

@@ -1,0 +1,193 @@
+"""What a sweep computes, and that the hardware and the logging do not change it."""
+
+import re
+import socket
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+import common
+import envs
+import sweep
+from sweep import devices, summary
+from sweep.checkpoint import Wave
+from tests import toy_algorithm as toy
+from tests.commands import SHORT_CHAIN, command, finish, process, train
+
+RATES, SEEDS = (0.0, 0.01, 0.05), range(4, 7)
+GRID = f"{SHORT_CHAIN} --seeds 3 --first-seed 4 --sweep lr=0,0.01,0.05"  # 9 runs on 2 devices
+ALWAYS_RIGHT = "--lean 50 --lr 0"
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("reference"), f"{GRID} --tensorboard")
+
+
+@pytest.fixture(scope="module")
+def plain():
+    """The final states and the curves [cells, seeds, ...], with no `sweep` involved."""
+
+    def one_run(lr, seed):
+        config = toy.Config(lr=lr, env_params={"length": 3})
+        return common.run(toy.update, config, toy.init(config, jax.random.key(seed)))
+
+    return jax.jit(jax.vmap(jax.vmap(one_run, (None, 0)), (0, None)))(
+        np.array(RATES), np.array(SEEDS)
+    )
+
+
+def assert_same_results(run, reference):
+    pd.testing.assert_frame_equal(run.summary, reference.summary, rtol=1e-5)
+
+
+def test_the_command_line_agrees_with_a_plain_vmap(reference, plain):
+    curves = {name: np.reshape(curve, (9, -1)) for name, curve in plain[1].items()}
+    for name in ("steps", "return", "mean_reward"):
+        np.testing.assert_allclose(reference.curves[name], curves[name], rtol=1e-5)
+    table = reference.summary
+    assert list(table) == ["lr", "seed", "episodes", "auc", "final_return", "diverged"]
+    assert table[["lr", "seed"]].values.tolist() == [[lr, s] for lr in RATES for s in SEEDS]
+    np.testing.assert_array_equal(table["episodes"], curves["episodes"].sum(1))
+    np.testing.assert_allclose(table["auc"], np.nanmean(curves["return"], 1), rtol=1e-5)
+    assert table["auc"].nunique() > 6
+
+
+def test_scores_by_hand():
+    curves = np.array([[np.nan] * 5 + [*range(1, 21)], [np.nan] * 24 + [3], [np.nan] * 25])
+    np.testing.assert_equal(summary.scores(curves), ([10.5, 3, np.nan], [19.5, 3, np.nan]))
+
+
+def test_waves_change_nothing_and_each_policy_loads_from_its_own(reference, plain, tmp_path):
+    run = train(tmp_path, f"{GRID} --wave-size 2")
+    assert [len(wave) for wave in Wave.saved_in(tmp_path)] == [2, 2, 2, 2, 1]
+    assert_same_results(run, reference)
+    for cell, seed in [(0, 4), (1, 5), (1, 6), (2, 6)]:
+        policy = run.policy(seed, cell)
+        assert policy.config.lr == RATES[cell]
+        np.testing.assert_allclose(policy.state.logits, plain[0].logits[cell, seed - 4], rtol=1e-5)
+
+
+def test_log_points_change_nothing_learned(reference, plain, tmp_path):
+    run = train(tmp_path, f"{GRID} --log-points 3")
+    assert run.curves["steps"][0].tolist() == [66, 133, 200]
+    assert run.summary["episodes"].equals(reference.summary["episodes"])
+    np.testing.assert_allclose(run.policy(6, 2).state.logits, plain[0].logits[2, 2], rtol=1e-5)
+
+
+def test_waves_shrink_to_a_small_memory(reference, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(devices, "memory_budget", lambda: 2500)
+    run = train(tmp_path / "small", GRID)
+    assert len(Wave.saved_in(run.path)) > 1 == len(Wave.saved_in(reference.path))
+    assert_same_results(run, reference)
+    monkeypatch.setattr(devices, "memory_budget", lambda: 10)
+    with pytest.raises(SystemExit, match="2"):
+        train(tmp_path / "tiny", GRID)
+    assert "error: --wave-size: one run needs" in capsys.readouterr().err
+
+
+def test_one_device_changes_nothing_and_a_second_run_hits_the_cache(
+    reference, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    variables = {
+        "XDG_CACHE_HOME": str(tmp_path),
+        "JAX_NUM_CPU_DEVICES": "1",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "JAX_LOG_COMPILES": "1",
+    }
+    logs = []
+    for name, flags in [("first", GRID), ("second", f"{GRID} --lean 2 --first-seed 9")]:
+        with process(f"{flags} --out {tmp_path / name}", **variables) as child:
+            logs.append(finish(child).lower())
+    assert "cache hit" not in logs[0] and any((tmp_path / "purepg").iterdir())
+    assert logs[1].count("cache hit") == logs[1].count("finished xla compilation") >= 2
+    run = sweep.load(tmp_path / "first")
+    assert len(run.config["devices"]) == 1
+    assert_same_results(run, reference)
+
+
+def test_two_processes_share_a_sweep(reference, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    flags = f"{GRID} --out {tmp_path} --distributed --coordinator {address} --num-processes 2"
+    with process(f"{flags} --process-id 0") as first, process(f"{flags} --process-id 1") as second:
+        outputs = finish(first), finish(second)
+    assert ["results in" in output for output in outputs] == [True, False]
+    assert "100% 1.00k/1.00k steps" in outputs[0] and "100% 800/800 steps" in outputs[1]
+    assert_same_results(sweep.load(tmp_path), reference)
+
+
+def test_tensorboard_gets_each_cells_mean_curve(reference):
+    (file,) = reference.path.glob("tensorboard/*/events.*")
+    data, logged = file.read_bytes(), {}
+    while data:  # a record is a length of 8 bytes, a checksum of 4, the event, and a checksum
+        size = int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        for value in event.summary.value:
+            logged.setdefault(value.tag, {})[event.step] = value.simple_value
+    (curve,) = (points for tag, points in logged.items() if re.match("mean_reward/lr.0.05", tag))
+    assert list(curve) == reference.curves["steps"][0].tolist()
+    expected = reference.curves["mean_reward"][reference.rows(2)].mean(0)
+    np.testing.assert_allclose(list(curve.values()), expected, atol=1e-5)
+
+
+def test_a_nan_run_is_marked_and_counted_and_leaves_the_others_alone(reference, tmp_path, capsys):
+    run = train(tmp_path, f"{SHORT_CHAIN} --seeds 3 --first-seed 4 --sweep fail_at=-1,100,0")
+    healthy = reference.curves["return"][reference.rows(1)]
+    assert run.summary["diverged"].tolist() == [0] * 3 + [1] * 6
+    np.testing.assert_array_equal(run.curves["return"][:3], healthy)
+    frozen = healthy[:, np.minimum(np.arange(100), 49)]
+    np.testing.assert_array_equal(run.curves["return"][3:6], frozen)
+    assert run.summary["auc"].isna().tolist() == [False] * 6 + [True] * 3
+    header, *rows = (line.split()[-2:] for line in capsys.readouterr().out.splitlines()[:4])
+    assert (header, rows) == (["diverged", "unscored"], [["0", "0"], ["3", "0"], ["3", "3"]])
+
+
+def test_sweeping_environment_parameters_and_rounding_steps(tmp_path, capsys):
+    flags = f"{ALWAYS_RIGHT} --num-envs 3 --total-steps 62 --sweep goal_reward=1,5 length=2,4"
+    run = train(tmp_path, flags)
+    assert "--total-steps 62 is rounded down to 60" in capsys.readouterr().err
+    rows = run.summary[["goal_reward", "length", "episodes", "auc"]].values.tolist()
+    assert rows == [[1, 2, 30, 1], [1, 4, 15, 1], [5, 2, 30, 5], [5, 4, 15, 5]]
+    assert run.policy(cell=2).config.env_params == {"goal_reward": 5, "length": 2}
+    assert run.config["env_defaults"] == {"AdaptChain": {"goal_reward": 10, "length": 50}}
+
+
+def test_sweeping_environments_scores_a_continuing_one_by_mean_reward(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command("--lean -50 --lr 0 --sweep env=AdaptChain,SwitchStay")
+    (path,) = Path("runs").glob("toy_algorithm-*")
+    # Always left never ends the chain; always staying pays 1 a step.
+    np.testing.assert_equal(sweep.load(path).summary["auc"].to_numpy(), [np.nan, 1])
+
+
+OWN_ENVIRONMENT = """
+from envs.adapt_chain import AdaptChain, EnvParams
+
+class Jackpot(AdaptChain):
+    @property
+    def default_params(self):
+        return EnvParams(length=2, goal_reward=7.0)
+"""
+
+
+def test_a_users_own_environments(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", sys.path.copy())
+    sources = [Path("own_file.py"), Path("own_module.py")]
+    for source in sources:
+        source.write_text(OWN_ENVIRONMENT)
+    run = train("run", f"{ALWAYS_RIGHT} --sweep env=own_file.py:Jackpot,own_module:Jackpot")
+    assert run.summary["auc"].tolist() == [7, 7]
+    sources[0].unlink()
+    for cell in range(2):
+        policy = run.policy(cell=cell)
+        assert envs.make(policy.config.env)[1].goal_reward == 7
+        assert policy(0, jax.random.key(0)) == 1
