@@ -27,6 +27,8 @@ from common import Params, setting
 
 GRID = {"gamma": 0.999, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1, "shared_torso": True}
 SMALL_GRID = GRID | {"lr": 1e-3, "anneal_lr": False, "activation": "relu"}
+MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48}
+NORMALISED = {"norm_obs": True, "norm_reward": True}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +60,12 @@ class Config(common.BaseConfig):
     tuned = {
         "PixelGrid": GRID | {"total_steps": 2_048_000},
         "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
-        "PixelGrid-mini": SMALL_GRID | {"total_steps": 50_000, "num_steps": 48},
+        "PixelGrid-mini": MINI_GRID,
+        "Pendulum-v1": NORMALISED
+        | {"total_steps": 200_000, "lr": 1e-3, "gamma": 0.95, "update_epochs": 10, "ent_coef": 0.0},
+        "LunarLander": NORMALISED
+        | {"total_steps": 1_000_000, "lr": 1e-3, "gamma": 0.999, "gae_lambda": 0.98}
+        | {"num_envs": 16, "num_steps": 256, "num_minibatches": 16},
     }
 
     @property

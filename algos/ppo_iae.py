@@ -1,4 +1,16 @@
-"""x"""
+"""Proximal policy optimisation with independence-aware advantage estimation (IAE).
+
+A later reward whose state does not depend on the action is only noise in that action's advantage.
+IAE learns the dependency factor C = P(aₜ | sₜ, sₜ₊ₖ) / π(aₜ | sₜ) − 1, and splits each later reward
+between Monte Carlo and an importance-sampling term weighted by C, where such noise vanishes.
+The split is learned by descending a bound on the estimate's variance.
+
+Paper: Independence-aware Advantage Estimation. Departures (docs/iae.md has them all): sampled
+rewards are centred, near rewards stay with Monte Carlo, and IAE's models share one encoder.
+`--no-centre --keep-near 0` is the printed estimator. The rest is ppo_gae.py.
+
+    python algos/ppo_iae.py --seeds 64
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -16,6 +28,8 @@ from common import Params, setting
 
 GRID = {"gamma": 0.999, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1, "shared_torso": True}
 SMALL_GRID = GRID | {"lr": 1e-3, "anneal_lr": False, "activation": "relu"}
+MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48}
+NORMALISED = {"norm_obs": True, "norm_reward": True}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,27 +57,20 @@ class Config(common.BaseConfig):
     activation: Literal["tanh", "relu"] = setting("tanh", "an MLP's nonlinearity")
     shared_torso: bool = setting(False, "one encoder for actor and critic")
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
-    iae_lambda: float = setting(1.0, "λ of the return that IAE splits", at_least=0, at_most=1)
-    centre: bool = setting(True, "centre the importance-sampled rewards; off is the printed form")
-    decompose: bool = setting(True, "train the decomposition; off leaves Monte Carlo")
-    mc_decay: float = setting(
-        0.85, "the dependency target is this^k Monte Carlo", above=0, at_most=1
-    )
+    centre: bool = setting(True, "centre the importance-sampled rewards")
+    keep_near: float = setting(0.85, "this^k of a reward stays Monte Carlo", at_least=0, at_most=1)
+    mc_decay: float = setting(0.85, "this^k of P's target is Monte Carlo", at_least=0, at_most=1)
+    variance_coef: float = setting(0.1, "weight of IAE's other losses beside P's", at_least=0)
     model_lr: float = setting(3e-3, "Adam's step size for IAE's models", at_least=0)
     model_epochs: int = setting(2, "their passes over each slice", at_least=1)
     model_minibatches: int = setting(4, "their gradient steps in each pass", at_least=1)
     pair_width: int = setting(16, "features of a state in a pair", at_least=1)
-    x_dep: float = 1.0
-    x_var: float = 1.0
-    x_base: float = 1.0
-    x_is: float = 1.0
-    x_after: bool = True
-    x_torsos: int = 1
 
     tuned = {
-        "PixelGrid": GRID | {"total_steps": 2_048_000},
-        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
-        "PixelGrid-mini": SMALL_GRID | {"total_steps": 50_000, "num_steps": 48},
+        "PixelGrid": GRID | {"total_steps": 2_048_000, "model_lr": 2.5e-4},
+        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128, "model_lr": 6e-3},
+        "PixelGrid-mini": MINI_GRID | {"model_lr": 6e-3, "keep_near": 0.7},
+        "CartPole-v1": NORMALISED | {"total_steps": 300_000, "num_envs": 8, "num_steps": 64},
     }
 
     @property
@@ -124,7 +131,12 @@ def by_lag(x: jax.Array) -> jax.Array:
     return rows.ravel()[: size * size].reshape(size, size)
 
 
-def make_pairs(reward: jax.Array, done: jax.Array, steps_left: jax.Array, discount: float) -> Pairs:
+def powers(base: float, size: int) -> jax.Array:
+    """baseᵏ for each pair."""
+    return by_lag(base ** jnp.arange(1.0, size + 1))
+
+
+def make_pairs(reward: jax.Array, done: jax.Array, steps_left: jax.Array, gamma: float) -> Pairs:
     """reward is [T + 1], the bootstrap last. done and steps_left (to the time limit) are [T].
 
     Termination depends on the action, so the pairs after it stay, with no reward. The time limit
@@ -136,27 +148,30 @@ def make_pairs(reward: jax.Array, done: jax.Array, steps_left: jax.Array, discou
     valid = (lag >= 1) & (lag < steps_left[:, None])
     ends = jnp.cumsum(done)
     ended = ends > (ends - done)[:, None]
-    weight = jnp.where(valid, by_lag(jnp.cumprod(jnp.full(size, discount))), 0)
+    weight = jnp.where(valid, powers(gamma, size), 0)
     return Pairs(valid, ended, jnp.where(ended, 0, reward[1:]), weight, reward[:-1])
 
 
 def dependency_factor(posterior: jax.Array, policy: jax.Array) -> jax.Array:
     """C = P(a | sₜ, sᵤ) / π(a | sₜ) − 1 (equations 2 and 13), from [A, T, T] and [A, T]."""
-    return (posterior - policy[..., None]) / jnp.maximum(policy, MIN_PROBABILITY)[..., None]
+    return (posterior - policy[..., None]) / jnp.maximum(policy, 1e-3)[..., None]
 
 
-def split_return(
+def monte_carlo_part(pairs: Pairs, share: jax.Array) -> jax.Array:
+    """Ĵ = Σₖ γᵏ·(R − r) of equation 4 as [T], where r = share·R and share is [T, T]."""
+    return pairs.first_reward + (pairs.weight * (1 - share) * pairs.reward).sum(-1)
+
+
+def sampled_part(
     pairs: Pairs, share: jax.Array, baseline: jax.Array, factor: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Ĵ [T] and Î [A, T] of equation 4, with r = share·R, and r − baseline in Î.
+) -> jax.Array:
+    """Î = Σₖ γᵏ·(r − baseline)·C of equation 4 as [A, T]; the paper has no baseline.
 
-    share and baseline are [T, T], and factor is C. Whatever the first two are, the advantage is
-    E[Ĵ | sₜ, aₜ] − E[Ĵ | sₜ] + E[Î(aₜ) | sₜ] (theorem 1), if the baseline ignores sᵤ.
+    For any share, and any baseline that ignores sᵤ, the advantage is
+    E[Ĵ | sₜ, aₜ] − E[Ĵ | sₜ] + E[Î(aₜ) | sₜ] (theorem 1).
     """
     chex.assert_equal_shape([pairs.reward, share, baseline, factor[0]])
-    sampled = share * pairs.reward
-    monte_carlo = pairs.first_reward + (pairs.weight * (pairs.reward - sampled)).sum(-1)
-    return monte_carlo, (pairs.weight * (sampled - baseline) * factor).sum(-1)
+    return (pairs.weight * (share * pairs.reward - baseline) * factor).sum(-1)
 
 
 def dependency_loss(
@@ -167,7 +182,7 @@ def dependency_loss(
     taken = jax.nn.one_hot(action, actions, axis=0)[..., None]
     earlier = jnp.pad(jnp.exp(log_posterior)[..., :-1], ((0, 0), (0, 0), (1, 0)))
     # At k = 1 the TD target is the posterior at k = 0, which is aₜ itself.
-    mc_weight = by_lag(jnp.cumprod(jnp.full(size, mc_decay)).at[0].set(1))
+    mc_weight = jnp.where(jnp.eye(size, dtype=bool), 1, powers(mc_decay, size))
     target = valid * (mc_weight * taken + (1 - mc_weight) * earlier)
     return -(jax.lax.stop_gradient(target) * log_posterior).sum() / size
 
@@ -189,9 +204,6 @@ class Predictions(NamedTuple):
     baseline: jax.Array  # [T, T]: b
     monte_carlo: jax.Array  # [T]: V_w₁
     sampled: jax.Array  # [A, T]: I_w₂
-
-
-MIN_PROBABILITY = 1e-3
 
 
 class Batch(NamedTuple):
@@ -285,15 +297,12 @@ def init_models(config: Config, key: jax.Array) -> Params:
         return {
             "now": zeros(outputs * width),
             "later": common.init_dense(key, hidden, width, scale=1.0),
-            "last": jnp.zeros(width),
+            "special": jnp.zeros(width),  # P_φ's "ended" state, or D_ψ's mark on the bootstrap
             "lag_scale": jnp.ones(size),
         }
 
     return {
         "torso": torso,
-        "torso2": common.init_encoder(keys[1], task, config.hidden_size, config.hidden_layers)[0]
-        if config.x_torsos > 1
-        else {},
         "dependency": pair_head(keys[1], task.action_size),
         "share": pair_head(keys[2], 1),
         "share_by_lag": jnp.zeros(size),
@@ -315,22 +324,22 @@ def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predicti
 
     head = models["dependency"]
     now, later = features(head)
-    evidence = jnp.where(pairs.ended, (now @ (1 + head["last"]))[..., None], now @ later.T)
+    evidence = jnp.where(pairs.ended, (now @ (1 + head["special"]))[..., None], now @ later.T)
     logits = data.log_policy[..., None] + by_lag(head["lag_scale"]) * evidence
 
-    if config.x_torsos > 1:
-        hidden = encode(config, state, models["torso2"], data.obs)
     head = models["share"]
     now, later = features(head)
-    later += is_bootstrap[:, None] * head["last"]
+    later += is_bootstrap[:, None] * head["special"]
     share = by_lag(head["lag_scale"]) * (now[0] @ later.T) + by_lag(models["share_by_lag"])
+    # Near rewards say the most about aₜ, and an unlearned C would throw that away.
+    share = jnp.tanh(share) * (1 - powers(config.keep_near, size))
 
     baseline = common.dense(models["baseline"], hidden[:-1])
     baseline = jnp.where(is_bootstrap, baseline[:, -1:], by_lag(baseline[:, :-1]))
     sampled = common.dense(models["sampled"], hidden[:-1]).T
     return Predictions(
         log_posterior=jax.nn.log_softmax(logits, axis=0),
-        share=share * config.decompose,
+        share=share,
         baseline=baseline * config.centre,
         monte_carlo=common.dense(models["monte_carlo"], hidden[:-1])[:, 0],
         sampled=sampled - (jnp.exp(data.log_policy) * sampled).sum(0),
@@ -338,7 +347,7 @@ def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predicti
 
 
 def pairs_of(config: Config, data: Slice) -> Pairs:
-    return make_pairs(data.reward, data.done, data.steps_left, config.gamma * config.iae_lambda)
+    return make_pairs(data.reward, data.done, data.steps_left, config.gamma)
 
 
 def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
@@ -349,24 +358,21 @@ def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, c
     dependency = dependency_loss(out.log_posterior, data.action, pairs.valid, config.mc_decay)
 
     factor = constant(dependency_factor(jnp.exp(out.log_posterior), policy))
-    monte_carlo, sampled = split_return(pairs, out.share, constant(out.baseline), factor)
-    monte_carlo_error = ((monte_carlo - out.monte_carlo) ** 2).mean()
+    sampled = sampled_part(pairs, out.share, constant(out.baseline), factor)
+    monte_carlo_error = ((monte_carlo_part(pairs, out.share) - out.monte_carlo) ** 2).mean()
     sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
     # For ψ this is the variance bound of equation 10; for w₁ and w₂, equations 8 and 9.
-    variance_bound = 2 * monte_carlo_error + config.x_is * sampled_error
+    variance_bound = 2 * monte_carlo_error + sampled_error
 
     sent = constant(out.share * pairs.reward)
     baseline_error = (pairs.valid * (sent - out.baseline) ** 2).sum(-1).mean()
     total = (pairs.weight * jnp.abs(pairs.reward)).sum()
-    return (
-        config.x_dep * dependency + config.x_var * variance_bound + config.x_base * baseline_error,
-        {
-            "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
-            "monte_carlo_error": monte_carlo_error,
-            "sampled_error": sampled_error,
-            "sampled_share": (pairs.weight * jnp.abs(sent)).sum() / (total + 1e-8),
-        },
-    )
+    return dependency + config.variance_coef * (variance_bound + baseline_error), {
+        "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
+        "monte_carlo_error": monte_carlo_error,
+        "sampled_error": sampled_error,
+        "sampled_share": (pairs.weight * jnp.abs(sent)).sum() / (total + 1e-8),
+    }
 
 
 def improve_models(
@@ -390,8 +396,8 @@ def iae(config: Config, state: State, data: Slice) -> jax.Array:
     """Âₜ = Ĵ − V_w₁(sₜ) + I_w₂(sₜ, aₜ) (equation 12), as [T]."""
     pairs = pairs_of(config, data)
     out = predict(config, state, data, pairs)
-    monte_carlo, _ = split_return(pairs, out.share, out.baseline, out.log_posterior)
-    return monte_carlo - out.monte_carlo + jnp.take_along_axis(out.sampled, data.action[None], 0)[0]
+    sampled = jnp.take_along_axis(out.sampled, data.action[None], axis=0)[0]
+    return monte_carlo_part(pairs, out.share) - out.monte_carlo + sampled
 
 
 def make_slices(
@@ -399,15 +405,13 @@ def make_slices(
     state: State,
     steps: common.Step,
     reward: jax.Array,
-    value: jax.Array,
+    last_value: jax.Array,
     policy: distrax.Categorical,
 ) -> Slice:
-    """[envs] slices, from reward [envs, T] and the critic's value [envs, T + 1]."""
-    # A λ-return is the sum of these rewards, discounted by γλ.
-    reward += config.gamma * (1 - config.iae_lambda) * ~steps.done * value[:, 1:]
+    """[envs] slices, from reward [envs, T] and the critic's value after them [envs]."""
     return Slice(
         obs=jnp.concatenate([steps.obs, state.episodes.obs[:, None]], axis=1),
-        reward=jnp.column_stack([reward, value[:, -1]]),
+        reward=jnp.column_stack([reward, last_value]),
         action=steps.action,
         done=steps.done,
         steps_left=make_task(config).time_limit - steps.age,
@@ -506,7 +510,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     )
     value_target = advantage + value[:, :-1]
 
-    slices = make_slices(config, state, steps, reward, value, policy)
+    slices = make_slices(config, state, steps, reward, value[:, -1], policy)
     state, model_metrics = improve_models(config, state, slices, jax.random.fold_in(shuffle_key, 1))
     advantage = jax.vmap(lambda data: iae(config, state, data))(slices)
 

@@ -33,7 +33,7 @@ def main(experiment: Callable[[argparse.Namespace], None], seeds: int, env: str 
         args = parser.parse(None)
         args.seeds = args.seeds or (2 if args.quick else seeds)
         devices.start()
-        if env:
+        if env and args.env != env:
             try:
                 envs.make(args.env)
             except envs.UnknownEnvironment as error:

@@ -1,0 +1,122 @@
+"""What the IAE experiments on the grid share: their sizes, a fixed policy, and comparisons."""
+
+import argparse
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import common
+import envs
+import sweep
+from algos import ppo_iae as iae
+from sweep import plots
+from sweep.errors import UsageError
+from sweep.stats import mean_interval
+
+TUNING_SEEDS = ("--first-seed", 1000, "--seeds", 3)
+QUICK = {"num_envs": 4, "num_steps": 32, "hidden_size": 8, "hidden_layers": 1, "total_steps": 1280}
+
+
+def size_flags(args: argparse.Namespace) -> list[Any]:
+    require_grid(args)
+    return ["--env", args.env, *(f"--{k}={v}" for k, v in QUICK.items() if args.quick)]
+
+
+def require_grid(args: argparse.Namespace) -> Any:
+    if not args.env.startswith("PixelGrid"):
+        raise UsageError("--env: this experiment needs one of the PixelGrid environments")
+    return envs.make(args.env)[1]
+
+
+def study_config(args: argparse.Namespace, **settings: Any) -> iae.Config:
+    return iae.Config.for_env(args.env, **settings | (QUICK if args.quick else {}))
+
+
+class Probe(NamedTuple):
+    """Fresh slices [envs] that nothing has trained on."""
+
+    steps: common.Step
+    value: jax.Array
+    slices: iae.Slice
+
+
+def probe(config: iae.Config, state: iae.State, key: jax.Array) -> tuple[iae.State, Probe]:
+    state, steps = iae.rollout(config, state, key)
+    policy, value = iae.actor_critic(config, state, steps.obs)
+    last_value = iae.actor_critic(config, state, state.episodes.obs)[1]
+    slices = iae.make_slices(config, state, steps, steps.reward, last_value, policy)
+    return state, Probe(steps, jnp.column_stack([value, last_value]), slices)
+
+
+def one_pixel_a_cell(obs: jax.Array, params: Any) -> jax.Array:
+    return obs[..., :: params.cell_pixels, :: params.cell_pixels, :]
+
+
+def update_but_hold_policy(
+    config: iae.Config, state: iae.State, hold: Any
+) -> tuple[iae.State, common.Metrics]:
+    """`update`, after which the actor is put back if `hold`. The critic needs its own encoder."""
+    actor = {name: state.params[name] for name in ("torso", "actor")}
+    state, metrics = iae.update(config, state)
+    return state._replace(params=common.where(hold, state.params | actor, state.params)), metrics
+
+
+def study_under_fixed_policy(
+    config: iae.Config, keep_near: float, measure: Any, key: jax.Array, points: int = 10
+) -> tuple[iae.State, Any]:
+    """Learn a policy for a third of the steps, fix it, and train fresh models for the rest.
+
+    Returns the last state, and `measure(config, state)` with the mean metrics at each point.
+    """
+    start = iae.init(config, key)
+    fresh = {"models": start.models, "models_opt_state": start.models_opt_state}
+    warm_up, each = points // 2, max(config.num_updates // (points + points // 2), 1)
+
+    def one_point(state: iae.State, index: jax.Array) -> tuple[iae.State, Any]:
+        hold = index >= warm_up
+        now = dataclasses.replace(config, keep_near=jnp.where(hold, keep_near, config.keep_near))
+        state = common.where(index == warm_up, state._replace(**fresh), state)
+        state, metrics = jax.lax.scan(
+            lambda state, _: update_but_hold_policy(now, state, hold), state, length=each
+        )
+        steps = (index + 1 - warm_up) * each * config.steps_per_update
+        return state, jax.tree.map(jnp.mean, metrics) | measure(now, state) | {"steps": steps}
+
+    state, history = jax.lax.scan(one_point, start, jnp.arange(warm_up + points))
+    return state, common.select(history, slice(warm_up, None))
+
+
+def draw_mean(axes: Any, x: Any, samples: np.ndarray, label: str, **style: Any) -> None:
+    mean, spread = mean_interval(samples)
+    plots.band(axes, x, mean, mean - spread, mean + spread, label, **style)
+
+
+def cells_where(run: sweep.Run, **swept: Any) -> list[int]:
+    return [cell for cell in range(len(run.cells)) if swept.items() <= run.swept(cell).items()]
+
+
+def best_setting(run: sweep.Run, **swept: Any) -> dict[str, Any]:
+    """The swept values of the cell with the highest AUC, among those that match."""
+    cells = cells_where(run, **swept)
+    return run.swept(max(cells, key=lambda cell: run.summary["auc"][run.rows(cell)].mean()))
+
+
+def compare(axes: Any, lines: dict[str, tuple[sweep.Run, int]]) -> list[dict[str, Any]]:
+    """Draw each (run, cell), and score it. `lead` is the first line's lead in standard errors."""
+    rows, first = [], None
+    for label, (run, cell) in lines.items():
+        draw_mean(axes, *run.score_curves(cell), label)
+        scores = run.summary[run.rows(cell)]
+        first = scores["auc"] if first is None else first
+        row = {"method": label, "seeds": len(scores), "diverged": scores["diverged"].sum()}
+        for name in ("auc", "final_return"):
+            row[name], row[f"{name}_ci"] = mean_interval(scores[name].to_numpy())
+        lead = (first.mean() - row["auc"]) / np.hypot(first.sem(), scores["auc"].sem())
+        rows.append(row | {"lead": lead})
+    axes.set_ylabel("return")
+    plots.steps_axis(axes)
+    axes.legend()
+    return rows

@@ -1,0 +1,123 @@
+"""Both PPO files: GAE, time limits, learning, and agreement with the command line."""
+
+import ast
+import dataclasses
+import inspect
+
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import envs
+import sweep
+from algos import ppo_gae, ppo_iae
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_gae_matches_a_naive_loop_and_stops_at_an_episodes_end(seed):
+    rng = np.random.default_rng(seed)
+    reward, value, done = rng.normal(size=12), rng.normal(size=13), rng.random(12) < 0.25
+    gamma, lam = rng.random(), [0.0, 1.0, *rng.random(3)][seed]
+    expected = np.zeros(12)
+    for t in range(12):
+        for u in range(t, 12):
+            later = 0 if done[u] else value[u + 1]
+            expected[t] += (gamma * lam) ** (u - t) * (reward[u] + gamma * later - value[u])
+            if done[u]:
+                break
+    np.testing.assert_allclose(ppo_gae.gae(reward, done, value, gamma, lam), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "algorithm, env_params, expected",
+    [(ppo_gae, {}, 10), (ppo_iae, {}, 10), (ppo_gae, {"terminates_at": 1}, 1)],
+)
+def test_critic_bootstraps_at_a_time_limit_only(algorithm, env_params, expected):
+    settings = {"gamma": 0.9, "lr": 0.03, "num_steps": 16, "total_steps": 12_800, "hidden_size": 8}
+    config = algorithm.Config(env="tests.probes:OneState", env_params=env_params, **settings)
+    state, curves = jax.jit(algorithm.train)(config, jax.random.key(0))
+    assert algorithm.actor_critic(config, state, jnp.ones(1))[1] == pytest.approx(expected, 0.01)
+    np.testing.assert_allclose(curves["return"], env_params.get("terminates_at", 5))
+
+
+@pytest.mark.parametrize(
+    "env, env_params, ends, bootstraps",
+    [("Clock", {}, 5, True), ("Clock", {"terminates_at": 5}, 5, False)]
+    + [("EarlyTruncation", {}, 2, True)],
+)
+def test_time_limit_takes_the_true_last_observation(env, env_params, ends, bootstraps):
+    config = ppo_gae.Config(env=f"tests.probes:{env}", env_params=env_params, num_steps=13)
+
+    @jax.jit
+    def measure(key):
+        state, steps = ppo_gae.rollout(config, ppo_gae.init(config, key), key)
+        added = jax.vmap(lambda steps: ppo_gae.time_limit_value(config, state, steps))(steps)
+        return added[0], ppo_gae.actor_critic(config, state, jnp.full(1, ends, float))[1]
+
+    added, last_value = measure(jax.random.key(0))
+    assert abs(last_value) > 0.01
+    expected = bootstraps * last_value * (np.arange(1, 14) % ends == 0)
+    np.testing.assert_allclose(added, expected, atol=1e-5)
+
+
+def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path):
+    flags = ["--seeds", "4", "--first-seed", "7", "--out", str(tmp_path)]
+    sweep.main(ppo_iae.Config, ppo_iae.init, ppo_iae.update, ppo_iae.act, flags)
+    run = sweep.load(tmp_path)
+    assert run.summary["final_return"].mean() > 3.8
+
+    keys = jax.vmap(jax.random.key)(jnp.array([7, 8]))
+    config = ppo_iae.Config.for_env("PixelGrid-mini")
+    _, curves = jax.jit(jax.vmap(ppo_iae.train, (None, 0)))(config, keys)
+    np.testing.assert_array_equal(curves["steps"], run.curves["steps"][:2])
+    for name in ("return", "mean_reward", "entropy", "dependency_loss", "monte_carlo_error"):
+        # Training amplifies rounding, so only the first points can be compared closely.
+        np.testing.assert_allclose(curves[name][:, :3], run.curves[name][:2, :3], rtol=2e-3)
+
+
+def test_continuous_actions_learn_under_vmap_over_a_float():
+    config = ppo_gae.Config.for_env("Pendulum-v1", total_steps=100_000)
+
+    def returns(lr):
+        return ppo_gae.train(dataclasses.replace(config, lr=lr), jax.random.key(0))[1]["return"]
+
+    frozen, trained = jax.jit(jax.vmap(returns))(jnp.array([0.0, config.lr]))[:, -10:].mean(1)
+    assert frozen < -1000 and trained > -400
+
+
+@pytest.mark.parametrize(
+    "name", sorted({*envs.NAMES, *gymnax.registered_envs} - {"MNISTBandit-bsuite"})
+)
+def test_an_update_keeps_the_states_types_in_every_environment(name):
+    config = ppo_iae.Config.for_env(name, norm_obs=True, norm_reward=True)
+    algorithm = ppo_iae if ppo_gae.make_task(config).discrete else ppo_gae
+    before = jax.eval_shape(algorithm.init, config, jax.random.key(0))
+    after, metrics = jax.eval_shape(algorithm.update, config, before)
+    assert jax.tree.all(
+        jax.tree.map(lambda a, b: (a.shape, a.dtype) == (b.shape, b.dtype), before, after)
+    )
+    assert all(leaf.shape == () for leaf in jax.tree.leaves(metrics))
+
+
+def test_the_papers_experiment_has_its_settings_and_the_nature_cnn():
+    config = ppo_iae.Config.for_env("PixelGrid")
+    assert (config.gamma, config.num_envs, config.num_steps) == (0.999, 8, 128)
+    assert (config.update_epochs, config.lr, config.model_lr) == (5, 2.5e-4, 2.5e-4)
+    torso = jax.eval_shape(ppo_iae.init, config, jax.random.key(0)).params["torso"]
+    shapes = [layer["w"].shape for layer in torso["convolutions"] + torso["layers"]]
+    assert shapes == [(8 * 8 * 3, 32), (4 * 4 * 32, 64), (3 * 3 * 64, 64), (12 * 12 * 64, 512)]
+
+
+def test_the_twins_differ_in_iae_alone():
+    def definitions(module):
+        body = ast.parse(inspect.getsource(module)).body
+        return {node.name: ast.dump(node) for node in body if hasattr(node, "name")}
+
+    gae, iae = definitions(ppo_gae), definitions(ppo_iae)
+    changed = {name for name in gae if gae[name] != iae[name]}
+    assert changed == {"Config", "State", "make_task", "init", "update"}
+    for name in ("PixelGrid", "PixelGrid-lowres", "PixelGrid-mini", "Acrobot-v1"):
+        theirs = vars(ppo_iae.Config.for_env(name))
+        assert vars(ppo_gae.Config.for_env(name)).items() <= theirs.items()
