@@ -30,10 +30,7 @@ class Program:
         local = jax.local_devices()
         per_device = _ceil_div(size, len(local))
         local = local[: _ceil_div(size, per_device)]
-        tile = per_device
-        if devices.on_cpu():
-            largest = np.clip(TILE_BYTES // state_bytes(algorithm, config), 1, MAX_TILE)
-            tile = _ceil_div(per_device, _ceil_div(per_device, int(largest)))
+        tile = tile_size(algorithm, config, per_device)
         self.lanes = len(local) * _ceil_div(per_device, tile) * tile
         mesh, by_run = Mesh(local, "runs"), PartitionSpec("runs")
         self._sharding = NamedSharding(mesh, by_run)
@@ -99,6 +96,14 @@ def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int) -> Program:
             need = f"one run needs {program.memory / 1e9:.1f} GB, of {budget / 1e9:.1f} GB to spare"
             raise UsageError(f"--wave-size: {need}; shrink it, or try anyway with --wave-size 1")
         most = min(program.size * budget // program.memory, program.size - 1)
+
+
+def tile_size(algorithm: Algorithm, config: BaseConfig, runs: int) -> int:
+    """How many of one device's runs are vmapped together."""
+    if not devices.on_cpu():
+        return runs
+    largest = int(np.clip(TILE_BYTES // state_bytes(algorithm, config), 1, MAX_TILE))
+    return _ceil_div(runs, _ceil_div(runs, largest))
 
 
 def even_wave_size(runs: int, most: int) -> int:

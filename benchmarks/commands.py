@@ -1,0 +1,67 @@
+"""Wall time and peak memory of whole commands: the main job, and how sweeps scale.
+
+    python benchmarks/commands.py [NAME ...]
+
+The first command of each kind compiles into an empty cache. Keep the machine idle.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import sweep
+
+CHAIN = "ipg --env AdaptChain"
+COMMANDS = {
+    "main": ["ppo_iae --seeds 64"],
+    "chain": [f"{CHAIN} --seeds 1000"] * 2,
+    "runs": [f"{CHAIN} --seeds {seeds} --total-steps 1e4" for seeds in (1000, 10_000)],
+    "steps": [f"{CHAIN} --seeds 64 --total-steps {steps}" for steps in ("1e5", "1e6")],
+    "logging": [
+        f"ipg --seeds 256 {flags}"
+        for flags in ("--log-points 1", "--tensorboard --checkpoint-seconds 2")
+    ]
+    * 2,
+    "pixels": ["ppo_iae --env PixelGrid --total-steps 1024"],
+}
+
+
+def measure(command: str, folder: Path, cache: Path) -> str:
+    algorithm, *flags = command.split()
+    argv = [sys.executable, "-m", f"algos.{algorithm}", *flags, "--out", str(folder)]
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        argv,
+        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    wall = time.perf_counter() - start
+    if status:
+        sys.exit(f"failed: {' '.join(argv)}")
+    run = sweep.load(folder)
+    record, score = run.config, run.summary["final_return"].mean()
+    return (
+        f"{wall:7.1f}{record['compile_seconds']:11.1f}{record['run_seconds']:9.1f}"
+        f"{usage.ru_maxrss / 1e3:9,.0f}{score:9.3g}  {command}"
+    )
+
+
+def main() -> None:
+    if set(sys.argv[1:]) - COMMANDS.keys():
+        sys.exit(f"{__doc__}\nNames: {', '.join(COMMANDS)}")
+    print(" wall s  compile s  train s  peak MB   return  command")
+    for name in sys.argv[1:] or COMMANDS:
+        with tempfile.TemporaryDirectory() as scratch:
+            for index, command in enumerate(COMMANDS[name]):
+                print(
+                    measure(command, Path(scratch, str(index)), Path(scratch, "cache")), flush=True
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,172 @@
+"""The programs that `speed.py` times. Each is built for some seeds, and returns one timed call."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from algos import ipg
+from common import BaseConfig, networks
+from sweep import devices, program
+from sweep.algorithm import Algorithm
+
+Call = Callable[[], Any]
+
+
+def ours(module: ModuleType, config: Any, seeds: int, updates: int) -> Call:
+    """The very program that the command line runs."""
+    devices.start()
+    algorithm = Algorithm(module.Config, module.init, module.update, module.act)
+    compiled = program.Program(algorithm, config, seeds)
+    configs = compiled.stack([config])
+    states = compiled.init(configs, range(seeds))
+
+    def call() -> Any:
+        nonlocal states
+        states = compiled.advance(configs, states, updates)[0]
+        return states
+
+    return call
+
+
+def with_patches(*arguments: Any) -> Call:
+    """Ours, with each convolution as a matrix product of patches."""
+
+    def convolve(layer: Any, x: jax.Array, kernel: int, stride: int) -> jax.Array:
+        rows, columns = (side - kernel + 1 for side in x.shape[1:3])
+        patches = [
+            x[:, i : i + rows : stride, j : j + columns : stride]
+            for i, j in np.ndindex(kernel, kernel)
+        ]
+        return networks.dense(layer, jnp.concatenate(patches, axis=-1))
+
+    networks._convolve = convolve
+    return ours(*arguments)
+
+
+def with_tile(tile: Callable[..., int], *arguments: Any) -> Call:
+    """Ours, vmapping `tile(algorithm, config, runs on a device)` seeds at a time."""
+    program.tile_size = tile  # type: ignore[assignment]
+    return ours(*arguments)
+
+
+def rejax_ppo(sharded: bool, _: ModuleType, config: Any, seeds: int, updates: int) -> Call:
+    """rejax's PPO with the same networks, batch and epochs, and no evaluation."""
+    if sharded:
+        devices.start()
+    import gymnax
+    import rejax
+
+    class FiveValues(gymnax.wrappers.LegacyStepAPIWrapper):
+        def __deepcopy__(self, memo: dict) -> "FiveValues":
+            return self
+
+    env, params = gymnax.make(config.env)
+    sizes = (config.hidden_size,) * config.hidden_layers
+    peer = rejax.PPO.create(
+        env=FiveValues(env),
+        env_params=params,
+        agent_kwargs={"activation": config.activation, "hidden_layer_sizes": sizes},
+        num_envs=config.num_envs,
+        num_steps=config.num_steps,
+        num_epochs=config.update_epochs,
+        num_minibatches=config.num_minibatches,
+        learning_rate=config.lr,
+        max_grad_norm=config.max_grad_norm,
+    )
+    return _vmapped(peer.init_state, peer.train_iteration, seeds, updates)
+
+
+def plain_ipg(sharded: bool, _: ModuleType, config: Any, seeds: int, updates: int) -> Call:
+    """IPG as one would first write it: `jit(vmap(scan))` of `jax.grad` on `gymnax.step`."""
+    if sharded:
+        devices.start()
+    import gymnax
+
+    env, params = gymnax.make("CartPole-v1")
+    params = params.replace(max_steps_in_episode=200)
+    sizes = [4, *[config.hidden_size] * config.hidden_layers, 2]
+
+    def log_policy(layers: list, x: jax.Array) -> jax.Array:
+        for weights, bias in layers[:-1]:
+            x = jnp.tanh(x @ weights + bias)
+        return jax.nn.log_softmax(x @ layers[-1][0] + layers[-1][1])
+
+    def init(key: jax.Array) -> tuple:
+        layers = [
+            (jax.random.normal(jax.random.fold_in(key, i), (m, n)) / m**0.5, jnp.zeros(n))
+            for i, (m, n) in enumerate(zip(sizes, sizes[1:], strict=False))
+        ]
+        return layers, jax.tree.map(jnp.zeros_like, layers), *env.reset(key, params), key
+
+    def step(carry: tuple) -> tuple:
+        layers, trace, obs, state, key = carry
+        key, action_key, env_key = jax.random.split(key, 3)
+        action = jax.random.categorical(action_key, log_policy(layers, obs))
+        score = jax.grad(lambda layers: log_policy(layers, obs)[action])(layers)
+        obs, state, reward, terminated, truncated, _ = env.step(env_key, state, action, params)
+        trace = jax.tree.map(lambda e, g: config.gamma * e + g, trace, score)
+        layers = jax.tree.map(lambda p, e: p + config.lr * reward * e, layers, trace)
+        trace = jax.tree.map(lambda e: jnp.where(terminated | truncated, 0, e), trace)
+        return layers, trace, obs, state, key
+
+    return _vmapped(init, step, seeds, updates)
+
+
+def _vmapped(init: Callable, update: Callable, seeds: int, updates: int) -> Call:
+    local = jax.local_devices()[: np.gcd(seeds, jax.local_device_count())]
+    by_seed = jax.NamedSharding(jax.sharding.Mesh(local, "seeds"), jax.P("seeds"))
+    keys = jax.random.split(jax.random.key(0), seeds)
+    states = jax.device_put(jax.jit(jax.vmap(init))(keys), by_seed)
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    @jax.vmap
+    def train(state: Any) -> Any:
+        return jax.lax.scan(lambda state, _: (update(state), None), state, length=updates)[0]
+
+    def call() -> Any:
+        nonlocal states
+        states = train(states)
+        return states
+
+    return call
+
+
+def least_work(module: ModuleType, config: BaseConfig) -> tuple[float, float]:
+    """The floating-point operations, and the bytes read and written, that one step needs.
+
+    Only the networks' products count, a backward pass as two forward ones. Traffic counts the
+    parameters and their trace or Adam's moments once each way for a gradient step, and for PPO
+    each observation once for a pass.
+    """
+    state = jax.eval_shape(module.init, config, jax.random.key(0))
+    weights = sum(leaf.size for leaf in jax.tree.leaves(state.params))
+    if module is ipg:  # forward and backward, then two multiply-adds a weight
+        return 2 * 4 * weights, 4 * 4 * weights
+    ppo: Any = config
+    shape = module.make_task(config).feature_shape
+    trained = [(state.params, ppo.update_epochs, ppo.num_minibatches)]
+    if hasattr(state, "models"):
+        trained.append((state.models, ppo.model_epochs, ppo.model_minibatches))
+    flops = traffic = 0.0
+    for params, epochs, minibatches in trained:
+        weights = products = sum(leaf.size for leaf in jax.tree.leaves(params))
+        side = shape[0]
+        for layer, (kernel, stride, _) in zip(
+            params["torso"]["convolutions"], networks.NATURE_CONVOLUTIONS, strict=False
+        ):
+            side = (side - kernel) // stride + 1
+            products += (side * side - 1) * layer["w"].size
+        flops += 2 * products * (1 + 3 * epochs)
+        traffic += 4 * 6 * weights * epochs * minibatches / config.steps_per_update
+        traffic += (
+            (1 + epochs)
+            * state.episodes.obs.size
+            * state.episodes.obs.dtype.itemsize
+            / ppo.num_envs
+        )
+    return flops, traffic
