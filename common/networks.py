@@ -17,8 +17,16 @@ NATURE_WIDTH = 512
 
 def init_dense(key: jax.Array, inputs: int, outputs: int, scale: float = math.sqrt(2)) -> Params:
     """Orthogonal weights of the given scale, and zero biases."""
-    init = jax.nn.initializers.orthogonal(scale) if scale else jax.nn.initializers.zeros
-    return {"w": init(key, (inputs, outputs)), "b": jnp.zeros(outputs)}
+    if not scale:
+        return {"w": jnp.zeros((inputs, outputs)), "b": jnp.zeros(outputs)}
+
+    # One seed at a time: on CPU a batched QR waits for the thread pool that it runs on, and a
+    # few of them at once hang the process.
+    @jax.custom_batching.sequential_vmap
+    def orthogonal(key: jax.Array) -> jax.Array:
+        return jax.nn.initializers.orthogonal(scale)(key, (inputs, outputs))
+
+    return {"w": orthogonal(key), "b": jnp.zeros(outputs)}
 
 
 def dense(layer: Params, x: jax.Array) -> jax.Array:

@@ -1,6 +1,7 @@
 """The shared building blocks."""
 
 import dataclasses
+import re
 
 import gymnax
 import jax
@@ -134,3 +135,12 @@ def test_nature_cnn_matches_naive_convolutions(dtype, tolerance):
     encoded = common.encode(encoder, jnp.asarray(images), "tanh", dtype)
     assert size == 512 and encoded.dtype == jnp.float32
     np.testing.assert_allclose(encoded, expected, atol=tolerance)
+
+
+def test_vmapped_initialisation_has_no_batched_qr_which_can_hang_a_cpu():
+    init = jax.jit(jax.vmap(lambda key: common.init_dense(key, 6, 5, scale=2.0)["w"]))
+    keys = jax.random.split(jax.random.key(0), 3)
+    assert set(re.findall(r"geqrf.*\(tensor<(\w+)>", init.lower(keys).as_text())) == {"6x5xf32"}
+    weights = init(keys)
+    np.testing.assert_allclose(weights.mT @ weights, [4 * np.eye(5)] * 3, atol=1e-5)
+    assert not np.allclose(weights[0], weights[1])
