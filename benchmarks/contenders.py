@@ -33,18 +33,9 @@ def ours(module: ModuleType, config: Any, seeds: int, updates: int) -> Call:
     return call
 
 
-def with_patches(*arguments: Any) -> Call:
-    """Ours, with each convolution as a matrix product of patches."""
-
-    def convolve(layer: Any, x: jax.Array, kernel: int, stride: int) -> jax.Array:
-        rows, columns = (side - kernel + 1 for side in x.shape[1:3])
-        patches = [
-            x[:, i : i + rows : stride, j : j + columns : stride]
-            for i, j in np.ndindex(kernel, kernel)
-        ]
-        return networks.dense(layer, jnp.concatenate(patches, axis=-1))
-
-    networks._convolve = convolve
+def with_convolution(convolve: Callable, *arguments: Any) -> Call:
+    """Ours, with one kind of convolution whatever the backend."""
+    networks.convolve_natively = networks.convolve_by_patches = convolve
     return ours(*arguments)
 
 

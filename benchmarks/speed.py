@@ -23,6 +23,7 @@ import jax
 import jax.numpy as jnp
 
 from algos import ipg, ppo_gae, ppo_iae
+from common.networks import convolve_by_patches, convolve_natively
 from sweep import devices
 from sweep.errors import Parser, UsageError, one_line_errors
 from sweep.values import argument
@@ -77,8 +78,11 @@ WORKLOADS = {
     "convolutions": Workload(
         {
             "seed by seed": on_pixels(partial(contenders.with_tile, lambda *_: 1), **SHORT),
-            "grouped": on_pixels(partial(contenders.with_tile, lambda *a: a[-1]), **SHORT),
-            "patches": on_pixels(contenders.with_patches, **SHORT),
+            "vmapped": on_pixels(partial(contenders.with_tile, lambda *a: a[-1]), **SHORT),
+            "native": on_pixels(partial(contenders.with_convolution, convolve_natively), **SHORT),
+            "patches": on_pixels(
+                partial(contenders.with_convolution, convolve_by_patches), **SHORT
+            ),
             "bfloat16": on_pixels(contenders.ours, compute_dtype="bfloat16", **SHORT),
         },
         (4,),

@@ -68,6 +68,30 @@ def encode(encoder: Params, x: jax.Array, activation: str, dtype: str = "float32
 
 def _convolve(layer: Params, x: jax.Array, kernel: int, stride: int) -> jax.Array:
     weights = layer["w"].reshape(kernel, kernel, x.shape[-1], -1).astype(x.dtype)
-    layout = ("NHWC", "HWIO", "NHWC")
-    y = jax.lax.conv_general_dilated(x, weights, (stride, stride), "VALID", None, None, layout)
+    # Inside a loop on CPU, the gradient of XLA's convolution is many times slower than a product.
+    y = jax.lax.platform_dependent(
+        cpu=lambda: convolve_by_patches(x, weights, stride),
+        default=lambda: convolve_natively(x, weights, stride),
+    )
     return y + layer["b"].astype(x.dtype)
+
+
+def convolve_natively(x: jax.Array, weights: jax.Array, stride: int) -> jax.Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, weights, (stride, stride), "VALID", None, None, layout)
+
+
+def convolve_by_patches(x: jax.Array, weights: jax.Array, stride: int) -> jax.Array:
+    """The same, for a kernel that the stride divides. Each stride × stride block is one pixel."""
+
+    def blocks(images: jax.Array) -> jax.Array:
+        count, rows, columns = len(images), images.shape[1] // stride, images.shape[2] // stride
+        images = images[:, : rows * stride, : columns * stride]
+        images = images.reshape(count, rows, stride, columns, -1)
+        return images.swapaxes(2, 3).reshape(count, rows, columns, -1)
+
+    x, filters = blocks(x), blocks(jnp.moveaxis(weights, -1, 0))
+    span = filters.shape[1]
+    rows, columns = x.shape[1] - span + 1, x.shape[2] - span + 1
+    patches = [x[:, i : i + rows, j : j + columns] for i in range(span) for j in range(span)]
+    return jnp.concatenate(patches, axis=-1) @ filters.reshape(len(filters), -1).T

@@ -119,7 +119,7 @@ def state_bytes(algorithm: Algorithm, config: BaseConfig) -> int:
 
 def _map_tiles(function: Callable, tile: int, *lanes: Any) -> Any:
     """`vmap` within a tile, and one tile after another."""
-    if tile == 1:  # no batch axis: on CPU a plain convolution is much faster than a grouped one
+    if tile == 1:  # no batch axis, so that the products stay plain ones
         return jax.lax.map(lambda lane: function(*lane), lanes)
     return jax.lax.map(lambda lane: function(*lane), lanes, batch_size=tile)
 

@@ -12,6 +12,7 @@ from scipy import stats
 
 import common
 import envs
+from common import networks
 from algos.ppo_gae import Config
 from common import loop
 
@@ -135,6 +136,14 @@ def test_nature_cnn_matches_naive_convolutions(dtype, tolerance):
     encoded = common.encode(encoder, jnp.asarray(images), "tanh", dtype)
     assert size == 512 and encoded.dtype == jnp.float32
     np.testing.assert_allclose(encoded, expected, atol=tolerance)
+
+
+@pytest.mark.parametrize(("kernel", "stride", "channels"), networks.NATURE_CONVOLUTIONS)
+def test_the_convolutions_of_both_backends_agree(float64, kernel, stride, channels):
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(2, 19, 22, 3)), rng.normal(size=(kernel, kernel, 3, channels))
+    by_patches = networks.convolve_by_patches(jnp.asarray(x), jnp.asarray(weights), stride)
+    np.testing.assert_allclose(by_patches, networks.convolve_natively(x, weights, stride))
 
 
 def test_vmapped_initialisation_has_no_batched_qr_which_can_hang_a_cpu():
