@@ -1,22 +1,19 @@
-"""What the IAE experiments on the grid share: their sizes, a fixed policy, and comparisons."""
+"""What the IAE experiments on the grid share: their sizes, and studies of a fixed policy."""
 
 import argparse
 import dataclasses
 from typing import Any, NamedTuple
 
+import comparing
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import common
 import envs
-import sweep
 from algos import ppo_iae as iae
-from sweep import plots
 from sweep.errors import UsageError
-from sweep.stats import mean_interval
 
-TUNING_SEEDS = ("--first-seed", 1000, "--seeds", 3)
+TUNING_SEEDS = (*comparing.OTHER_SEEDS, "--seeds", 3)
 QUICK = {"num_envs": 4, "num_steps": 32, "hidden_size": 8, "hidden_layers": 1, "total_steps": 1280}
 
 
@@ -87,36 +84,3 @@ def study_under_fixed_policy(
 
     state, history = jax.lax.scan(one_point, start, jnp.arange(warm_up + points))
     return state, common.select(history, slice(warm_up, None))
-
-
-def draw_mean(axes: Any, x: Any, samples: np.ndarray, label: str, **style: Any) -> None:
-    mean, spread = mean_interval(samples)
-    plots.band(axes, x, mean, mean - spread, mean + spread, label, **style)
-
-
-def cells_where(run: sweep.Run, **swept: Any) -> list[int]:
-    return [cell for cell in range(len(run.cells)) if swept.items() <= run.swept(cell).items()]
-
-
-def best_setting(run: sweep.Run, **swept: Any) -> dict[str, Any]:
-    """The swept values of the cell with the highest AUC, among those that match."""
-    cells = cells_where(run, **swept)
-    return run.swept(max(cells, key=lambda cell: run.summary["auc"][run.rows(cell)].mean()))
-
-
-def compare(axes: Any, lines: dict[str, tuple[sweep.Run, int]]) -> list[dict[str, Any]]:
-    """Draw each (run, cell), and score it. `lead` is the first line's lead in standard errors."""
-    rows, first = [], None
-    for label, (run, cell) in lines.items():
-        draw_mean(axes, *run.score_curves(cell), label)
-        scores = run.summary[run.rows(cell)]
-        first = scores["auc"] if first is None else first
-        row = {"method": label, "seeds": len(scores), "diverged": scores["diverged"].sum()}
-        for name in ("auc", "final_return"):
-            row[name], row[f"{name}_ci"] = mean_interval(scores[name].to_numpy())
-        lead = (first.mean() - row["auc"]) / np.hypot(first.sem(), scores["auc"].sem())
-        rows.append(row | {"lead": lead})
-    axes.set_ylabel("return")
-    plots.steps_axis(axes)
-    axes.legend()
-    return rows

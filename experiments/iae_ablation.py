@@ -6,6 +6,7 @@ with the best AUC on other seeds.
 
 import argparse
 
+import comparing
 import grid_shared as shared
 import harness
 
@@ -20,7 +21,7 @@ def experiment(args: argparse.Namespace) -> None:
     uncentred = harness.train(ppo_iae, args.out / "uncentred", *flags, *near, "--no-centre")
 
     search = [*size, *shared.TUNING_SEEDS, "--sweep", "gamma=0.6,0.8,0.9", "gae_lambda=0.5,0.95"]
-    best = shared.best_setting(harness.train(ppo_gae, args.out / "gae-tuning", *search))
+    best = comparing.best_setting(harness.train(ppo_gae, args.out / "gae-tuning", *search))
     setting = ["--gamma", best["gamma"], "--gae-lambda", best["gae_lambda"]]
     short = harness.train(ppo_gae, args.out / "gae-short", *flags, *setting)
 
@@ -32,7 +33,7 @@ def experiment(args: argparse.Namespace) -> None:
         f"GAE, best γ={best['gamma']:g} and λ={best['gae_lambda']:g}": (short, 0),
     }
     with harness.figure(args, f"iae_ablation_{args.env}", size=(7, 4.2)) as (axes,):
-        rows = shared.compare(axes, lines)
+        rows = comparing.compare(axes, lines)
         axes.set_title(f"{args.env}, step penalty 0.03: {args.seeds} seeds, 95% band")
     harness.save_table(args, f"iae_ablation_{args.env}", rows)
 

@@ -7,6 +7,7 @@ case is the pair at k=7 in which the agent went furthest down and right with the
 import argparse
 import functools
 
+import comparing
 import grid_shared as shared
 import harness
 import jax
@@ -91,11 +92,13 @@ def experiment(args: argparse.Namespace) -> None:
         panels[0].set_title(f"{args.env}: s(t) and s(t+{CASE_K})")
         panels[0].set_axis_off()
         for action, name in enumerate(("up", "down", "left", "right")):
-            shared.draw_mean(panels[1], steps, learned[:, :, -1, action], name, color=f"C{action}")
+            comparing.draw_mean(
+                panels[1], steps, learned[:, :, -1, action], name, color=f"C{action}"
+            )
             panels[1].axhline(truth[-1, action], color=f"C{action}", linestyle="--", linewidth=1)
         panels[1].set(title="The case: learned, and exact (dashed)", ylabel="P(action | pair)")
         panels[1].legend(ncols=2)
-        shared.draw_mean(panels[2], steps, mean_kl, "")
+        comparing.draw_mean(panels[2], steps, mean_kl, "")
         title = f"{PAIRS} pairs: {args.seeds} runs, 95% band"
         panels[2].set(title=title, ylabel="mean KL from the exact posterior", ylim=(0, None))
         for axes in panels[1:]:

@@ -8,6 +8,7 @@ Cosines are over a batch that nothing has trained on, against dynamic programmin
 import argparse
 from typing import Any
 
+import comparing
 import grid_shared as shared
 import harness
 import jax
@@ -77,7 +78,7 @@ def experiment(args: argparse.Namespace) -> None:
         quantities = {"mean squared error": errors, "cosine to the exact advantage": cosines}
         for axes, (quantity, lines) in zip(panels, quantities.items(), strict=True):
             for label, values in lines.items():
-                shared.draw_mean(axes, history["steps"][0, 0], values, label)
+                comparing.draw_mean(axes, history["steps"][0, 0], values, label)
                 mean, spread = mean_interval(values[:, -3:].mean(1))
                 rows.append({"quantity": quantity, "of": label, "last_3": mean, "ci": spread})
             axes.set(

@@ -5,6 +5,7 @@ A fourth line is GAE at the λ with the best AUC on other seeds. All use the sam
 
 import argparse
 
+import comparing
 import grid_shared as shared
 import harness
 
@@ -24,14 +25,14 @@ def experiment(args: argparse.Namespace) -> None:
     rows = []
     with harness.figure(args, f"iae_figure4_{args.env}", columns=2) as panels:
         for axes, penalty in zip(panels, PENALTIES, strict=True):
-            best = shared.best_setting(tuning, step_penalty=penalty)["gae_lambda"]
-            lines = {"IAE": (ours, shared.cells_where(ours, step_penalty=penalty)[0])}
+            best = comparing.best_setting(tuning, step_penalty=penalty)["gae_lambda"]
+            lines = {"IAE": (ours, comparing.cells_where(ours, step_penalty=penalty)[0])}
             baselines = {"GAE, λ=0.95": 0.95, "Monte Carlo": 1.0, f"GAE, best λ={best:g}": best}
             for label, lam in baselines.items():
                 setting = ["--gae-lambda", lam, "--env-params", f"step_penalty={penalty}"]
                 out = args.out / f"gae-{lam:g}-penalty-{penalty:g}"
                 lines[label] = (harness.train(ppo_gae, out, *flags, *setting), 0)
-            rows += [{"step_penalty": penalty} | row for row in shared.compare(axes, lines)]
+            rows += [{"step_penalty": penalty} | row for row in comparing.compare(axes, lines)]
             axes.set_title(f"{args.env}, step penalty {penalty:g}: {args.seeds} seeds, 95% band")
     harness.save_table(args, f"iae_figure4_{args.env}", rows)
 

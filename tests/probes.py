@@ -48,3 +48,14 @@ class EarlyTruncation(Clock):
 
     def is_truncated(self, state, params):
         return state.time >= 2
+
+
+class Target(OneState):
+    """Pays minus the squared distance of a continuous action from (0.5, -0.25)."""
+
+    def step_env(self, key, state, action, params):
+        obs, state, _, terminated, info = super().step_env(key, state, action, params)
+        return obs, state, -((action - jnp.array([0.5, -0.25])) ** 2).sum(), terminated, info
+
+    def action_space(self, params):
+        return spaces.Box(-1, 1, (2,))

@@ -1,0 +1,50 @@
+"""Off-policy IPG as the behaviour policy moves from the target (ε = 0) to uniform (ε = 1).
+
+The score is the target policy's own return. Each ε takes its best step size on other seeds. The
+chains have a time limit of 100 steps, so that a poor target policy still ends its episodes.
+"""
+
+import argparse
+
+import comparing
+import harness
+import numpy as np
+
+from algos import ipg
+
+EPSILONS = (0.0, 0.03, 0.1, 0.3, 1.0)
+CHAIN = "--env AdaptChain --total-steps 25000 --env-params max_steps_in_episode=100 length="
+TASKS = {
+    "AdaptChain of 5": (f"{CHAIN}5", range(-10, 0, 2)),
+    "AdaptChain of 20": (f"{CHAIN}20", range(-10, 0, 2)),
+    "CartPole-v0": ("--env CartPole-v0", range(-18, -11)),
+}
+
+
+def experiment(args: argparse.Namespace) -> None:
+    names, epsilons = (list(TASKS)[:1], (0.0, 1.0)) if args.quick else (list(TASKS), EPSILONS)
+    rows = []
+    with harness.figure(args, "ipg_off_policy", columns=len(names), size=(4.4, 3.4)) as panels:
+        for axes, name in zip(panels, names, strict=True):
+            task, exponents = TASKS[name]
+            flags = [*task.split(), "--behaviour", "mixture", *["--total-steps", 500] * args.quick]
+            out = args.out / name.replace(" ", "-")
+            grid = [
+                comparing.powers_of_two("lr", exponents),
+                "epsilon=" + ",".join(map(str, epsilons)),
+            ]
+            search = [*comparing.OTHER_SEEDS, "--seeds", max(args.seeds // 4, 2), "--sweep", *grid]
+            tuning = harness.train(ipg, out / "tuning", *flags, *search)
+            lines = {}
+            for epsilon in epsilons:
+                best = comparing.best_setting(tuning, epsilon=epsilon)
+                setting = [*comparing.as_flags(best), "--seeds", args.seeds]
+                run = harness.train(ipg, out / f"epsilon-{epsilon:g}", *flags, *setting)
+                lines[f"ε={epsilon:g}, α=2^{np.log2(best['lr']):.0f}"] = (run, 0)
+            rows += [{"task": name} | row for row in comparing.compare(axes, lines)]
+            axes.set(title=f"{name}: {args.seeds} runs, 95% band", ylabel="the target's return")
+    harness.save_table(args, "ipg_off_policy", rows)
+
+
+if __name__ == "__main__":
+    harness.main(experiment, seeds=64)

@@ -1,0 +1,47 @@
+"""Every experiment runs at its --quick size, and writes numbers and a figure."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from tests.commands import refusal
+
+FOLDER = Path(__file__).parents[1] / "experiments"
+SCRIPTS = sorted(path.stem for path in [*FOLDER.glob("iae_*.py"), *FOLDER.glob("ipg_*.py")])
+TABLE_ONLY = ("ipg_reference", "ipg_tuning")
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    def run(name, *flags):
+        script = str(FOLDER / f"{name}.py")
+        monkeypatch.syspath_prepend(FOLDER)
+        monkeypatch.setattr(sys, "argv", [script, "--quick", "--out", str(tmp_path), *flags])
+        runpy.run_path(script, run_name="__main__")
+
+    return run
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_quick_size(run, tmp_path, name):
+    on_grid = name.startswith("iae_") and name != "iae_table1"
+    run(name, *["--env", "PixelGrid-mini"] * on_grid)
+    table = pd.read_csv(min(tmp_path.glob(f"{name}*.csv")))
+    numbers = table.select_dtypes("number").drop(columns="critic_lr", errors="ignore")
+    assert numbers.size and np.isfinite(numbers).all(axis=None)
+    if name not in TABLE_ONLY:
+        (picture,) = tmp_path.glob(f"{name}*.png")
+        assert np.asarray(Image.open(picture)).std() > 5
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "cause"),
+    [("iae_figure2", "CartPole-v1", "PixelGrid"), ("ipg_figure1", "LunarLnder", "LunarLander")],
+)
+def test_a_wrong_environment_is_refused(run, name, env, cause):
+    assert cause in refusal(run, name, "--env", env)
