@@ -101,7 +101,7 @@ def gae(
     discount = gamma * ~done
     td_error = reward + discount * value[1:] - value[:-1]
 
-    def step_back(later: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+    def step_back(later: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
         advantage = now[0] + now[1] * later
         return advantage, advantage
 

@@ -38,7 +38,8 @@ def dense(layer: Params, x: jax.Array) -> jax.Array:
 def init_encoder(key: jax.Array, task: Task, width: int, depth: int) -> tuple[Params, int]:
     """An MLP, or the Nature CNN for an image of 36×36 or more. Also returns its output size."""
     keys = iter(jax.random.split(key, len(NATURE_CONVOLUTIONS) + depth + 1))
-    convolutions, shape = [], task.feature_shape
+    shape: tuple[int, ...] = task.feature_shape
+    convolutions = []
     if len(shape) == 3:
         for kernel, stride, channels in NATURE_CONVOLUTIONS:
             convolutions.append(init_dense(next(keys), kernel * kernel * shape[2], channels))

@@ -109,7 +109,7 @@ class Task:
         step = Step(
             episode.obs, action, reward, terminated, truncated, final_obs, episode.age, score
         )
-        age, score = where(step.done, (0, 0.0), (episode.age + 1, score))
+        age, score = jnp.where(step.done, 0, episode.age + 1), jnp.where(step.done, 0, score)
         return Episode(obs, env_state, age, score), step
 
     def _step_and_reset_lazily(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple:

@@ -37,8 +37,8 @@ def compare(axes: Any, lines: dict[str, tuple[sweep.Run, int]]) -> list[dict[str
         row = {"method": label, "seeds": len(scores), "diverged": scores["diverged"].sum()}
         for name in ("auc", "final_return"):
             row[name], row[f"{name}_ci"] = mean_interval(scores[name].to_numpy())
-        lead = (first.mean() - row["auc"]) / np.hypot(first.sem(), scores["auc"].sem())
-        rows.append(row | {"lead": lead})
+        gap, error = first.mean() - row["auc"], np.hypot(first.sem(), scores["auc"].sem())
+        rows.append(row | {"lead": gap / error if gap else 0.0})
     axes.set_ylabel("return")
     plots.steps_axis(axes)
     axes.legend()

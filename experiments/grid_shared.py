@@ -74,7 +74,8 @@ def study_under_fixed_policy(
 
     def one_point(state: iae.State, index: jax.Array) -> tuple[iae.State, Any]:
         hold = index >= warm_up
-        now = dataclasses.replace(config, keep_near=jnp.where(hold, keep_near, config.keep_near))
+        traced: Any = jnp.where(hold, keep_near, config.keep_near)
+        now = dataclasses.replace(config, keep_near=traced)
         state = common.where(index == warm_up, state._replace(**fresh), state)
         state, metrics = jax.lax.scan(
             lambda state, _: update_but_hold_policy(now, state, hold), state, length=each
