@@ -51,8 +51,9 @@ def rejax_ppo(sharded: bool, _: ModuleType, config: Any, seeds: int, updates: in
         devices.start()
     import gymnax
     import rejax
+    from gymnax.wrappers import LegacyStepAPIWrapper
 
-    class FiveValues(gymnax.wrappers.LegacyStepAPIWrapper):
+    class FiveValues(LegacyStepAPIWrapper):
         def __deepcopy__(self, memo: dict) -> "FiveValues":
             return self
 
