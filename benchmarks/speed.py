@@ -9,24 +9,28 @@ A "sharded" peer is given one CPU device a core, as purepg gives itself. Keep th
 """
 
 import multiprocessing
+import os
 import resource
-import statistics
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
 import contenders
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from algos import ipg, ppo_gae, ppo_iae
 from common.networks import convolve_by_patches, convolve_natively
 from sweep import devices
 from sweep.errors import Parser, UsageError, one_line_errors
 from sweep.values import argument
+
+contender: contenders.Call  # each worker process holds one
 
 
 class Entry(NamedTuple):
@@ -98,22 +102,27 @@ def seconds(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def measure(workload: str, name: str, seeds: int, repeats: int) -> tuple[float, ...]:
-    """Steps a second, seconds to compile, peak bytes, and one step's least work."""
+def prepare(workload: str, name: str, seeds: int) -> tuple[float, int, float, float]:
+    """Build this process's contender: seconds to its first result, steps a call, least work."""
+    global contender
     jax.config.update("jax_enable_compilation_cache", False)
     build, module, config = WORKLOADS[workload].entries[name]
     updates = max(WORKLOADS[workload].steps // (max(seeds, 16) * config.steps_per_update), 1)
     start = time.perf_counter()
-    call = build(module, config, seeds, updates)
-    set_up = time.perf_counter() - start + seconds(call)
-    median = statistics.median(seconds(call) for _ in range(repeats))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    contender = build(module, config, seeds, updates)
+    set_up = time.perf_counter() - start + time_contender()
+    return set_up, seeds * updates * config.steps_per_update, *contenders.least_work(module, config)
+
+
+def time_contender() -> float:
+    return seconds(contender)
+
+
+def peak_bytes() -> int:
     if not devices.on_cpu():
-        peak = sum(device.memory_stats()["peak_bytes_in_use"] for device in jax.local_devices())
-    rate = seeds * updates * config.steps_per_update / median
-    return rate, set_up - median, peak, *contenders.least_work(module, config)
+        return sum(device.memory_stats()["peak_bytes_in_use"] for device in jax.local_devices())
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def hardware() -> tuple[str, float, float]:
@@ -132,37 +141,53 @@ def hardware() -> tuple[str, float, float]:
     return jax.default_backend(), count * 2 * side**3 / multiply, count * 8 * 2**27 / stream
 
 
-def in_fresh_process(function: Callable, *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
+def fresh_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def race(
+    workload: str, names: list[str], seeds: int, repeats: int, flops: float, bandwidth: float
+) -> None:
+    """The contenders take turns, so that a machine whose speed drifts favours none of them."""
+    with ExitStack() as stack:
+        processes = [stack.enter_context(fresh_process()) for _ in names]
+        built = [
+            process.submit(prepare, workload, name, seeds).result()
+            for process, name in zip(processes, names, strict=True)
+        ]
+        turns = [[p.submit(time_contender).result() for p in processes] for _ in range(repeats)]
+        peaks = [process.submit(peak_bytes).result() for process in processes]
+    for name, median, peak, (set_up, steps, operations, traffic) in zip(
+        names, np.median(turns, axis=0), peaks, built, strict=True
+    ):
+        floor = steps * max(operations / flops, traffic / bandwidth)
+        print(
+            f"{name:16}{seeds:6}{steps / median:13,.0f}{set_up - median:11.1f}{peak / 1e6:9,.0f}"
+            f"{operations / 1e3:8.0f}{traffic / 1e3:8.1f}{median / floor:9.1f}",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = Parser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=["ppo", "ipg", "pixels"])
     parser.add_argument("--seeds", type=argument(int, 1), nargs="+")
-    parser.add_argument("--repeats", type=argument(int, 1), default=3, help="timed calls")
+    parser.add_argument("--repeats", type=argument(int, 1), default=9, help="timed calls")
     args = parser.parse(None)
     if unknown := set(args.workloads) - WORKLOADS.keys():
         raise UsageError(f"{unknown.pop()}: the workloads are {', '.join(WORKLOADS)}")
-    backend, flops, bandwidth = in_fresh_process(hardware)
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share a GPU
+    with fresh_process() as process:
+        backend, flops, bandwidth = process.submit(hardware).result()
     print(f"{backend}: {flops / 1e9:,.0f} GFLOP/s and {bandwidth / 1e9:,.0f} GB/s at best")
 
     for workload in args.workloads:
         entries, cpu_seeds, gpu_seeds, _ = WORKLOADS[workload]
         print(f"\n{workload:16} seeds      steps/s  compile s  peak MB   kFLOP      kB  × floor")
         for seeds in args.seeds or (cpu_seeds if backend == "cpu" else gpu_seeds):
-            for name in entries:
-                if name.endswith("sharded") and (backend != "cpu" or seeds == 1):
-                    continue
-                result = in_fresh_process(measure, workload, name, seeds, args.repeats)
-                rate, compile_seconds, peak, operations, traffic = result
-                floor = max(operations / flops, traffic / bandwidth)
-                print(
-                    f"{name:16}{seeds:6}{rate:13,.0f}{compile_seconds:11.1f}{peak / 1e6:9,.0f}"
-                    f"{operations / 1e3:8.0f}{traffic / 1e3:8.1f}{1 / rate / floor:9.1f}",
-                    flush=True,
-                )
+            shards = backend == "cpu" and seeds > 1
+            names = [name for name in entries if shards or not name.endswith("sharded")]
+            race(workload, names, seeds, args.repeats, flops, bandwidth)
 
 
 if __name__ == "__main__":

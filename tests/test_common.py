@@ -12,9 +12,8 @@ from scipy import stats
 
 import common
 import envs
-from common import networks
 from algos.ppo_gae import Config
-from common import loop
+from common import loop, networks
 
 
 def test_floats_are_leaves_and_the_rest_is_static():
