@@ -45,9 +45,9 @@ def with_tile(tile: Callable[..., int], *arguments: Any) -> Call:
     return ours(*arguments)
 
 
-def rejax_ppo(sharded: bool, _: ModuleType, config: Any, seeds: int, updates: int) -> Call:
+def rejax_ppo(tuned: bool, _: ModuleType, config: Any, seeds: int, updates: int) -> Call:
     """rejax's PPO with the same networks, batch and epochs, and no evaluation."""
-    if sharded:
+    if tuned:
         devices.start()
     import gymnax
     import rejax
@@ -70,12 +70,12 @@ def rejax_ppo(sharded: bool, _: ModuleType, config: Any, seeds: int, updates: in
         learning_rate=config.lr,
         max_grad_norm=config.max_grad_norm,
     )
-    return _vmapped(peer.init_state, peer.train_iteration, seeds, updates)
+    return _vmapped(peer.init_state, peer.train_iteration, seeds, updates, tuned)
 
 
-def plain_ipg(sharded: bool, _: ModuleType, config: Any, seeds: int, updates: int) -> Call:
+def plain_ipg(tuned: bool, _: ModuleType, config: Any, seeds: int, updates: int) -> Call:
     """IPG as one would first write it: `jit(vmap(scan))` of `jax.grad` on `gymnax.step`."""
-    if sharded:
+    if tuned:
         devices.start()
     import gymnax
 
@@ -106,16 +106,17 @@ def plain_ipg(sharded: bool, _: ModuleType, config: Any, seeds: int, updates: in
         trace = jax.tree.map(lambda e: jnp.where(terminated | truncated, 0, e), trace)
         return layers, trace, obs, state, key
 
-    return _vmapped(init, step, seeds, updates)
+    return _vmapped(init, step, seeds, updates, tuned)
 
 
-def _vmapped(init: Callable, update: Callable, seeds: int, updates: int) -> Call:
+def _vmapped(init: Callable, update: Callable, seeds: int, updates: int, tuned: bool) -> Call:
     local = jax.local_devices()[: np.gcd(seeds, jax.local_device_count())]
     by_seed = jax.NamedSharding(jax.sharding.Mesh(local, "seeds"), jax.P("seeds"))
     keys = jax.random.split(jax.random.key(0), seeds)
     states = jax.device_put(jax.jit(jax.vmap(init))(keys), by_seed)
+    options = program.COMPILER_OPTIONS if tuned else None
 
-    @functools.partial(jax.jit, donate_argnums=0)
+    @functools.partial(jax.jit, donate_argnums=0, compiler_options=options)
     @jax.vmap
     def train(state: Any) -> Any:
         return jax.lax.scan(lambda state, _: (update(state), None), state, length=updates)[0]

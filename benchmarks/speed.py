@@ -5,7 +5,8 @@
     python benchmarks/speed.py convolutions       # ways to run the Nature CNN over seeds
 
 Each line is a fresh process with no compilation cache; a speed is the median of its timed calls.
-A "sharded" peer is given one CPU device a core, as purepg gives itself. Keep the machine idle.
+A "tuned" peer is given what purepg gives itself: one CPU device a core, and the same compiler
+options. Keep the machine idle.
 """
 
 import multiprocessing
@@ -51,7 +52,7 @@ def beside(module: Any, env: str, name: str, peer: Callable) -> dict[str, Entry]
     return {
         "purepg": Entry(contenders.ours, module, config),
         name: Entry(partial(peer, False), module, config),
-        f"{name}, sharded": Entry(partial(peer, True), module, config),
+        f"{name}, tuned": Entry(partial(peer, True), module, config),
     }
 
 
@@ -185,8 +186,7 @@ def main() -> None:
         entries, cpu_seeds, gpu_seeds, _ = WORKLOADS[workload]
         print(f"\n{workload:16} seeds      steps/s  compile s  peak MB   kFLOP      kB  × floor")
         for seeds in args.seeds or (cpu_seeds if backend == "cpu" else gpu_seeds):
-            shards = backend == "cpu" and seeds > 1
-            names = [name for name in entries if shards or not name.endswith("sharded")]
+            names = [name for name in entries if backend == "cpu" or not name.endswith("tuned")]
             race(workload, names, seeds, args.repeats, flops, bandwidth)
 
 
