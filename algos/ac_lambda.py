@@ -40,8 +40,27 @@ class Config(common.BaseConfig):
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
 
     tuned = {
-        "CartPole-v0": {"optimizer=adam": {"critic_lr": 2**-11}},
-        "AdaptChain": {"total_steps": 25_000, "lr": 2**-5, "critic_lr": 0.1, "lam": 0.9},
+        "CartPole-v0": {"optimizer=adam": {"lr": 2**-11, "critic_lr": 2**-8}},
+        "CartPole-v1": {"lr": 2**-13, "critic_lr": 2**-16}
+        | {"optimizer=adam": {"lr": 2**-11, "critic_lr": 2**-8}},
+        "LunarLander": {"lr": 2**-15, "critic_lr": 2**-12}
+        | {"optimizer=adam": {"lr": 2**-11, "critic_lr": 2**-8}},
+        "PixelGrid-mini": {"lr": 2**-7, "critic_lr": 2**-12}
+        | {"optimizer=adam": {"lr": 2**-11, "critic_lr": 2**-12}},
+        "PixelGrid-lowres": {"lr": 2**-9, "critic_lr": 2**-8}
+        | {"optimizer=adam": {"lr": 2**-13, "critic_lr": 2**-12}},
+        "AdaptChain": {"total_steps": 25_000, "lam": 0.9, "lr": 2**-5, "critic_lr": 0.1}
+        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3}},
+        "SwitchStay": {"lr": 2**-1, "critic_lr": 2**-3}
+        | {"optimizer=adam": {"lr": 2**-5, "critic_lr": 2**-3}},
+        "ThreeState-connected-low": {"lr": 2**-1, "critic_lr": 2**-9}
+        | {"optimizer=adam": {"lr": 2**-3, "critic_lr": 2**-6}},
+        "ThreeState-connected-high": {"lr": 2**-1, "critic_lr": 2**-9}
+        | {"optimizer=adam": {"lr": 2**-1, "critic_lr": 2**-9}},
+        "ThreeState-isolated-low": {"lr": 2**-1, "critic_lr": 2**-3}
+        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-9}},
+        "ThreeState-isolated-high": {"lr": 2**-5, "critic_lr": 2**-6}
+        | {"optimizer=adam": {"lr": 2**-5, "critic_lr": 2**-3}},
     }
 
 

@@ -38,8 +38,16 @@ class Config(common.BaseConfig):
 
     tuned = {
         "CartPole-v0": {"optimizer=adam": {"lr": 2**-10}},
-        "AdaptChain": {"total_steps": 25_000, "gamma": 0.9, "lr": 2**-5},
-        "SwitchStay": {"total_steps": 10_000, "gamma": 0.9, "lr": 2**-8},
+        "CartPole-v1": {"lr": 2**-15, "optimizer=adam": {"lr": 2**-9}},
+        "LunarLander": {"lr": 2**-15, "optimizer=adam": {"lr": 2**-9}},
+        "PixelGrid-mini": {"lr": 2**-9, "optimizer=adam": {"lr": 2**-9}},
+        "PixelGrid-lowres": {"lr": 2**-13, "optimizer=adam": {"lr": 2**-9}},
+        "AdaptChain": {"total_steps": 25_000, "gamma": 0.9, "lr": 2**-5}
+        | {"optimizer=adam": {"lr": 2**-3}},
+        "ThreeState-connected-low": {"lr": 2**-1, "optimizer=adam": {"lr": 2**-1}},
+        "ThreeState-connected-high": {"lr": 2**-1, "optimizer=adam": {"lr": 2**-1}},
+        "ThreeState-isolated-low": {"lr": 2**-9, "optimizer=adam": {"lr": 2**-5}},
+        "ThreeState-isolated-high": {"lr": 2**-7, "optimizer=adam": {"lr": 2**-3}},
     }
 
 
