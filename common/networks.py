@@ -18,7 +18,9 @@ NATURE_WIDTH = 512
 def init_dense(key: jax.Array, inputs: int, outputs: int, scale: float = math.sqrt(2)) -> Params:
     """Orthogonal weights of the given scale, and zero biases."""
     if not scale:
-        return {"w": jnp.zeros((inputs, outputs)), "b": jnp.zeros(outputs)}
+        # Zeros that the compiler cannot see: on CPU, a product with a constant matrix that is then
+        # reduced reads uninitialised memory (jaxlib 0.10.2 and 0.11.2).
+        return {"w": 0 * jax.random.uniform(key, (inputs, outputs)), "b": jnp.zeros(outputs)}
 
     # One seed at a time: on CPU a batched QR waits for the thread pool that it runs on, and a
     # few of them at once hang the process.

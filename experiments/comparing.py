@@ -59,6 +59,7 @@ def sensitivity(axes: Any, run: sweep.Run, score: str, label: str, **swept: Any)
     scores = np.column_stack([run.summary[score][run.rows(cell)] for cell in cells])
     draw_mean(axes, [run.cells[cell]["lr"] for cell in cells], scores, label, marker=".")
     axes.set_xscale("log", base=2)
+    plots.plain_ticks(axes.xaxis, lambda lr, _: f"2^{np.log2(lr):.0f}")
     axes.set_xlabel("step size")
     return [
         {"method": label, "lr": run.cells[cell]["lr"], score: mean, f"{score}_ci": spread}

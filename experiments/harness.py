@@ -19,6 +19,8 @@ from sweep import devices, folder, plots
 from sweep.errors import Parser, UsageError, one_line_errors
 from sweep.values import argument
 
+devices.start()  # before an experiment imports an environment, which starts JAX
+
 
 def main(experiment: Callable[[argparse.Namespace], None], seeds: int, env: str = "") -> None:
     """Run `experiment` with the flags. `seeds` and `env` are the paper's; --quick uses 2 seeds."""
@@ -32,7 +34,6 @@ def main(experiment: Callable[[argparse.Namespace], None], seeds: int, env: str 
             parser.add_argument("--env", default=env, help=f"(default: {env})")
         args = parser.parse(None)
         args.seeds = args.seeds or (2 if args.quick else seeds)
-        devices.start()
         if env and args.env != env:
             try:
                 envs.make(args.env)

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import rel_entr
 
+import common
 from algos import ppo_iae as iae
 from envs.pixel_grid_exact import ExactGrid, position_of
 from sweep import plots
@@ -25,7 +26,7 @@ PAIRS, CASE_K, POINTS, TEST_SEED = 300, 7, 20, 2**30
 
 def uniform_start(config: iae.Config, key: jax.Array) -> iae.State:
     state = iae.init(config, key)
-    actor = jax.tree.map(jnp.zeros_like, state.params["actor"])
+    actor = common.init_dense(key, *state.params["actor"]["w"].shape, scale=0)
     return state._replace(params=state.params | {"actor": actor})
 
 
@@ -97,7 +98,7 @@ def experiment(args: argparse.Namespace) -> None:
             )
             panels[1].axhline(truth[-1, action], color=f"C{action}", linestyle="--", linewidth=1)
         panels[1].set(title="The case: learned, and exact (dashed)", ylabel="P(action | pair)")
-        panels[1].legend(ncols=2)
+        panels[1].legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 0.06))
         comparing.draw_mean(panels[2], steps, mean_kl, "")
         title = f"{PAIRS} pairs: {args.seeds} runs, 95% band"
         panels[2].set(title=title, ylabel="mean KL from the exact posterior", ylim=(0, None))

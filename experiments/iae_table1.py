@@ -17,6 +17,7 @@ import optax
 import common
 import envs
 from algos import ppo_iae as iae
+from sweep import plots
 from sweep.errors import UsageError
 from sweep.stats import mean_interval
 
@@ -112,6 +113,7 @@ def experiment(args: argparse.Namespace) -> None:
             axes.plot(x, paper, "k_", markersize=16, label="the paper" if index == 0 else None)
         axes.set_xticks(range(len(names)), [name.removeprefix("ThreeState-") for name in names])
         axes.set(yscale="log", ylabel="standard deviation", title="Three-state MDPs, true C")
+        plots.plain_ticks(axes.yaxis)
         axes.legend(ncols=4, loc="upper left")
 
 

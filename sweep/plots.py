@@ -42,6 +42,12 @@ def band(axes: Any, x: Any, mean: Any, low: Any, high: Any, label: str, **style:
     axes.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
 
 
+def plain_ticks(axis: Any, label: Any = "{x:.3g}") -> None:
+    """For a log axis, whose own labels are mathtext, which these figures turn off."""
+    axis.set_major_formatter(label)
+    axis.set_minor_formatter("")
+
+
 def steps_axis(axes: Any) -> None:
     from matplotlib.ticker import EngFormatter
 

@@ -78,9 +78,7 @@ def _log_axis(axes: Any, values: np.ndarray) -> None:
         axes.set_xscale("log")
     else:  # linear only from zero to the nearest value, so that zero has a place
         axes.set_xscale("symlog", linthresh=np.abs(values[values != 0]).min(), linscale=0.6)
-    # Plain tick labels: the defaults are mathtext, which these figures turn off.
-    axes.xaxis.set_major_formatter("{x:.3g}")
-    axes.xaxis.set_minor_formatter("")
+    plots.plain_ticks(axes.xaxis)
     if len(values) <= MOST_TICKS or 0 < values.max() < 30 * values.min():
         spaced = np.linspace(0, len(values) - 1, min(len(values), MOST_TICKS))
         axes.xaxis.set_ticks(values[np.rint(spaced).astype(int)])

@@ -1,7 +1,10 @@
 """The shared building blocks."""
 
 import dataclasses
+import os
 import re
+import subprocess
+import sys
 
 import gymnax
 import jax
@@ -152,3 +155,14 @@ def test_vmapped_initialisation_has_no_batched_qr_which_can_hang_a_cpu():
     weights = init(keys)
     np.testing.assert_allclose(weights.mT @ weights, [4 * np.eye(5)] * 3, atol=1e-5)
     assert not np.allclose(weights[0], weights[1])
+
+
+def test_a_layer_of_zeros_gives_zeros_whatever_the_memory_held():
+    script = """
+import jax, common
+layer = lambda key, x: common.dense(common.init_dense(key, 128, 4, scale=0), x).sum(-1)
+print(abs(jax.jit(layer)(jax.random.key(0), jax.numpy.ones((8, 128, 128)))).max())
+"""
+    poisoned = os.environ | {"MALLOC_PERTURB_": "128"}  # glibc fills new memory with 3e38
+    printed = subprocess.check_output([sys.executable, "-c", script], env=poisoned)
+    assert float(printed) == 0

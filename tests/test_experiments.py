@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 from PIL import Image
 
 from tests.commands import refusal
@@ -28,7 +29,9 @@ def run(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_quick_size(run, tmp_path, name):
+def test_quick_size(run, tmp_path, monkeypatch, name):
+    drawn, draw = [], Text.draw
+    monkeypatch.setattr(Text, "draw", lambda text, to: drawn.append(text) or draw(text, to))
     on_grid = name.startswith("iae_") and name != "iae_table1"
     run(name, *["--env", "PixelGrid-mini"] * on_grid)
     table = pd.read_csv(min(tmp_path.glob(f"{name}*.csv")))
@@ -37,6 +40,7 @@ def test_quick_size(run, tmp_path, name):
     if name not in TABLE_ONLY:
         (picture,) = tmp_path.glob(f"{name}*.png")
         assert np.asarray(Image.open(picture)).std() > 5
+        assert drawn and not any("$" in text.get_text() for text in drawn)
 
 
 @pytest.mark.parametrize(
