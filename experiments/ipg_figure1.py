@@ -72,10 +72,12 @@ def experiment(args: argparse.Namespace) -> None:
                     {"env": name, "width": width, "lr": lr, "steps_drawn": len(mean)}
                     | {"lowest_cosine": mean.min(), "ci": spread[mean.argmin()]}
                 )
-            axes.set(title=f"{name}, width {width}", xlabel="step", ylim=(-0.25, 1.05))
+            axes.set(title=f"{name}, width {width}", xlabel="step", ylim=(-1, 1.05))
         for axes in panels[:: len(widths)]:
             axes.set_ylabel("cosine to the counterfactual trace")
-        panels[0].legend(title=f"{args.seeds} policies, 95% band", title_fontsize=8)
+        panels[-1].legend(
+            title=f"{args.seeds} policies, 95% band", title_fontsize=8, ncols=3, loc="lower left"
+        )
     harness.save_table(args, "ipg_figure1", rows)
 
 
