@@ -35,9 +35,10 @@ def experiment(args: argparse.Namespace) -> None:
         f"GAE, tuned: {described}": (harness.train(ppo_gae, args.out / "gae-tuned", *setting), 0),
         "IAE, with those settings": (harness.train(ppo_iae, args.out / "iae-tuned", *setting), 0),
     }
-    with harness.figure(args, f"iae_ablation_{args.env}", size=(7, 4.2)) as (axes,):
+    with harness.figure(args, f"iae_ablation_{args.env}", size=(10, 4.2)) as (axes,):
         rows = comparing.compare(axes, lines)
         axes.set_title(f"{args.env}, step penalty 0.03: {args.seeds} seeds, 95% band")
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     harness.save_table(args, f"iae_ablation_{args.env}", rows)
 
 
