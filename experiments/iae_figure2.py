@@ -26,7 +26,8 @@ PAIRS, CASE_K, POINTS, TEST_SEED = 300, 7, 20, 2**30
 
 def uniform_start(config: iae.Config, key: jax.Array) -> iae.State:
     state = iae.init(config, key)
-    actor = common.init_dense(key, *state.params["actor"]["w"].shape, scale=0)
+    inputs, actions = state.params["actor"]["w"].shape
+    actor = common.init_dense(key, inputs, actions, scale=0)
     return state._replace(params=state.params | {"actor": actor})
 
 

@@ -20,7 +20,7 @@ MAX_TILE = 64
 CPU_WAVE_BYTES = 2**27  # for each core; a larger wave is no faster, and slower to checkpoint
 MAX_CPU_WAVE = 1024  # for each core, so that a signal is answered within seconds
 WORKING_MEMORY_GUESS = 16  # times the state, until the compiler has said
-COMPILER_OPTIONS = {
+COMPILER_OPTIONS: dict[str, Any] = {
     # Without it, XLA copies the parameters and the trace at every step of an online loop.
     "xla_cpu_copy_insertion_use_region_analysis": True,
     "xla_cpu_prefer_vector_width": 512,

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from algos import ac_lambda, ipg, ipg_omega, reinforce
+from common.loop import advance
 from tests.commands import command, refusal
 
 ONLINE = (ipg, ipg_omega, reinforce, ac_lambda)
@@ -37,8 +38,15 @@ def test_acting_uniformly_learns_the_best_policy_of_a_short_chain():
     goes_right = jax.nn.softmax(state.params["out"]["w"])[..., 1]
     assert goes_right.min() > 0.8 and goes_right.mean() > 0.97  # the ratios make a few seeds noisy
     assert curves["return"][:, -10:].mean() > 9.8
-    # A random walk takes 20 steps, of which 8 go left.
-    assert curves["behaviour_return"].mean() == pytest.approx(10 - 8, abs=0.8)
+
+
+def test_the_behaviour_return_is_a_random_walks():
+    config = ipg.Config.for_env("AdaptChain", behaviour="uniform", env_params={"length": 4})
+    state = ipg.init(config, jax.random.key(0))
+    total, episodes = advance(ipg.update, config, state, 200_000)[1]["behaviour_return"]
+    # The walk takes 4·5 steps on average, and half of them go left, for −1 each. The goal pays 10.
+    assert 200_000 / episodes == pytest.approx(20, abs=0.7)
+    assert total / episodes == pytest.approx(10 - 20 / 2, abs=0.4)
 
 
 def test_ipg_learns_a_continuing_task():
