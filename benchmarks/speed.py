@@ -136,8 +136,8 @@ def hardware() -> tuple[str, float, float]:
         vector[0] = add(vector[0])
         return vector[0]
 
-    multiply = min(seconds(lambda: product(matrix, matrix)) for _ in range(5))
-    stream = min(seconds(add_in_place) for _ in range(5))
+    multiply = min(seconds(lambda: product(matrix, matrix)) for _ in range(30))
+    stream = min(seconds(add_in_place) for _ in range(30))
     count = jax.local_device_count()
     return jax.default_backend(), count * 2 * side**3 / multiply, count * 8 * 2**27 / stream
 
