@@ -53,13 +53,21 @@ def powers_of_two(field: str, exponents: Iterable[int]) -> str:
     return f"{field}=" + ",".join(str(2.0**exponent) for exponent in exponents)
 
 
+def as_power(value: float) -> str:
+    return "2" + f"{np.log2(value):.0f}".translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+
+
+def legend_below(axes: Any) -> None:
+    axes.legend(ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.2))
+
+
 def sensitivity(axes: Any, run: sweep.Run, score: str, label: str, **swept: Any) -> list[dict]:
     """Draw a score against the step size, over the cells that match."""
     cells = cells_where(run, **swept)
     scores = np.column_stack([run.summary[score][run.rows(cell)] for cell in cells])
     draw_mean(axes, [run.cells[cell]["lr"] for cell in cells], scores, label, marker=".")
     axes.set_xscale("log", base=2)
-    plots.plain_ticks(axes.xaxis, lambda lr, _: f"2^{np.log2(lr):.0f}")
+    plots.plain_ticks(axes.xaxis, lambda lr, _: as_power(lr))
     axes.set_xlabel("step size")
     return [
         {"method": label, "lr": run.cells[cell]["lr"], score: mean, f"{score}_ci": spread}

@@ -45,7 +45,7 @@ def experiment(args: argparse.Namespace) -> None:
                 )
                 if module is ac_lambda:
                     for power in CRITIC_EXPONENTS:
-                        name = f"AC(1), critic 2^{power}"
+                        name = f"AC(1), critic {comparing.as_power(2.0**power)}"
                         rows += comparing.sensitivity(top, run, "auc", name, critic_lr=2.0**power)
                 else:
                     rows += comparing.sensitivity(top, run, "auc", label)
@@ -56,7 +56,7 @@ def experiment(args: argparse.Namespace) -> None:
                 chosen = {name: run.cells[0].get(name) for name in ("lr", "critic_lr")}
                 best_rows.append({"width": width} | row | chosen)
             top.set(
-                title=f"Width {width}: {args.seeds} runs, 95% band", ylabel="AUC", ylim=(0, 200)
+                title=f"Width {width}: {args.seeds} runs, 95% band", ylabel="AUC", ylim=(0, 220)
             )
             bottom.set(title=f"Width {width}: best settings, other seeds", ylim=(0, 205))
         panels[0].legend(ncols=2, loc="upper left")

@@ -8,7 +8,6 @@ import argparse
 
 import comparing
 import harness
-import numpy as np
 
 from algos import ipg
 
@@ -24,7 +23,7 @@ TASKS = {
 def experiment(args: argparse.Namespace) -> None:
     names, epsilons = (list(TASKS)[:1], (0.0, 1.0)) if args.quick else (list(TASKS), EPSILONS)
     rows = []
-    with harness.figure(args, "ipg_off_policy", columns=len(names), size=(4.4, 3.4)) as panels:
+    with harness.figure(args, "ipg_off_policy", columns=len(names), size=(4.4, 4)) as panels:
         for axes, name in zip(panels, names, strict=True):
             task, exponents = TASKS[name]
             flags = [*task.split(), "--behaviour", "mixture", *["--total-steps", 500] * args.quick]
@@ -33,16 +32,18 @@ def experiment(args: argparse.Namespace) -> None:
                 comparing.powers_of_two("lr", exponents),
                 "epsilon=" + ",".join(map(str, epsilons)),
             ]
-            search = [*comparing.OTHER_SEEDS, "--seeds", max(args.seeds // 4, 2), "--sweep", *grid]
+            # A step that is too large ruins only a rare run, so the search needs many.
+            search = [*comparing.OTHER_SEEDS, "--seeds", 2 * args.seeds, "--sweep", *grid]
             tuning = harness.train(ipg, out / "tuning", *flags, *search)
             lines = {}
             for epsilon in epsilons:
                 best = comparing.best_setting(tuning, epsilon=epsilon)
                 setting = [*comparing.as_flags(best), "--seeds", args.seeds]
                 run = harness.train(ipg, out / f"epsilon-{epsilon:g}", *flags, *setting)
-                lines[f"ε={epsilon:g}, α=2^{np.log2(best['lr']):.0f}"] = (run, 0)
+                lines[f"ε={epsilon:g}, α={comparing.as_power(best['lr'])}"] = (run, 0)
             rows += [{"task": name} | row for row in comparing.compare(axes, lines)]
             axes.set(title=f"{name}: {args.seeds} runs, 95% band", ylabel="the target's return")
+            comparing.legend_below(axes)
     harness.save_table(args, "ipg_off_policy", rows)
 
 
