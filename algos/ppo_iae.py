@@ -29,7 +29,7 @@ from common import Params, setting
 GRID = {"gamma": 0.999, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1, "shared_torso": True}
 SMALL_GRID = GRID | {"lr": 1e-3, "anneal_lr": False, "activation": "relu"}
 MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48}
-NORMALISED = {"norm_obs": True, "norm_reward": True}
+CART_POLE = {"norm_obs": True, "norm_reward": True, "num_envs": 8, "num_steps": 64}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +70,8 @@ class Config(common.BaseConfig):
         "PixelGrid": GRID | {"total_steps": 2_048_000, "model_lr": 2.5e-4},
         "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128, "model_lr": 6e-3},
         "PixelGrid-mini": MINI_GRID | {"model_lr": 6e-3, "keep_near": 0.7},
-        "CartPole-v1": NORMALISED | {"total_steps": 300_000, "num_envs": 8, "num_steps": 64},
+        # Far rewards depend on the action here, too faintly for C to learn, so most are kept.
+        "CartPole-v1": CART_POLE | {"total_steps": 300_000, "keep_near": 0.98, "mc_decay": 0.5},
     }
 
     @property

@@ -193,3 +193,11 @@ def test_with_psi_frozen_the_estimate_is_monte_carlo(fitted):
 def test_continuous_actions_are_refused():
     with pytest.raises(common.SettingError, match="needs discrete actions"):
         iae.init(iae.Config(env="Pendulum-v1"), jax.random.key(0))
+
+
+def test_cart_pole_is_learned_with_rewards_still_sampled():
+    keys = jax.random.split(jax.random.key(0), 3)
+    train = jax.jit(jax.vmap(iae.train, (None, 0)))
+    _, curves = train(iae.Config.for_env("CartPole-v1"), keys)
+    assert np.median(curves["return"][:, -10:].mean(1)) > 450
+    assert curves["sampled_share"].mean() > 0.2
