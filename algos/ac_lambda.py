@@ -51,16 +51,16 @@ class Config(common.BaseConfig):
         | {"optimizer=adam": {"lr": 2**-13, "critic_lr": 2**-12}},
         "AdaptChain": {"total_steps": 25_000, "lam": 0.9, "lr": 2**-5, "critic_lr": 0.1}
         | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3}},
-        "SwitchStay": {"lr": 2**-1, "critic_lr": 2**-3}
-        | {"optimizer=adam": {"lr": 2**-5, "critic_lr": 2**-3}},
-        "ThreeState-connected-low": {"lr": 2**-1, "critic_lr": 2**-9}
-        | {"optimizer=adam": {"lr": 2**-3, "critic_lr": 2**-6}},
-        "ThreeState-connected-high": {"lr": 2**-1, "critic_lr": 2**-9}
-        | {"optimizer=adam": {"lr": 2**-1, "critic_lr": 2**-9}},
-        "ThreeState-isolated-low": {"lr": 2**-1, "critic_lr": 2**-3}
-        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-9}},
+        "SwitchStay": {"lr": 2**-9, "critic_lr": 2**-6}
+        | {"optimizer=adam": {"lr": 2**-9, "critic_lr": 2**-3}},
+        "ThreeState-connected-low": {"lr": 2**-9, "critic_lr": 2**-3}
+        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3}},
+        "ThreeState-connected-high": {"lr": 2**-7, "critic_lr": 2**-6}
+        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3}},
+        "ThreeState-isolated-low": {"lr": 2**-7, "critic_lr": 2**-6}
+        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3}},
         "ThreeState-isolated-high": {"lr": 2**-5, "critic_lr": 2**-6}
-        | {"optimizer=adam": {"lr": 2**-5, "critic_lr": 2**-3}},
+        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-9}},
     }
 
 

@@ -42,16 +42,16 @@ class Config(common.BaseConfig):
 
     tuned = {
         "CartPole-v0": {"optimizer=adam": {"lr": 2**-16}},
-        "CartPole-v1": {"lr": 2**-15, "optimizer=adam": {"lr": 2**-17}},
+        "CartPole-v1": {"lr": 2**-15, "optimizer=adam": {"lr": 2**-15}},
         "LunarLander": {"lr": 2**-17, "optimizer=adam": {"lr": 2**-13}},
         "PixelGrid-mini": {"lr": 2**-7, "optimizer=adam": {"lr": 2**-11}},
         "PixelGrid-lowres": {"lr": 2**-19, "optimizer=adam": {"lr": 2**-15}},
         "AdaptChain": {"total_steps": 25_000, "gamma": 0.9, "lr": 2**-5}
         | {"optimizer=adam": {"lr": 2**-9}},
-        "SwitchStay": {"total_steps": 10_000, "gamma": 0.9, "lr": 2**-3}
-        | {"optimizer=adam": {"lr": 2**-5}},
-        "ThreeState-connected-low": {"lr": 2**-1, "optimizer=adam": {"lr": 2**-1}},
-        "ThreeState-connected-high": {"lr": 2**-1, "optimizer=adam": {"lr": 2**-1}},
+        "SwitchStay": {"total_steps": 10_000, "gamma": 0.9, "lr": 2**-7}
+        | {"optimizer=adam": {"lr": 2**-7}},
+        "ThreeState-connected-low": {"lr": 2**-1, "optimizer=adam": {"lr": 2**-9}},
+        "ThreeState-connected-high": {"lr": 2**-9, "optimizer=adam": {"lr": 2**-9}},
         "ThreeState-isolated-low": {"lr": 2**-9, "optimizer=adam": {"lr": 2**-9}},
         "ThreeState-isolated-high": {"lr": 2**-7, "optimizer=adam": {"lr": 2**-7}},
     }

@@ -44,8 +44,8 @@ class Config(common.BaseConfig):
         "PixelGrid-lowres": {"lr": 2**-13, "optimizer=adam": {"lr": 2**-9}},
         "AdaptChain": {"total_steps": 25_000, "gamma": 0.9, "lr": 2**-5}
         | {"optimizer=adam": {"lr": 2**-3}},
-        "ThreeState-connected-low": {"lr": 2**-1, "optimizer=adam": {"lr": 2**-1}},
-        "ThreeState-connected-high": {"lr": 2**-1, "optimizer=adam": {"lr": 2**-1}},
+        "ThreeState-connected-low": {"lr": 2**-11, "optimizer=adam": {"lr": 2**-5}},
+        "ThreeState-connected-high": {"lr": 2**-9, "optimizer=adam": {"lr": 2**-5}},
         "ThreeState-isolated-low": {"lr": 2**-9, "optimizer=adam": {"lr": 2**-5}},
         "ThreeState-isolated-high": {"lr": 2**-7, "optimizer=adam": {"lr": 2**-3}},
     }

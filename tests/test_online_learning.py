@@ -50,7 +50,7 @@ def test_the_behaviour_return_is_a_random_walks():
 
 
 def test_ipg_learns_a_continuing_task():
-    state, curves = train(ipg, "SwitchStay", 16, lr=2**-8, total_steps=20_000)
+    state, curves = train(ipg, "SwitchStay", 32)
     assert curves["mean_reward"][:, -10:].mean() > 1.9
     assert curves["episodes"].sum() == 0
 
