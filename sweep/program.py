@@ -16,7 +16,8 @@ from sweep.algorithm import Algorithm
 from sweep.errors import UsageError
 
 TILE_BYTES = 2**20  # a core trains this much state at a time, so that it stays in its cache
-MAX_TILE = 64
+ONLINE_TILE_BYTES = 2**23  # an update of one step is so small that launching it costs more
+MAX_TILE = 256
 CPU_WAVE_BYTES = 2**27  # for each core; a larger wave is no faster, and slower to checkpoint
 MAX_CPU_WAVE = 1024  # for each core, so that a signal is answered within seconds
 WORKING_MEMORY_GUESS = 16  # times the state, until the compiler has said
@@ -107,7 +108,8 @@ def tile_size(algorithm: Algorithm, config: BaseConfig, runs: int) -> int:
     """How many of one device's runs are vmapped together."""
     if not devices.on_cpu():
         return runs
-    largest = int(np.clip(TILE_BYTES // state_bytes(algorithm, config), 1, MAX_TILE))
+    budget = ONLINE_TILE_BYTES if config.steps_per_update == 1 else TILE_BYTES
+    largest = int(np.clip(budget // state_bytes(algorithm, config), 1, MAX_TILE))
     return _ceil_div(runs, _ceil_div(runs, largest))
 
 
