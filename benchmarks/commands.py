@@ -20,11 +20,6 @@ COMMANDS = {
     "chain": [f"{CHAIN} --seeds 1000"] * 2,
     "runs": [f"{CHAIN} --seeds {seeds} --total-steps 1e4" for seeds in (1000, 10_000)],
     "steps": [f"{CHAIN} --seeds 64 --total-steps {steps}" for steps in ("1e5", "1e6")],
-    "logging": [
-        f"ipg --seeds 256 {flags}"
-        for flags in ("--log-points 1", "--tensorboard --checkpoint-seconds 2")
-    ]
-    * 2,
     "pixels": ["ppo_iae --env PixelGrid --total-steps 1024"],
 }
 
