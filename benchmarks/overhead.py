@@ -12,7 +12,7 @@ from typing import Any
 import sweep
 from algos import ipg
 from sweep.program import Program
-from sweep.runner import Runner
+from sweep.runner import Job
 
 seconds: dict[str, float] = defaultdict(float)
 
@@ -30,7 +30,7 @@ def clock(owner: type, name: str) -> None:
 
 
 if __name__ == "__main__":
-    clock(Runner, "_train_wave")
+    clock(Job, "_train_wave")
     clock(Program, "advance")
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--seeds", "256", *sys.argv[1:], "--out", folder]
