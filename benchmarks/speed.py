@@ -24,9 +24,9 @@ import contenders
 import jax
 import jax.numpy as jnp
 import numpy as np
+from common.networks import convolve_by_patches, convolve_natively
 
 from algos import ipg, ppo_gae, ppo_iae
-from common.networks import convolve_by_patches, convolve_natively
 from sweep import devices
 from sweep.errors import Parser, UsageError, one_line_errors
 from sweep.values import argument

@@ -1,5 +1,7 @@
-"""JAX-native environments with gymnax's interface, and `make`, which finds one by name."""
+"""JAX-native environments, `make`, which finds one by name, and `Task`, which reads any."""
 
-from envs.registry import NAMES, UnknownEnvironment, make
+from envs.errors import UnknownEnvironment
+from envs.registry import NAMES, make
+from envs.task import Task
 
-__all__ = ["NAMES", "UnknownEnvironment", "make"]
+__all__ = ["NAMES", "Task", "UnknownEnvironment", "make"]

@@ -4,11 +4,17 @@ import dataclasses
 import difflib
 import functools
 import importlib
+import os
 import runpy
+import sys
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import jax
+
+from envs.errors import UnknownEnvironment
 
 _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "PixelGrid": ("envs.pixel_grid:PixelGrid", {}),
@@ -21,6 +27,8 @@ _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "SwitchStay": ("envs.switch_stay:SwitchStay", {}),
     "CartPole-v0": ("envs.cart_pole:CartPole", {"max_steps_in_episode": 200}),
     "CartPole-v1": ("envs.cart_pole:CartPole", {}),
+    "DelayedEffect": ("envs.delayed_effect:DelayedEffect", {}),
+    "KeyToDoor": ("envs.key_to_door:KeyToDoor", {}),
     "LunarLander": ("envs.lunar_lander:LunarLander", {}),
     **{
         f"ThreeState-{mixing}-{level}": (
@@ -34,54 +42,88 @@ _OURS: dict[str, tuple[str, dict[str, Any]]] = {
 NAMES = tuple(_OURS)
 
 
-class UnknownEnvironment(ValueError):
-    """The name, or one of the parameters, matches nothing."""
-
-
 def make(name: str, /, **overrides: Any) -> tuple[Any, Any]:
     """Return `(env, params)`, with `overrides` applied to the parameters.
 
-    `name` is one of `NAMES`, a gymnax id, `module:Class` or `path.py:Class`.
+    `name` is one of `NAMES`, a gymnax id, `module:Name` or `path.py:Name`. `Name` is a class, or
+    a function that returns an environment or `(env, params)`.
     """
-    env, params = _construct(name)
-    fields = [field.name for field in dataclasses.fields(params)]
+    source = source_of(name)
+    is_file = source.endswith(".py") and os.path.isfile(source)
+    version = (os.path.abspath(source), os.stat(source).st_mtime_ns) if is_file else None
+    env, params = _construct(name, version)
+    fields = (
+        [f.name for f in dataclasses.fields(params)] if dataclasses.is_dataclass(params) else []
+    )
     for field in overrides:
         if field not in fields:
             raise UnknownEnvironment(f"{name} has no parameter {field!r}; {_hint(field, fields)}")
-    return env, dataclasses.replace(params, **overrides)
+    return env, dataclasses.replace(params, **overrides) if overrides else params
+
+
+def source_of(name: str) -> str:
+    """The module or the file that defines an environment; empty for one of gymnax's."""
+    return _OURS.get(name, (name,))[0].rpartition(":")[0]
 
 
 @functools.cache
-def _construct(name: str) -> tuple[Any, Any]:
+def _construct(name: str, file_version: Any) -> tuple[Any, Any]:
     import gymnax
 
     # The first call may come inside a trace, and a cached tracer would outlive it.
     with jax.ensure_compile_time_eval():
         path, defaults = _OURS.get(name, (name, {}))
         if ":" in path:
-            env = _load_class(path)()
-            return env, dataclasses.replace(env.default_params, **defaults)
+            env, params = _load(*path.rsplit(":", 1))
+            return env, dataclasses.replace(params, **defaults) if defaults else params
         if name in gymnax.registered_envs:
             return gymnax.make(name)
     known = dict.fromkeys([*NAMES, *gymnax.registered_envs])
     raise UnknownEnvironment(f"unknown environment {name!r}; {_hint(name, known)}")
 
 
-def _load_class(path: str) -> Any:
-    source, _, class_name = path.rpartition(":")
+def _load(source: str, name: str) -> tuple[Any, Any]:
     try:
-        if source.endswith(".py"):
-            names = runpy.run_path(source)
-        else:
-            names = vars(importlib.import_module(source))
-    except (OSError, ImportError, ValueError) as error:
-        raise UnknownEnvironment(f"cannot load {source!r}: {error}") from error
-    candidates = [name for name, value in names.items() if hasattr(value, "default_params")]
-    if class_name not in candidates:
+        is_file = source.endswith(".py")
+        names = _run_file(Path(source)) if is_file else vars(importlib.import_module(source))
+        made = names[name]() if callable(names.get(name)) else None
+    except Exception as error:
+        raise UnknownEnvironment(f"cannot load {source!r}: {_located(error)}") from error
+    env, *params = made if isinstance(made, tuple) else (made,)
+    if not hasattr(env, "step"):
+        candidates = [key for key, value in names.items() if hasattr(value, "step")]
         raise UnknownEnvironment(
-            f"{source} has no gymnax environment {class_name!r}; {_hint(class_name, candidates)}"
+            f"{source} has no gymnax environment {name!r}; {_hint(name, candidates)}"
         )
-    return names[class_name]
+    return env, params[0] if params else getattr(env, "default_params", None)
+
+
+def _run_file(file: Path) -> dict[str, Any]:
+    """Run a file with its folder on the path, so that it finds the helpers beside it."""
+    folder, loaded = file.resolve().parent, set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        return runpy.run_path(str(file))
+    finally:
+        sys.path.remove(str(folder))
+        sys.path.append(str(folder))  # for an import inside a function
+        # Another environment may have helpers of the same names.
+        for name in sys.modules.keys() - loaded:
+            top = folder / name.partition(".")[0]
+            origin = Path(getattr(sys.modules[name], "__file__", None) or "")
+            if origin == top.with_suffix(".py") or top in origin.parents and top.name != "envs":
+                del sys.modules[name]
+
+
+def _located(error: Exception) -> str:
+    """An error's message, with the line that raised it."""
+    if isinstance(error, SyntaxError):
+        return f"{error.filename}, line {error.lineno}: {error.msg}"
+    if isinstance(error, OSError | ImportError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    return f"{own[-1].filename}, line {own[-1].lineno}: {type(error).__name__}: {error}"
 
 
 def _hint(wrong: str, options: Iterable[str]) -> str:

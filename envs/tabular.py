@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from gymnax.environments import environment, spaces
 
-NO_TIME_LIMIT = 2**31 - 1
+from envs.task import NO_TIME_LIMIT as NO_TIME_LIMIT
 
 
 class Tables(NamedTuple):

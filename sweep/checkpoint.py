@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from common.loop import next_point
 
 from common import Metrics, Pooled
-from common.loop import next_point
 from sweep import folder
 
 

@@ -8,8 +8,9 @@ import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from common import BaseConfig
 from common.loop import POINTS
+
+from common import BaseConfig
 from sweep import devices, runner
 from sweep.algorithm import Algorithm
 from sweep.errors import Parser, UsageError, flag, one_line_errors

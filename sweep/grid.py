@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+from common.config import check_bounds
 
 import envs
 from common import BaseConfig, SettingError, Task
-from common.config import check_bounds
 from sweep import values
 from sweep.algorithm import Algorithm
 from sweep.errors import UsageError, flag, suggest

@@ -103,11 +103,9 @@ def _user_env_files(grid: Grid) -> dict[str, Path]:
 
 
 def _library_code() -> dict[str, bytes]:
-    return {
-        f"{package.__name__}/{file.name}": file.read_bytes()
-        for package in (common, envs)
-        for file in sorted(Path(package.__path__[0]).glob("*.py"))
-    }
+    files = sorted(Path(envs.__path__[0]).glob("*.py"))
+    ours = {f"envs/{file.name}": file.read_bytes() for file in files}
+    return ours | {"common/common.py": Path(common.__file__).read_bytes()}
 
 
 def _digest(text: bytes) -> str:

@@ -14,11 +14,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from common.config import MAX_STEPS
 from PIL import Image
 
 import envs
 from common import Episode, Task
-from common.config import MAX_STEPS
 from sweep import devices, folder
 from sweep.errors import Parser, UsageError, one_line_errors
 from sweep.results import Policy, load

@@ -7,10 +7,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from common.loop import advance, has_diverged
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from common import BaseConfig, Metrics
-from common.loop import advance, has_diverged
 from sweep import devices
 from sweep.algorithm import Algorithm
 from sweep.errors import UsageError

@@ -12,8 +12,8 @@ from typing import Any
 
 import jax
 import numpy as np
-
 from common.loop import point_ends
+
 from sweep import checkpoint, devices, folder, manifest, summary
 from sweep.algorithm import Algorithm
 from sweep.checkpoint import Log, Wave

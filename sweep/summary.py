@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
 from common.loop import point_ends
+
 from sweep import checkpoint, folder, plots
 from sweep.checkpoint import Wave
 from sweep.results import SCORES, Run, score_name, swept_values

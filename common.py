@@ -1,0 +1,521 @@
+"""The pure blocks that the algorithms share: settings, the loop, networks, policies, scales.
+
+Nothing here does I/O or starts JAX's backend. How an environment is read is in envs/task.py.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+import numbers
+import operator
+import sys
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import distrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from envs.errors import SettingError
+from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where
+
+__all__ = [
+    "BaseConfig", "Curves", "Episode", "Metrics", "Moments", "Params", "Pooled", "ReturnScale",
+    "SettingError", "Step", "Task", "Torso", "action_distribution", "action_noise", "advance",
+    "dense", "descend", "encode", "episode_metrics", "fixed_explorer", "init_dense",
+    "init_encoder", "init_network", "init_spread", "minibatches", "network", "run", "sample",
+    "select", "setting", "where",
+]  # fmt: skip
+
+Params = Any
+Metrics = dict[str, Any]  # scalars, or `Pooled`
+Curves = dict[str, Any]
+Update = Callable[[Any, Any], tuple[Any, Metrics]]
+
+
+def select(tree: Tree, index: Any) -> Tree:
+    """`leaf[index]` for every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+# Settings
+
+_BOUNDS = dict(at_least=operator.ge, above=operator.gt, at_most=operator.le, below=operator.lt)  # noqa: C408
+
+
+def setting(default: Any, help: str, **bounds: float) -> Any:
+    """A field of a `Config`. The bounds are `at_least`, `above`, `at_most` and `below`."""
+    if unknown := bounds.keys() - _BOUNDS.keys():
+        raise TypeError(f"unknown bound {unknown.pop()!r}; use one of {', '.join(_BOUNDS)}")
+    return dataclasses.field(default=default, metadata={"help": help, **bounds})
+
+
+def check_bounds(name: str, value: Any, metadata: Mapping[str, Any]) -> None:
+    if isinstance(value, jax.core.Tracer) or np.ndim(value):
+        return
+    if isinstance(value, float) and not math.isfinite(value):
+        raise SettingError(name, f"must be finite, not {value}")
+    for bound, holds in _BOUNDS.items():
+        if bound in metadata and not holds(value, metadata[bound]):
+            limit = f"{bound.replace('_', ' ')} {metadata[bound]}"
+            raise SettingError(name, f"must be {limit}, not {value}")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BaseConfig:
+    """Each subclass is a pytree whose floats are leaves and whose other fields are static.
+
+    So one compilation serves every value of a float, in `env_params` too, and `vmap` sweeps it.
+    """
+
+    env: str
+    total_steps: int
+    env_params: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    # Settings by environment. An inner table under "field=value" applies when that holds.
+    tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def __post_init__(self) -> None:
+        for name, kind in self.field_types().items():
+            value = getattr(self, name)
+            if kind is int and isinstance(value, numbers.Real) and float(value).is_integer():
+                object.__setattr__(self, name, int(value))  # 1e6 is how people write a million
+
+    @classmethod
+    def for_env(cls, name: str, /, **overrides: Any) -> Self:
+        """The defaults tuned for an environment, with `overrides` on top."""
+        table = cls.tuned.get(name, {})
+        tuned = {field: value for field, value in table.items() if "=" not in field}
+        config = cls(env=name, **(tuned | overrides))
+        for condition, values in table.items():
+            field, _, wanted = condition.partition("=")
+            if wanted and str(getattr(config, field)) == wanted:
+                tuned |= values
+        config = cls(env=name, **(tuned | overrides))
+        config._check_each_field()
+        return config
+
+    @classmethod
+    @functools.cache
+    def field_types(cls) -> dict[str, Any]:
+        hints = typing.get_type_hints(cls)
+        return {f.name: hints[f.name] for f in dataclasses.fields(cls) if f.name != "env_params"}
+
+    @property
+    def steps_per_update(self) -> int:
+        return 1
+
+    @property
+    def num_updates(self) -> int:
+        return self.total_steps // self.steps_per_update
+
+    def check(self) -> None:
+        """Raise `SettingError` for a bad value. It needs numbers, so it runs outside `jit`."""
+        self._check_each_field()
+        if self.num_updates < 1:
+            cause = f"{self.total_steps} is too few: one update takes {self.steps_per_update}"
+            raise SettingError("total_steps", cause)
+
+    def _check_each_field(self) -> None:
+        for name, kind in self.field_types().items():
+            value, choices = getattr(self, name), typing.get_args(kind)
+            if typing.get_origin(kind) is typing.Literal and value not in choices:
+                listed = ", ".join(map(str, choices))
+                raise SettingError(name, f"must be one of {listed}, not {value!r}")
+            if kind is int and isinstance(value, float):
+                raise SettingError(name, f"must be a whole number, not {value}")
+            if kind in (int, float, bool) and isinstance(value, str):
+                raise SettingError(name, f"must be of type {kind.__name__}, not the text {value!r}")
+            check_bounds(name, value, self.__dataclass_fields__[name].metadata)
+        check_bounds("total_steps", self.total_steps, {"at_most": MAX_STEPS})
+
+    def _flatten(self) -> tuple[tuple[dict, dict], tuple[tuple, tuple]]:
+        types = self.field_types()
+        floats = {name: getattr(self, name) for name in types if types[name] is float}
+        static = tuple((name, getattr(self, name)) for name in types if name not in floats)
+        env_floats = {
+            name: value
+            for name, value in self.env_params.items()
+            if not isinstance(value, int | str | tuple)
+        }
+        env_static = tuple(sorted(p for p in self.env_params.items() if p[0] not in env_floats))
+        return (floats, env_floats), (static, env_static)
+
+    @classmethod
+    def _unflatten(cls, static: tuple[tuple, tuple], leaves: Any) -> Self:
+        floats, env_floats = leaves
+        return cls(**dict(static[0]), **floats, env_params=dict(static[1]) | env_floats)
+
+
+# The loop
+
+POINTS = 100
+CHUNK = 256  # updates whose metrics are summed plainly
+
+
+class Pooled(NamedTuple):
+    """A metric that is averaged over events, such as episodes, and not over updates."""
+
+    total: Any
+    events: Any
+
+
+def episode_metrics(steps: Step) -> Metrics:
+    """What every `update` must return, from steps of any batch shape."""
+    at_end = {"return": steps.score} | (steps.scores or {})
+    done = steps.done
+    pooled = {name: Pooled(jnp.where(done, x, 0).sum(), done.sum()) for name, x in at_end.items()}
+    return pooled | {"mean_reward": steps.reward.mean()}
+
+
+def point_ends(num_updates: int, points: int = POINTS) -> np.ndarray:
+    """How many updates are done at each point of a curve."""
+    points = min(points, num_updates)
+    return np.arange(1, points + 1) * num_updates // points
+
+
+def advance(update: Update, config: BaseConfig, state: Any, updates: Any) -> tuple[Any, Metrics]:
+    """Apply `update` so many times. Return the state, and every metric as a `Pooled` sum."""
+    update = jax.jit(update, inline=True)  # so that its shape and the loop share one trace
+
+    def add_one(_: Any, carry: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
+        state, metrics = update(config, carry[0])
+        return state, jax.tree.map(jnp.add, carry[1], metrics)
+
+    shapes = jax.eval_shape(update, config, state)[1]
+    zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.result_type(x.dtype, 0.0)), shapes)
+
+    def add_chunk(index: Any, carry: tuple) -> tuple:
+        """Kahan's sum: a plain one of millions of float32 terms drifts by a tenth."""
+        state, sums, lost = carry
+        count = jnp.minimum(updates - index * CHUNK, CHUNK)
+        state, chunk = jax.lax.fori_loop(0, count, add_one, (state, lost))
+        more = jax.tree.map(jnp.add, sums, chunk)
+        return state, more, jax.tree.map(lambda a, b, c: c - (b - a), sums, more, chunk)
+
+    state, sums, _ = jax.lax.fori_loop(0, -(-updates // CHUNK), add_chunk, (state, zeros, zeros))
+    count = jnp.asarray(updates, float)
+    return state, {k: v if isinstance(v, Pooled) else Pooled(v, count) for k, v in sums.items()}
+
+
+def has_diverged(state: Any, sums: Metrics) -> jax.Array:
+    """Whether the state holds a NaN, or the rewards were not finite."""
+    leaves = [leaf for leaf in jax.tree.leaves(state) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    flags = [jnp.isnan(leaf).any() for leaf in leaves]
+    return jnp.stack([*flags, ~jnp.isfinite(sums["mean_reward"].total)]).any()
+
+
+def next_point(sums: Metrics, last: Curves, diverged: Any, xp: Any = jnp) -> Curves:
+    """The means of `sums`. A metric keeps its last value with no events, or after divergence."""
+    return {
+        name: xp.where((events > 0) & ~diverged, total / xp.maximum(events, 1), last[name])
+        for name, (total, events) in sums.items()
+    }
+
+
+def run(update: Update, config: BaseConfig, state: Any, points: int = POINTS) -> tuple[Any, Curves]:
+    """Train for `config.total_steps`. Return the last state and the curves, each [points]."""
+    BaseConfig.check(config)
+    ends = point_ends(config.num_updates, points)
+    update = jax.jit(update, inline=True)
+
+    def one_point(carry: tuple, updates: jax.Array) -> tuple[tuple, Curves]:
+        state, point, diverged = carry
+        state, sums = advance(update, config, state, updates)
+        diverged |= has_diverged(state, sums)
+        point = next_point(sums, point, diverged)
+        episodes = jnp.where(diverged, 0, sums["return"].events)
+        return (state, point, diverged), point | {"episodes": episodes, "diverged": diverged}
+
+    before_first = dict.fromkeys(jax.eval_shape(update, config, state)[1], jnp.full((), jnp.nan))
+    carry = (state, before_first, jnp.bool(False))
+    (state, _, _), curves = jax.lax.scan(one_point, carry, jnp.diff(ends, prepend=0))
+    return state, curves | {"steps": jnp.asarray(ends * config.steps_per_update)}
+
+
+def minibatches(key: jax.Array, size: int, epochs: int, count: int) -> jax.Array:
+    """Indices [epochs × count, size / count]: each epoch is a fresh shuffle of `range(size)`."""
+    # Sorting one array is much quicker than `permutation`, which sorts keys beside values. The
+    # index rides in the low bits of a random number, and breaks its ties.
+    index_bits = max(size - 1, 1).bit_length()
+    if index_bits > 14:  # too few random bits would remain
+        order = jax.vmap(lambda k: jax.random.permutation(k, size))(jax.random.split(key, epochs))
+    else:
+        tags = jax.random.bits(key, (epochs, size), jnp.uint32) << index_bits
+        tagged = jnp.sort(tags | jnp.arange(size, dtype=jnp.uint32), stable=False)
+        order = (tagged & (2**index_bits - 1)).astype(jnp.int32)
+    return order.reshape(epochs * count, size // count)
+
+
+def descend(
+    loss: Callable[[Params, Any], tuple[jax.Array, Metrics]],
+    optimizer: optax.GradientTransformation,
+    params: Params,
+    opt_state: optax.OptState,
+    data: Any,
+    order: jax.Array,
+) -> tuple[Params, optax.OptState, Metrics]:
+    """One step on `loss(params, data[indices])` for each row of `order`. Metrics are averaged."""
+
+    def step(carry: tuple, indices: jax.Array) -> tuple[tuple, Metrics]:
+        params, opt_state = carry
+        grads, metrics = jax.grad(loss, has_aux=True)(params, select(data, indices))
+        changes, opt_state = optimizer.update(grads, opt_state, params)
+        return (optax.apply_updates(params, changes), opt_state), metrics
+
+    (params, opt_state), metrics = jax.lax.scan(step, (params, opt_state), order)
+    return params, opt_state, jax.tree.map(jnp.mean, metrics)
+
+
+# Networks
+
+ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
+NATURE_CONVOLUTIONS = ((8, 4, 32), (4, 2, 64), (3, 1, 64))  # kernel, stride, channels
+NATURE_WIDTH = 512
+
+
+def init_dense(key: jax.Array, inputs: int, outputs: int, scale: float = math.sqrt(2)) -> Params:
+    """Orthogonal weights of the given scale, and zero biases."""
+    if not scale:
+        # Zeros that the compiler cannot see: on CPU, a product with a constant matrix that is then
+        # reduced reads uninitialised memory (jaxlib 0.10.2 and 0.11.2).
+        return {"w": 0 * jax.random.uniform(key, (inputs, outputs)), "b": jnp.zeros(outputs)}
+
+    # One seed at a time: on CPU a batched QR waits for the thread pool that it runs on, and a
+    # few of them at once hang the process.
+    @jax.custom_batching.sequential_vmap
+    def orthogonal(key: jax.Array) -> jax.Array:
+        return jax.nn.initializers.orthogonal(scale)(key, (inputs, outputs))
+
+    return {"w": orthogonal(key), "b": jnp.zeros(outputs)}
+
+
+def dense(layer: Params, x: jax.Array) -> jax.Array:
+    """x·w + b in the precision of x, so that float32 parameters serve bfloat16 compute."""
+    y = x @ layer["w"].astype(x.dtype)
+    return y + layer["b"].astype(x.dtype) if "b" in layer else y
+
+
+class Torso(NamedTuple):
+    """The shape of a network before its heads: ReLU convolutions, if any, then dense layers."""
+
+    convolutions: tuple[tuple[int, int, int], ...]  # kernel, stride, channels
+    widths: tuple[int, ...]
+    activation: str
+
+    def init(self, key: jax.Array, shape: tuple[int, ...]) -> tuple[Params, int]:
+        """The parameters for features of that shape, and the size of the output."""
+        keys = iter(jax.random.split(key, len(self.convolutions) + len(self.widths)))
+        convolutions = []
+        for kernel, stride, channels in self.convolutions:
+            convolutions.append(init_dense(next(keys), kernel * kernel * shape[2], channels))
+            shape = (*((side - kernel) // stride + 1 for side in shape[:2]), channels)
+        sizes = [math.prod(shape), *self.widths]
+        layers = [init_dense(next(keys), *pair) for pair in itertools.pairwise(sizes)]
+        return {"convolutions": convolutions, "layers": layers}, sizes[-1]
+
+    def apply(self, params: Params, x: jax.Array, dtype: str = "float32") -> jax.Array:
+        """Features [..., *shape] to [..., size]. `dtype` is the precision inside."""
+        outer_dtype = x.dtype
+        if dtype != "float32":
+            x = x.astype(dtype)
+        if self.convolutions:
+            batch, x = x.shape[:-3], x.reshape(-1, *x.shape[-3:])
+            for layer, sizes in zip(params["convolutions"], self.convolutions, strict=True):
+                x = jax.nn.relu(_convolve(layer, x, *sizes[:2]))
+            x = x.reshape(*batch, -1)
+        for layer in params["layers"]:
+            x = ACTIVATIONS[self.activation](dense(layer, x))
+        return x.astype(outer_dtype)
+
+
+_NATURE = Torso(NATURE_CONVOLUTIONS, (NATURE_WIDTH,), "relu")
+
+
+def init_encoder(key: jax.Array, task: Task, width: int, depth: int) -> tuple[Params, int]:
+    """An MLP, or the Nature CNN for an image of 36×36 or more. Also returns its output size."""
+    torso = _NATURE if task.network == "nature" else Torso((), (width,) * depth, "")
+    return torso.init(key, task.feature_shape)
+
+
+def encode(encoder: Params, x: jax.Array, activation: str, dtype: str = "float32") -> jax.Array:
+    """`Torso.apply` for the parameters of an `init_encoder`."""
+    torso = _NATURE if encoder["convolutions"] else Torso((), (), activation)
+    return torso.apply(encoder, x, dtype)
+
+
+def _convolve(layer: Params, x: jax.Array, kernel: int, stride: int) -> jax.Array:
+    weights = layer["w"].reshape(kernel, kernel, x.shape[-1], -1).astype(x.dtype)
+    # Inside a loop on CPU, the gradient of XLA's convolution is many times slower than a product.
+    y = jax.lax.platform_dependent(
+        cpu=lambda: convolve_by_patches(x, weights, stride),
+        default=lambda: convolve_natively(x, weights, stride),
+    )
+    return y + layer["b"].astype(x.dtype)
+
+
+def convolve_natively(x: jax.Array, weights: jax.Array, stride: int) -> jax.Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, weights, (stride, stride), "VALID", None, None, layout)
+
+
+def convolve_by_patches(x: jax.Array, weights: jax.Array, stride: int) -> jax.Array:
+    """The same, for a kernel that the stride divides. Each stride × stride block is one pixel."""
+
+    def blocks(images: jax.Array) -> jax.Array:
+        count, rows, columns = len(images), images.shape[1] // stride, images.shape[2] // stride
+        images = images[:, : rows * stride, : columns * stride]
+        images = images.reshape(count, rows, stride, columns, -1)
+        return images.swapaxes(2, 3).reshape(count, rows, columns, -1)
+
+    x, filters = blocks(x), blocks(jnp.moveaxis(weights, -1, 0))
+    span = filters.shape[1]
+    rows, columns = x.shape[1] - span + 1, x.shape[2] - span + 1
+    patches = [x[:, i : i + rows, j : j + columns] for i in range(span) for j in range(span)]
+    return jnp.concatenate(patches, axis=-1) @ filters.reshape(len(filters), -1).T
+
+
+def init_network(
+    key: jax.Array, task: Task, kind: str, width: int, depth: int, outputs: int
+) -> Params:
+    """A whole network for the online algorithms; "auto" is a table where there can be one.
+
+    A table and a linear map start at zero. An MLP's weights are N(0, 1/fan-in).
+    """
+    if kind == "auto":
+        kind = "tabular" if task.num_states else "mlp"
+    if kind == "tabular" and not task.num_states:
+        raise SettingError("policy", "a table needs discrete observations; use linear or mlp")
+    inputs = math.prod(task.feature_shape)
+    if kind != "mlp":
+        bias = {"b": jnp.zeros(outputs)} if kind == "linear" else {}
+        return {"layers": [], "convolutions": [], "out": {"w": jnp.zeros((inputs, outputs))} | bias}
+
+    encoder_key, *keys = jax.random.split(key, depth + 3)
+    params, size = init_encoder(encoder_key, task, width, depth)
+    params["out"] = init_dense(key, size, outputs)
+    for layer, key in zip([*params["layers"], params["out"]], keys, strict=False):
+        layer["w"] = jax.random.normal(key, layer["w"].shape) / math.sqrt(len(layer["w"]))
+    return params
+
+
+def network(params: Params, task: Task, obs: jax.Array) -> jax.Array:
+    """The outputs of an `init_network` for one observation."""
+    x = task.features(obs)
+    return dense(params["out"], encode(params, x, "tanh").reshape(-1))
+
+
+# Policies: softmax for discrete actions, a diagonal Gaussian for continuous ones
+
+
+def init_spread(task: Task) -> Params:
+    """A Gaussian's log standard deviation, the same in every state. Empty if discrete."""
+    return {} if task.discrete else {"log_std": jnp.zeros(task.action_size)}
+
+
+def action_distribution(
+    outputs: jax.Array, params: Params, mask: jax.Array | None = None
+) -> distrax.Distribution:
+    """`outputs` are logits, or means if `params` holds the entry of `init_spread`."""
+    if "log_std" not in params:
+        # Finite, so that a difference of two illegal actions' logits is not NaN.
+        return distrax.Categorical(outputs if mask is None else jnp.where(mask, outputs, -1e30))
+    return distrax.Independent(distrax.Normal(outputs, jnp.exp(params["log_std"])), 1)
+
+
+def action_noise(key: jax.Array, task: Task, batch: tuple[int, ...] = ()) -> jax.Array:
+    """All the randomness of `sample`, so that a whole rollout's can be drawn in one call."""
+    draw = jax.random.gumbel if task.discrete else jax.random.normal
+    return draw(key, (*batch, task.action_size))
+
+
+def sample(policy: distrax.Distribution, noise: jax.Array) -> jax.Array:
+    """An action of `policy`, by the Gumbel-max trick or by scaling a standard normal."""
+    if isinstance(policy, distrax.Categorical):
+        return jnp.argmax(policy.logits + noise, axis=-1).astype(jnp.int32)
+    return policy.mean() + policy.distribution.scale * noise
+
+
+def fixed_explorer(task: Task, mask: jax.Array | None = None) -> distrax.Distribution:
+    """The uniform policy, or for continuous actions a Gaussian as wide as their range.
+
+    A uniform density on the range would miss a Gaussian's tails, and bias importance sampling.
+    """
+    if task.discrete:
+        return action_distribution(jnp.zeros(task.action_size), {}, mask)
+    space = task.action_space
+    low, high = (jnp.broadcast_to(x, space.shape).ravel() for x in (space.low, space.high))
+    bounded = jnp.isfinite(high - low)
+    centre, radius = (
+        jnp.where(bounded, (low + high) / 2, 0),
+        jnp.where(bounded, (high - low) / 2, 1),
+    )
+    return distrax.Independent(distrax.Normal(centre, radius), 1)
+
+
+# Running scales, with the constants of OpenAI Baselines
+
+CLIP = 10.0
+EPSILON = 1e-8
+
+
+class Moments(NamedTuple):
+    """The mean and variance of everything seen so far."""
+
+    mean: jax.Array
+    variance: jax.Array
+    seen: jax.Array
+
+    @classmethod
+    def start(cls, shape: tuple[int, ...]) -> Self:
+        return cls(jnp.zeros(shape), jnp.ones(shape), jnp.full((), 1e-4, float))
+
+    def including(self, samples: jax.Array) -> "Moments":
+        samples = samples.reshape(-1, *self.mean.shape)
+        seen = self.seen + len(samples)
+        weight = len(samples) / seen
+        shift = samples.mean(0) - self.mean
+        variance = (1 - weight) * (self.variance + weight * shift**2) + weight * samples.var(0)
+        return Moments(self.mean + weight * shift, variance, seen)
+
+    def standardise(self, x: jax.Array) -> jax.Array:
+        return jnp.clip((x - self.mean) * jax.lax.rsqrt(self.variance + EPSILON), -CLIP, CLIP)
+
+
+class ReturnScale(NamedTuple):
+    """Divides rewards by the standard deviation of their running discounted sum."""
+
+    moments: Moments
+    running_sum: jax.Array  # [envs]
+
+    @classmethod
+    def start(cls, num_envs: int) -> Self:
+        return cls(Moments.start(()), jnp.zeros(num_envs))
+
+    def including(self, steps: Step, gamma: float) -> "ReturnScale":
+        """`steps` is [envs, time]."""
+
+        def accumulate(total: jax.Array, step: tuple) -> tuple[jax.Array, jax.Array]:
+            reward, done = step
+            total = gamma * total + reward
+            return jnp.where(done, 0, total), total
+
+        running_sum, sums = jax.lax.scan(
+            accumulate, self.running_sum, (steps.reward.T, steps.done.T)
+        )
+        return ReturnScale(self.moments.including(sums), running_sum)
+
+    def scale(self, reward: jax.Array) -> jax.Array:
+        return jnp.clip(reward * jax.lax.rsqrt(self.moments.variance + EPSILON), -CLIP, CLIP)
+
+
+# `from common.loop import run` and its like name parts of this file.
+for _part in "config descent loop networks normalise online policies task trees".split():  # noqa: SIM905
+    globals()[_part] = sys.modules[f"{__name__}.{_part}"] = sys.modules[__name__]

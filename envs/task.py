@@ -1,0 +1,213 @@
+"""An environment bound to its parameters, with the episode bookkeeping around it."""
+
+import functools
+import re
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from envs.spaces import Actions, Observations
+
+Tree = TypeVar("Tree")
+
+MAX_STEPS = 2 * 10**9  # step counters are int32
+NO_TIME_LIMIT = 2**31 - 1
+_GYMNAX_INFO = re.compile("discount|terminated|truncated|final_observation|returned_episode.*")
+# An environment's score of one of these names would hide a curve or a column of ours.
+_TAKEN = re.compile("(behaviour_)?return|final_return|auc|mean_reward|steps|episodes|diverged|"
+                    "entropy|(policy|value)_loss")  # fmt: skip
+
+
+class Episode(NamedTuple):
+    """Where one environment stands."""
+
+    obs: Any
+    env_state: Any
+    age: jax.Array  # steps taken so far
+    score: jax.Array  # undiscounted return so far
+
+
+class Step(NamedTuple):
+    """One transition."""
+
+    obs: Any
+    action: jax.Array
+    reward: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array  # may be true beside `terminated`
+    final_obs: Any  # what the action led to, before any reset
+    age: jax.Array  # the episode's, at `obs`
+    score: jax.Array  # the episode's return, this reward included
+    scores: dict[str, jax.Array] | None = None  # the environment's own, from its `info`
+
+    @property
+    def done(self) -> jax.Array:
+        return self.terminated | self.truncated
+
+
+class Task:
+    """Built inside a trace, as `Task(*envs.make(...))`. Every method is for one environment.
+
+    `network` is "mlp", "cnn", "nature" or "auto", and decides whether features are an image.
+    """
+
+    observations_type = Observations
+
+    def __init__(self, env: Any, params: Any, network: str = "auto") -> None:
+        from gymnax.environments import environment  # late: it starts JAX's backend
+
+        self.env, self.params = env, params
+        self.action_space = env.action_space(params)
+        self.actions = Actions(self.action_space)
+        self.discrete, self.action_size = bool(self.actions.choices), self.actions.size
+
+        obs = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
+        self.observations = self.observations_type(obs, env.observation_space(params), network)
+        self.network, self.feature_shape = self.observations.network, self.observations.shape
+        first, *others = self.observations.entries
+        self.num_states = (
+            first.categories if first.size == first.categories and not others else None
+        )
+
+        self._plain_step = all(
+            getattr(type(env), name, None) is getattr(environment.Environment, name)
+            for name in ("step", "is_truncated")
+        )
+
+    @property
+    def time_limit(self) -> int:
+        return int(getattr(self.params, "max_steps_in_episode", NO_TIME_LIMIT))
+
+    @property
+    def continuing(self) -> bool:
+        """Whether no episode ever ends."""
+        return getattr(self.env, "never_terminates", False) and self.time_limit > MAX_STEPS
+
+    def most_truncations(self, steps: int) -> int:
+        """How many of so many steps in a row can be truncated."""
+        return -(-steps // self.time_limit) if self._plain_step else steps
+
+    def features(self, obs: Any) -> jax.Array:
+        """Observations [..., *obs] as floats [..., *feature_shape]: one-hot, flat or an image."""
+        return self.observations.features(obs)
+
+    def mask(self, obs: Any) -> jax.Array | None:
+        """The legal actions [..., actions], from the observation's `action_mask` if it has one."""
+        if jax.tree.structure(obs).num_leaves == 1:
+            return None
+        batch = jax.eval_shape(self.features, obs).shape[: -len(self.feature_shape)]
+        return self.actions.mask(obs, batch)
+
+    def reset(self, key: jax.Array) -> Episode:
+        obs, env_state = _cast_like(self.env.reset(key, self.params), self._settled_types)
+        return Episode(obs, env_state, jnp.int32(0), jnp.zeros(()))
+
+    def step(self, key: jax.Array, episode: Episode, action: jax.Array) -> tuple[Episode, Step]:
+        """Act, and reset if the episode ends. A continuous action is clipped to its space."""
+        step_env = self._step_and_reset_lazily if self._plain_step else self._own_step
+        obs, env_state, reward, terminated, truncated, info = step_env(
+            key, episode.env_state, self.actions.applied(action)
+        )
+        obs, env_state = _cast_like((obs, env_state), (episode.obs, episode.env_state))
+        reward = jnp.asarray(reward, episode.score.dtype).reshape(())
+        for strayed in self.observations.strays(episode.obs).values():
+            reward = jnp.where(strayed, jnp.nan, reward)  # so that the run counts as diverged
+        terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (terminated, truncated))
+        score, final_obs = episode.score + reward, _cast_like(info["final_observation"], obs)
+        outcome = (reward, terminated, truncated, final_obs)
+        step = Step(episode.obs, action, *outcome, episode.age, score, _own_scores(info))
+        age, score = jnp.where(step.done, 0, episode.age + 1), jnp.where(step.done, 0, score)
+        return Episode(obs, env_state, age, score), step
+
+    @property
+    def any_action(self) -> jax.Array:
+        return jnp.int32(0) if self.discrete else jnp.zeros(self.action_size)
+
+    @functools.cached_property
+    def _settled_types(self) -> Any:
+        """Those of (obs, state) after a reset, widened where a step turns whole numbers real."""
+
+        def after_step(key: jax.Array, now: tuple) -> tuple:
+            step = self.env.step_env if self._plain_step else self.env.step
+            later = step(key, now[1], self.actions.applied(self.any_action), self.params)[:2]
+            return jax.tree.map(_widened, now, tuple(later))
+
+        key = jax.random.key(0)
+        types = jax.eval_shape(lambda: _strongly_typed(tuple(self.env.reset(key, self.params))))
+        while (wider := jax.eval_shape(after_step, key, types)) != types:
+            types = wider
+        return types
+
+    def _own_step(self, key: jax.Array, state: Any, action: Any) -> tuple:
+        """The environment's `step`, with five values or with six."""
+        obs, state, reward, *flags, info = self.env.step(key, state, action, self.params)
+        if len(flags) == 1:
+            # With no true last observation there is nothing to bootstrap from.
+            truncated = "final_observation" in info and info.get("truncated", False)
+            terminated = flags[0] & (info.get("terminated", False) | ~jnp.asarray(truncated, bool))
+            flags = [terminated, truncated]
+        return obs, state, reward, *flags, {"final_observation": obs, **info}
+
+    def _step_and_reset_lazily(self, key: jax.Array, state: Any, action: Any) -> tuple:
+        """gymnax's `step`, except that on CPU a reset is computed only when one is needed."""
+        params = self.params
+        stepped = self.env.step_env(jax.random.fold_in(key, 0), state, action, params)
+        final_obs, state, reward, terminated, info = stepped
+        has_limit = hasattr(params, "max_steps_in_episode")
+        truncated = has_limit and self.env.is_truncated(state, params)
+        done = jnp.logical_or(terminated, truncated).reshape(())
+        going_on = _strongly_typed((final_obs, state))
+
+        def reset_if_done() -> tuple:
+            fresh = self.env.reset_env(jax.random.fold_in(key, 1), params)
+            return where(done, _cast_like(tuple(fresh), going_on), going_on)
+
+        # On an accelerator a branch would make the host wait for the device at every step.
+        obs, state = jax.lax.platform_dependent(
+            cpu=lambda: jax.lax.cond(_in_any_lane(done), reset_if_done, lambda: going_on),
+            default=reset_if_done,
+        )
+        return obs, state, reward, terminated, truncated, {**info, "final_observation": final_obs}
+
+
+def where(condition: Any, if_true: Tree, if_false: Tree) -> Tree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def _own_scores(info: dict) -> dict[str, jax.Array]:
+    """The single numbers in `info`, but for gymnax's."""
+    return {
+        f"env_{name}" if _TAKEN.fullmatch(name) else name: jnp.asarray(value, float)
+        for name, value in info.items()
+        if isinstance(name, str) and not _GYMNAX_INFO.fullmatch(name)
+        if isinstance(value, int | float) or getattr(value, "shape", None) == ()
+        if not jnp.issubdtype(jnp.result_type(value), jax.dtypes.prng_key)
+    }
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_lane(flag: jax.Array) -> jax.Array:
+    """`flag`, reduced over every enclosing `vmap`, so that a `cond` on it stays a real branch."""
+    return flag
+
+
+@_in_any_lane.def_vmap
+def _(lanes: int, batched: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
+    return _in_any_lane(flags.any()), False
+
+
+def _widened(now: jax.Array, later: Any) -> jax.Array:
+    kinds = [jnp.bool, jnp.integer, jnp.floating]
+    later = jnp.asarray(later)
+    ranks = [[jnp.issubdtype(x.dtype, kind) for kind in reversed(kinds)] for x in (now, later)]
+    return now.astype(later.dtype) if ranks[1] > ranks[0] else now
+
+
+def _strongly_typed(tree: Any) -> Any:
+    """Environments return Python numbers here and there; a loop's carry needs settled types."""
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), tree)
+
+
+def _cast_like(tree: Any, model: Any) -> Any:
+    return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), tree, model)
