@@ -151,7 +151,9 @@ class BaseConfig:
     @classmethod
     def _unflatten(cls, static: tuple[tuple, tuple], leaves: Any) -> Self:
         floats, env_floats = leaves
-        return cls(**dict(static[0]), **floats, env_params=dict(static[1]) | env_floats)
+        config = cls(**dict(static[0]), **floats, env_params=dict(static[1]) | env_floats)
+        vars(config).update(static[0])  # whatever `__post_init__` made of the leaves
+        return config
 
 
 # The loop
@@ -276,7 +278,7 @@ def descend(
 
 # Networks
 
-ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu}
+ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu, "leaky_relu": jax.nn.leaky_relu}
 NATURE_CONVOLUTIONS = ((8, 4, 32), (4, 2, 64), (3, 1, 64))  # kernel, stride, channels
 NATURE_WIDTH = 512
 
@@ -304,21 +306,24 @@ def dense(layer: Params, x: jax.Array) -> jax.Array:
 
 
 class Torso(NamedTuple):
-    """The shape of a network before its heads: ReLU convolutions, if any, then dense layers."""
+    """The shape of a network before its heads: convolutions, if any, then dense layers."""
 
     convolutions: tuple[tuple[int, int, int], ...]  # kernel, stride, channels
     widths: tuple[int, ...]
     activation: str
+    layer_norm: bool = False  # with no gain or offset
 
-    def init(self, key: jax.Array, shape: tuple[int, ...]) -> tuple[Params, int]:
+    def init(
+        self, key: jax.Array, shape: tuple[int, ...], init_layer: Callable = init_dense
+    ) -> tuple[Params, int]:
         """The parameters for features of that shape, and the size of the output."""
         keys = iter(jax.random.split(key, len(self.convolutions) + len(self.widths)))
         convolutions = []
         for kernel, stride, channels in self.convolutions:
-            convolutions.append(init_dense(next(keys), kernel * kernel * shape[2], channels))
+            convolutions.append(init_layer(next(keys), kernel * kernel * shape[2], channels))
             shape = (*((side - kernel) // stride + 1 for side in shape[:2]), channels)
         sizes = [math.prod(shape), *self.widths]
-        layers = [init_dense(next(keys), *pair) for pair in itertools.pairwise(sizes)]
+        layers = [init_layer(next(keys), *pair) for pair in itertools.pairwise(sizes)]
         return {"convolutions": convolutions, "layers": layers}, sizes[-1]
 
     def apply(self, params: Params, x: jax.Array, dtype: str = "float32") -> jax.Array:
@@ -329,11 +334,14 @@ class Torso(NamedTuple):
         if self.convolutions:
             batch, x = x.shape[:-3], x.reshape(-1, *x.shape[-3:])
             for layer, sizes in zip(params["convolutions"], self.convolutions, strict=True):
-                x = jax.nn.relu(_convolve(layer, x, *sizes[:2]))
+                x = self._activate(_convolve(layer, x, *sizes[:2]), (-3, -2, -1))
             x = x.reshape(*batch, -1)
         for layer in params["layers"]:
-            x = ACTIVATIONS[self.activation](dense(layer, x))
+            x = self._activate(dense(layer, x), -1)
         return x.astype(outer_dtype)
+
+    def _activate(self, x: jax.Array, axis: Any) -> jax.Array:
+        return ACTIVATIONS[self.activation](jax.nn.standardize(x, axis) if self.layer_norm else x)
 
 
 _NATURE = Torso(NATURE_CONVOLUTIONS, (NATURE_WIDTH,), "relu")
@@ -485,8 +493,11 @@ class Moments(NamedTuple):
         variance = (1 - weight) * (self.variance + weight * shift**2) + weight * samples.var(0)
         return Moments(self.mean + weight * shift, variance, seen)
 
+    def scale(self, x: jax.Array) -> jax.Array:
+        return jnp.clip(x * jax.lax.rsqrt(self.variance + EPSILON), -CLIP, CLIP)
+
     def standardise(self, x: jax.Array) -> jax.Array:
-        return jnp.clip((x - self.mean) * jax.lax.rsqrt(self.variance + EPSILON), -CLIP, CLIP)
+        return self.scale(x - self.mean)
 
 
 class ReturnScale(NamedTuple):
@@ -513,7 +524,7 @@ class ReturnScale(NamedTuple):
         return ReturnScale(self.moments.including(sums), running_sum)
 
     def scale(self, reward: jax.Array) -> jax.Array:
-        return jnp.clip(reward * jax.lax.rsqrt(self.moments.variance + EPSILON), -CLIP, CLIP)
+        return self.moments.scale(reward)
 
 
 # `from common.loop import run` and its like name parts of this file.

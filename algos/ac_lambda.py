@@ -11,7 +11,7 @@ Estimation for Online Control in Reinforcement Learning. By default a time limit
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import distrax
 import jax
@@ -106,7 +106,8 @@ def make_optimizer(config: Config, lr: float) -> optax.GradientTransformation:
 
 
 def policy(config: Config, params: Params, obs: jax.Array) -> distrax.Distribution:
-    return common.action_distribution(common.network(params, make_task(config), obs), params)
+    task = make_task(config)
+    return common.action_distribution(common.network(params, task, obs), params, task.mask(obs))
 
 
 def choose(
@@ -168,6 +169,10 @@ def init(config: Config, key: jax.Array) -> State:
 
 def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
     return policy(config, state.params, obs).sample(seed=key)
+
+
+def policy_step(config: Config, state: State, carry: None, obs: jax.Array) -> tuple[None, Any]:
+    return None, policy(config, state.params, obs)
 
 
 def update(config: Config, state: State) -> tuple[State, common.Metrics]:

@@ -11,7 +11,7 @@ algorithm 1. Departures: the trace is cleared when an episode ends, and `--basel
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import distrax
 import jax
@@ -97,11 +97,12 @@ def make_optimizer(config: Config, lr: float) -> optax.GradientTransformation:
 
 
 def policy(config: Config, params: Params, obs: jax.Array) -> distrax.Distribution:
-    return common.action_distribution(common.network(params, make_task(config), obs), params)
+    task = make_task(config)
+    return common.action_distribution(common.network(params, task, obs), params, task.mask(obs))
 
 
 def behave(
-    config: Config, target: distrax.Distribution, key: jax.Array
+    config: Config, target: distrax.Distribution, key: jax.Array, mask: Any = None
 ) -> tuple[jax.Array, jax.Array]:
     """An action of the behaviour policy μ, and its ratio ρ = π / μ."""
     task = make_task(config)
@@ -109,7 +110,7 @@ def behave(
     action = common.sample(target, noise)
     if config.behaviour == "target":
         return action, jnp.ones(())
-    explorer = common.fixed_explorer(task)
+    explorer = common.fixed_explorer(task, mask)
     epsilon = 1.0 if config.behaviour == "uniform" else config.epsilon
     explores = jax.random.bernoulli(jax.random.fold_in(key, 3), epsilon)
     action = jnp.where(explores, common.sample(explorer, noise), action)
@@ -127,7 +128,8 @@ def choose(
 
     def log_prob(params: Params) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         target = policy(config, params, obs)
-        action, ratio = jax.lax.stop_gradient(behave(config, target, key))
+        mask = make_task(config).mask(obs)
+        action, ratio = jax.lax.stop_gradient(behave(config, target, key, mask))
         return target.log_prob(action), (action, ratio)
 
     score, (action, ratio) = jax.grad(log_prob, has_aux=True)(params)
@@ -170,6 +172,10 @@ def init(config: Config, key: jax.Array) -> State:
 
 def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
     return policy(config, state.params, obs).sample(seed=key)
+
+
+def policy_step(config: Config, state: State, carry: None, obs: jax.Array) -> tuple[None, Any]:
+    return None, policy(config, state.params, obs)
 
 
 def update(config: Config, state: State) -> tuple[State, common.Metrics]:

@@ -39,6 +39,7 @@ class Config(common.BaseConfig):
     anneal_lr: bool = setting(True, "lower the step size linearly to zero")
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
     gae_lambda: float = setting(0.95, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
+    critic_lambda: float = setting(-1.0, "λ of the critic's target; -1 is gae_lambda", at_most=1)
     num_envs: int = setting(4, "environments stepped side by side", at_least=1)
     num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
     update_epochs: int = setting(4, "passes over each slice", at_least=1)
@@ -51,6 +52,7 @@ class Config(common.BaseConfig):
     max_grad_norm: float = setting(0.5, "largest norm of a gradient", above=0)
     norm_obs: bool = setting(False, "standardise observations")
     norm_reward: bool = setting(False, "scale rewards by the spread of their discounted sum")
+    network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
     hidden_size: int = setting(64, "width of an MLP", at_least=1)
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
     activation: Literal["tanh", "relu"] = setting("tanh", "an MLP's nonlinearity")
@@ -82,9 +84,7 @@ class Config(common.BaseConfig):
             raise common.SettingError("num_minibatches", cause)
 
 
-def gae(
-    reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam: float
-) -> jax.Array:
+def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam: Any) -> jax.Array:
     """Aₜ = δₜ + γλ·Aₜ₊₁ within an episode (GAE paper, equation 16).
 
     reward, done and the result are [T]. value is [T + 1]; its last entry follows the slice.
@@ -146,18 +146,27 @@ class State(NamedTuple):
 
 
 def make_task(config: Config) -> common.Task:
-    return common.Task(*envs.make(config.env, **config.env_params))
+    return common.Task(*envs.make(config.env, **config.env_params), config.network)
 
 
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
     return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
 
 
+def torso(config: Config) -> common.Torso:
+    """The network before its heads. A convolution is (kernel, stride, channels)."""
+    return {
+        "mlp": common.Torso((), (config.hidden_size,) * config.hidden_layers, config.activation),
+        "cnn": common.Torso(((3, 1, 16),), (128,), "relu"),
+        "nature": common.Torso(((8, 4, 32), (4, 2, 64), (3, 1, 64)), (512,), "relu"),
+    }[make_task(config).network]
+
+
 def encode(config: Config, state: State, encoder: Params, obs: jax.Array) -> jax.Array:
     features = make_task(config).features(obs)
     if config.norm_obs:
         features = state.obs_moments.standardise(features)
-    return common.encode(encoder, features, config.activation, config.compute_dtype)
+    return torso(config).apply(encoder, features, config.compute_dtype)
 
 
 def actor_critic(
@@ -166,7 +175,8 @@ def actor_critic(
     """The policy and the value. The compiler drops whichever the caller leaves unused."""
     params = state.params
     hidden = encode(config, state, params["torso"], obs)
-    policy = common.action_distribution(common.dense(params["actor"], hidden), params)
+    mask = make_task(config).mask(obs)
+    policy = common.action_distribution(common.dense(params["actor"], hidden), params, mask)
     if not config.shared_torso:
         hidden = encode(config, state, params["critic_torso"], obs)
     return policy, common.dense(params["critic"], hidden)[..., 0]
@@ -175,15 +185,14 @@ def actor_critic(
 def init(config: Config, key: jax.Array) -> State:
     task = make_task(config)
     keys = jax.random.split(key, 6)
-    shape = (task, config.hidden_size, config.hidden_layers)
-    torso, size = common.init_encoder(keys[0], *shape)
+    encoder, size = torso(config).init(keys[0], task.feature_shape)
     params = common.init_spread(task) | {
-        "torso": torso,
+        "torso": encoder,
         "actor": common.init_dense(keys[1], size, task.action_size, scale=0.01),
         "critic": common.init_dense(keys[2], size, 1, scale=1.0),
     }
     if not config.shared_torso:
-        params["critic_torso"], _ = common.init_encoder(keys[3], *shape)
+        params["critic_torso"], _ = torso(config).init(keys[3], task.feature_shape)
     return State(
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),
@@ -197,6 +206,10 @@ def init(config: Config, key: jax.Array) -> State:
 
 def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
     return actor_critic(config, state, obs)[0].sample(seed=key)
+
+
+def policy_step(config: Config, state: State, carry: None, obs: Any) -> tuple[None, Any]:
+    return None, actor_critic(config, state, obs)[0]
 
 
 def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common.Step]:
@@ -218,7 +231,7 @@ def time_limit_value(config: Config, state: State, steps: common.Step) -> jax.Ar
     """V(final_obs) where a time limit cut an episode short, else 0, for one trajectory [T]."""
     cut_short = steps.truncated & ~steps.terminated
     _, candidates = jax.lax.top_k(cut_short, make_task(config).most_truncations(len(cut_short)))
-    _, value = actor_critic(config, state, steps.final_obs[candidates])
+    _, value = actor_critic(config, state, common.select(steps.final_obs, candidates))
     return jnp.zeros_like(steps.reward).at[candidates].set(value) * cut_short
 
 
@@ -234,7 +247,7 @@ def improve_policy(
         policy, value = actor_critic(config, state._replace(params=params), minibatch.obs)
         return ppo_loss(config, policy, value, minibatch)
 
-    order = common.minibatches(key, len(batch.obs), config.update_epochs, config.num_minibatches)
+    order = common.minibatches(key, len(batch.action), config.update_epochs, config.num_minibatches)
     params, opt_state, metrics = common.descend(
         loss, optimizer, state.params, state.opt_state, batch, order
     )
@@ -255,10 +268,10 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
 
     policy, value = actor_critic(config, state, steps.obs)
     value = jnp.column_stack([value, actor_critic(config, state, state.episodes.obs)[1]])
-    advantage = jax.vmap(gae, (0, 0, 0, None, None))(
-        reward, steps.done, value, config.gamma, config.gae_lambda
-    )
-    value_target = advantage + value[:, :-1]
+    estimate = jax.vmap(gae, (0, 0, 0, None, None))
+    lam = jnp.where(config.critic_lambda < 0, config.gae_lambda, config.critic_lambda)
+    value_target = estimate(reward, steps.done, value, config.gamma, lam) + value[:, :-1]
+    advantage = estimate(reward, steps.done, value, config.gamma, config.gae_lambda)
 
     log_prob = policy.log_prob(steps.action)
     batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)

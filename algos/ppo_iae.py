@@ -39,7 +39,8 @@ class Config(common.BaseConfig):
     lr: float = setting(2.5e-4, "Adam's step size", at_least=0)
     anneal_lr: bool = setting(True, "lower the step size linearly to zero")
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
-    gae_lambda: float = setting(0.95, "λ of the critic's target", at_least=0, at_most=1)
+    gae_lambda: float = setting(0.95, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
+    critic_lambda: float = setting(-1.0, "λ of the critic's target; -1 is gae_lambda", at_most=1)
     num_envs: int = setting(4, "environments stepped side by side", at_least=1)
     num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
     update_epochs: int = setting(4, "passes over each slice", at_least=1)
@@ -52,11 +53,19 @@ class Config(common.BaseConfig):
     max_grad_norm: float = setting(0.5, "largest norm of a gradient", above=0)
     norm_obs: bool = setting(False, "standardise observations")
     norm_reward: bool = setting(False, "scale rewards by the spread of their discounted sum")
+    network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
     hidden_size: int = setting(64, "width of an MLP", at_least=1)
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
     activation: Literal["tanh", "relu"] = setting("tanh", "an MLP's nonlinearity")
     shared_torso: bool = setting(False, "one encoder for actor and critic")
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
+    estimator: Literal["td", "paper"] = setting("td", "ours, on TD errors, or the paper's")
+    hindsight: float = setting(1.0, "weight of C; 0 is the placebo", at_least=0)
+    gate: float = setting(0.3, "the dependence χ² that keeps half of a TD error", above=0)
+    mix: float = setting(1.0, "")
+    sharp: float = setting(1.0, "")
+    use_i: float = setting(1.0, "")
+    first: float = setting(1.0, "")
     centre: bool = setting(True, "centre the importance-sampled rewards")
     keep_near: float = setting(0.85, "this^k of a reward stays Monte Carlo", at_least=0, at_most=1)
     mc_decay: float = setting(0.85, "this^k of P's target is Monte Carlo", at_least=0, at_most=1)
@@ -91,9 +100,7 @@ class Config(common.BaseConfig):
             raise common.SettingError("model_minibatches", cause)
 
 
-def gae(
-    reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam: float
-) -> jax.Array:
+def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam: Any) -> jax.Array:
     """Aₜ = δₜ + γλ·Aₜ₊₁ within an episode (GAE paper, equation 16).
 
     reward, done and the result are [T]. value is [T + 1]; its last entry follows the slice.
@@ -173,6 +180,12 @@ def sampled_part(
     """
     chex.assert_equal_shape([pairs.reward, share, baseline, factor[0]])
     return (pairs.weight * (share * pairs.reward - baseline) * factor).sum(-1)
+
+
+def gated_share(factor: jax.Array, policy: jax.Array, lam: float, gate: float) -> jax.Array:
+    """D = (1 − λᵏ)·τ / (τ + χ²) as [T, T], where χ² = Σₐ π(a)·C(a)² ignores the action taken."""
+    dependence = (policy[..., None] * factor**2).sum(0)
+    return (1 - powers(lam, len(dependence))) * gate / (gate + dependence)
 
 
 def dependency_loss(
@@ -255,7 +268,7 @@ class State(NamedTuple):
 
 
 def make_task(config: Config) -> common.Task:
-    task = common.Task(*envs.make(config.env, **config.env_params))
+    task = common.Task(*envs.make(config.env, **config.env_params), config.network)
     if not task.discrete:
         cause = f"IAE needs discrete actions, and {config.env}'s are continuous; use ppo_gae.py"
         raise common.SettingError("env", cause)
@@ -266,11 +279,20 @@ def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
     return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
 
 
+def torso(config: Config) -> common.Torso:
+    """The network before its heads. A convolution is (kernel, stride, channels)."""
+    return {
+        "mlp": common.Torso((), (config.hidden_size,) * config.hidden_layers, config.activation),
+        "cnn": common.Torso(((3, 1, 16),), (128,), "relu"),
+        "nature": common.Torso(((8, 4, 32), (4, 2, 64), (3, 1, 64)), (512,), "relu"),
+    }[make_task(config).network]
+
+
 def encode(config: Config, state: State, encoder: Params, obs: jax.Array) -> jax.Array:
     features = make_task(config).features(obs)
     if config.norm_obs:
         features = state.obs_moments.standardise(features)
-    return common.encode(encoder, features, config.activation, config.compute_dtype)
+    return torso(config).apply(encoder, features, config.compute_dtype)
 
 
 def actor_critic(
@@ -279,17 +301,91 @@ def actor_critic(
     """The policy and the value. The compiler drops whichever the caller leaves unused."""
     params = state.params
     hidden = encode(config, state, params["torso"], obs)
-    policy = common.action_distribution(common.dense(params["actor"], hidden), params)
+    mask = make_task(config).mask(obs)
+    policy = common.action_distribution(common.dense(params["actor"], hidden), params, mask)
     if not config.shared_torso:
         hidden = encode(config, state, params["critic_torso"], obs)
     return policy, common.dense(params["critic"], hidden)[..., 0]
 
 
+def model_torso(config: Config) -> common.Torso:
+    return common.Torso((), (config.hidden_size,) * config.hidden_layers, config.activation)
+
+
+def model_inputs(config: Config, state: State, obs: Any) -> jax.Array:
+    """The features, or for a CNN the critic's code of them, which spares training another."""
+    if torso(config).convolutions:
+        return encode(config, state, state.params.get("critic_torso", state.params["torso"]), obs)
+    features = make_task(config).features(obs)
+    return state.obs_moments.standardise(features) if config.norm_obs else features
+
+
 def init_models(config: Config, key: jax.Array) -> Params:
+    """Every output starts at zero, so that C = 0 and the first estimate is GAE."""
+    if config.estimator == "paper":
+        return init_paper_models(config, key)
+    task, width, keys = make_task(config), config.pair_width, jax.random.split(key, 2)
+    inputs = torso(config).widths[-1:] if torso(config).convolutions else task.feature_shape
+    encoder, hidden = model_torso(config).init(keys[0], inputs)
+    return {
+        "torso": encoder,
+        "now": common.init_dense(key, hidden, task.action_size * width, scale=0),
+        "later": common.init_dense(keys[1], 2 * hidden, width, scale=1.0),
+        "lag_scale": jnp.ones(config.num_steps),
+        "sampled": common.init_dense(key, hidden, task.action_size, scale=0),
+    }
+
+
+def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
+    """Each state is encoded once, and a matrix product joins the codes into pairs."""
+    if config.estimator == "paper":
+        return paper_predict(config, state, data, pairs)
+    models, size, width = state.models, len(data.action), config.pair_width
+    hidden = model_torso(config).apply(models["torso"], data.obs)
+    now = common.dense(models["now"], hidden[:-1]).reshape(size, -1, width) / width**0.5
+    after = jnp.pad(hidden[2:] * ~data.done[1:, None], ((0, 1), (0, 0)))
+    later = 1 + common.dense(models["later"], jnp.hstack([hidden[1:], after]))
+    surprise = jnp.tanh(
+        config.sharp * data.reward[1:] * jax.lax.rsqrt((data.reward**2).mean() + 1e-12)
+    )
+    later *= (1 - config.mix + config.mix * surprise)[:, None]
+    evidence = by_lag(models["lag_scale"]) * (now.swapaxes(0, 1) @ later.T)
+    log_posterior = jax.nn.log_softmax(data.log_policy[..., None] + evidence, axis=0)
+
+    policy = jnp.exp(data.log_policy)
+    factor = config.hindsight * dependency_factor(jnp.exp(log_posterior), policy)
+    share = gated_share(factor, policy, config.gae_lambda, config.gate)
+    sampled = common.dense(models["sampled"], hidden[:-1]).T
+    sampled -= (policy * sampled).sum(0)
+    return Predictions(log_posterior, share, jnp.zeros_like(share), jnp.zeros(size), sampled)
+
+
+def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
+    """The losses of P and I on one slice, in one sum."""
+    if config.estimator == "paper":
+        return paper_loss(config, state, data)
+    pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
+    out = predict(config, state, data, pairs)
+    alive = pairs.valid & ~pairs.ended
+    taken = jax.nn.one_hot(data.action, len(policy), axis=0)[..., None]
+    dependency = -(alive * (taken * out.log_posterior).sum(0)).sum()
+
+    factor = dependency_factor(jnp.exp(out.log_posterior), policy)
+    sampled = jax.lax.stop_gradient(sampled_part(pairs, out.share, out.baseline, factor))
+    sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
+    sizes = pairs.weight * jnp.abs(pairs.reward)
+    return dependency / len(data.action) + config.variance_coef * sampled_error, {
+        "dependency_loss": dependency / jnp.maximum(alive.sum(), 1),
+        "sampled_error": sampled_error,
+        "sampled_share": (sizes * out.share).sum() / (sizes.sum() + 1e-8),
+    }
+
+
+def init_paper_models(config: Config, key: jax.Array) -> Params:
     """Every output starts at zero, so that C = 0 and the first estimate is Monte Carlo."""
     task, width, size = make_task(config), config.pair_width, config.num_steps
     keys = jax.random.split(key, 3)
-    torso, hidden = common.init_encoder(keys[0], task, config.hidden_size, config.hidden_layers)
+    encoder, hidden = torso(config).init(keys[0], task.feature_shape)
 
     def zeros(outputs: int) -> Params:
         return common.init_dense(key, hidden, outputs, scale=0)
@@ -303,7 +399,7 @@ def init_models(config: Config, key: jax.Array) -> Params:
         }
 
     return {
-        "torso": torso,
+        "torso": encoder,
         "dependency": pair_head(keys[1], task.action_size),
         "share": pair_head(keys[2], 1),
         "share_by_lag": jnp.zeros(size),
@@ -313,7 +409,7 @@ def init_models(config: Config, key: jax.Array) -> Params:
     }
 
 
-def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
+def paper_predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
     """Each frame is encoded once, and a matrix product joins the codes into pairs (section 6.2)."""
     models, size, width = state.models, len(data.action), config.pair_width
     hidden = encode(config, state, models["torso"], data.obs)
@@ -351,7 +447,7 @@ def pairs_of(config: Config, data: Slice) -> Pairs:
     return make_pairs(data.reward, data.done, data.steps_left, config.gamma)
 
 
-def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
+def paper_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
     """The losses of all IAE's models on one slice, in one sum."""
     constant = jax.lax.stop_gradient
     pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
@@ -398,7 +494,11 @@ def iae(config: Config, state: State, data: Slice) -> jax.Array:
     pairs = pairs_of(config, data)
     out = predict(config, state, data, pairs)
     sampled = jnp.take_along_axis(out.sampled, data.action[None], axis=0)[0]
-    return monte_carlo_part(pairs, out.share) - out.monte_carlo + sampled
+    return (
+        monte_carlo_part(pairs, out.share)
+        - out.monte_carlo
+        + config.hindsight * config.use_i * sampled
+    )
 
 
 def make_slices(
@@ -410,8 +510,20 @@ def make_slices(
     policy: distrax.Categorical,
 ) -> Slice:
     """[envs] slices, from reward [envs, T] and the critic's value after them [envs]."""
+
+    def and_after(function: Any) -> Any:
+        during, after = function(steps.obs), function(state.episodes.obs)
+        return jax.tree.map(lambda a, b: jnp.concatenate([a, b[:, None]], axis=1), during, after)
+
+    if config.estimator == "paper":
+        obs = and_after(lambda obs: obs)
+    else:
+        obs = and_after(lambda obs: model_inputs(config, state, obs))
+        value = jnp.column_stack([actor_critic(config, state, steps.obs)[1], last_value])
+        reward += config.gamma * ~steps.done * value[:, 1:] - value[:, :-1]
+        last_value = jnp.zeros_like(last_value)
     return Slice(
-        obs=jnp.concatenate([steps.obs, state.episodes.obs[:, None]], axis=1),
+        obs=obs,
         reward=jnp.column_stack([reward, last_value]),
         action=steps.action,
         done=steps.done,
@@ -423,15 +535,14 @@ def make_slices(
 def init(config: Config, key: jax.Array) -> State:
     task = make_task(config)
     keys = jax.random.split(key, 6)
-    shape = (task, config.hidden_size, config.hidden_layers)
-    torso, size = common.init_encoder(keys[0], *shape)
+    encoder, size = torso(config).init(keys[0], task.feature_shape)
     params = common.init_spread(task) | {
-        "torso": torso,
+        "torso": encoder,
         "actor": common.init_dense(keys[1], size, task.action_size, scale=0.01),
         "critic": common.init_dense(keys[2], size, 1, scale=1.0),
     }
     if not config.shared_torso:
-        params["critic_torso"], _ = common.init_encoder(keys[3], *shape)
+        params["critic_torso"], _ = torso(config).init(keys[3], task.feature_shape)
     models = init_models(config, jax.random.fold_in(key, 1))
     return State(
         params=params,
@@ -448,6 +559,10 @@ def init(config: Config, key: jax.Array) -> State:
 
 def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
     return actor_critic(config, state, obs)[0].sample(seed=key)
+
+
+def policy_step(config: Config, state: State, carry: None, obs: Any) -> tuple[None, Any]:
+    return None, actor_critic(config, state, obs)[0]
 
 
 def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common.Step]:
@@ -469,7 +584,7 @@ def time_limit_value(config: Config, state: State, steps: common.Step) -> jax.Ar
     """V(final_obs) where a time limit cut an episode short, else 0, for one trajectory [T]."""
     cut_short = steps.truncated & ~steps.terminated
     _, candidates = jax.lax.top_k(cut_short, make_task(config).most_truncations(len(cut_short)))
-    _, value = actor_critic(config, state, steps.final_obs[candidates])
+    _, value = actor_critic(config, state, common.select(steps.final_obs, candidates))
     return jnp.zeros_like(steps.reward).at[candidates].set(value) * cut_short
 
 
@@ -485,7 +600,7 @@ def improve_policy(
         policy, value = actor_critic(config, state._replace(params=params), minibatch.obs)
         return ppo_loss(config, policy, value, minibatch)
 
-    order = common.minibatches(key, len(batch.obs), config.update_epochs, config.num_minibatches)
+    order = common.minibatches(key, len(batch.action), config.update_epochs, config.num_minibatches)
     params, opt_state, metrics = common.descend(
         loss, optimizer, state.params, state.opt_state, batch, order
     )
@@ -506,14 +621,15 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
 
     policy, value = actor_critic(config, state, steps.obs)
     value = jnp.column_stack([value, actor_critic(config, state, state.episodes.obs)[1]])
-    advantage = jax.vmap(gae, (0, 0, 0, None, None))(
-        reward, steps.done, value, config.gamma, config.gae_lambda
-    )
-    value_target = advantage + value[:, :-1]
+    estimate = jax.vmap(gae, (0, 0, 0, None, None))
+    lam = jnp.where(config.critic_lambda < 0, config.gae_lambda, config.critic_lambda)
+    value_target = estimate(reward, steps.done, value, config.gamma, lam) + value[:, :-1]
 
     slices = make_slices(config, state, steps, reward, value[:, -1], policy)
+    old = state
     state, model_metrics = improve_models(config, state, slices, jax.random.fold_in(shuffle_key, 1))
-    advantage = jax.vmap(lambda data: iae(config, state, data))(slices)
+    old = old._replace(models=common.where(config.first > 0, state.models, old.models))
+    advantage = jax.vmap(lambda data: iae(config, old, data))(slices)
 
     log_prob = policy.log_prob(steps.action)
     batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)

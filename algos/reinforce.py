@@ -11,7 +11,7 @@ Online Control in Reinforcement Learning, whose baseline this is. No value is su
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import distrax
 import jax
@@ -90,7 +90,8 @@ def make_optimizer(config: Config, lr: float) -> optax.GradientTransformation:
 
 
 def policy(config: Config, params: Params, obs: jax.Array) -> distrax.Distribution:
-    return common.action_distribution(common.network(params, make_task(config), obs), params)
+    task = make_task(config)
+    return common.action_distribution(common.network(params, task, obs), params, task.mask(obs))
 
 
 def choose(
@@ -140,6 +141,10 @@ def init(config: Config, key: jax.Array) -> State:
 
 def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
     return policy(config, state.params, obs).sample(seed=key)
+
+
+def policy_step(config: Config, state: State, carry: None, obs: jax.Array) -> tuple[None, Any]:
+    return None, policy(config, state.params, obs)
 
 
 def update(config: Config, state: State) -> tuple[State, common.Metrics]:

@@ -7,14 +7,13 @@ import importlib
 import os
 import runpy
 import sys
-import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from envs.errors import UnknownEnvironment
+from envs.errors import UnknownEnvironment, located
 
 _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "PixelGrid": ("envs.pixel_grid:PixelGrid", {}),
@@ -88,7 +87,7 @@ def _load(source: str, name: str) -> tuple[Any, Any]:
         names = _run_file(Path(source)) if is_file else vars(importlib.import_module(source))
         made = names[name]() if callable(names.get(name)) else None
     except Exception as error:
-        raise UnknownEnvironment(f"cannot load {source!r}: {_located(error)}") from error
+        raise UnknownEnvironment(f"cannot load {source!r}: {located(error)}") from error
     env, *params = made if isinstance(made, tuple) else (made,)
     if not hasattr(env, "step"):
         candidates = [key for key, value in names.items() if hasattr(value, "step")]
@@ -113,17 +112,6 @@ def _run_file(file: Path) -> dict[str, Any]:
             origin = Path(getattr(sys.modules[name], "__file__", None) or "")
             if origin == top.with_suffix(".py") or top in origin.parents and top.name != "envs":
                 del sys.modules[name]
-
-
-def _located(error: Exception) -> str:
-    """An error's message, with the line that raised it."""
-    if isinstance(error, SyntaxError):
-        return f"{error.filename}, line {error.lineno}: {error.msg}"
-    if isinstance(error, OSError | ImportError):
-        return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
-    return f"{own[-1].filename}, line {own[-1].lineno}: {type(error).__name__}: {error}"
 
 
 def _hint(wrong: str, options: Iterable[str]) -> str:

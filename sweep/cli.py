@@ -1,21 +1,21 @@
-"""The command line of every algorithm file."""
+"""The command line of every algorithm file. It only collects text; `launch` reads it."""
 
 import argparse
 import dataclasses
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from common.loop import POINTS
-
 from common import BaseConfig
-from sweep import devices, runner
-from sweep.algorithm import Algorithm
+from sweep import launch, values
 from sweep.errors import Parser, UsageError, flag, one_line_errors
-from sweep.grid import make_grid
-from sweep.values import argument
+from sweep.report import overview
+from sweep.store.algorithm import Algorithm
+from sweep.store.results import Run
+from sweep.train.grid import Request
+from sweep.train.options import WHAT, Options
 
 
 def main(
@@ -28,18 +28,46 @@ def main(
     """Read the command line, train every run of its grid, and write the run folder."""
     algorithm = Algorithm(config_type, init, update, act)
     with one_line_errors():
-        parser = _parser(algorithm)
-        args = parser.parse(argv)
-        settings = {name: getattr(args, name) for name in config_type.field_types() if name in args}
-        if args.help:
-            _parser(algorithm, settings.get("env")).print_help()
+        given = vars(_parser(algorithm).parse(argv))
+        if given.pop("help"):
+            _parser(algorithm, given.get("env")).print_help()
             return
-        if args.out is None and (args.resume or args.distributed):
-            raise UsageError(f"{'--resume' if args.resume else '--distributed'}: needs --out DIR")
+        pairs = [_assignments(name, given.pop(name)) for name in ("env_params", "sweep")]
+        settings, options = launch.split(algorithm, given)
         sys.path.append(str(Path.cwd()))  # so that --env module:Class finds a module here
-        devices.start()
-        devices.join(args)
-        runner.run(algorithm, make_grid(algorithm, settings, args), args)
+        show(launch.start(algorithm, Request(settings, *pairs), options)[1])
+
+
+def show(run: Run | None) -> None:
+    if run:
+        print(f"{overview.table(run)}\nresults in {run.path}")
+
+
+def add_options(parser: Parser, without: Collection[str]) -> dict[str, typing.Any]:
+    """Add the flags of `Options`, and return their groups by title."""
+    groups, kinds = {}, Options.kinds()
+    for field in dataclasses.fields(Options):
+        if field.name in without:
+            continue
+        title, text = field.metadata["group"], field.metadata["help"]
+        if title not in groups:
+            groups[title] = parser.add_argument_group(title)
+        details = {"metavar": field.metadata["metavar"]}
+        if kinds[field.name] is bool:
+            details = {"action": "store_true"}
+        elif field.default is not None:
+            text += f" (default: {field.default})"
+        groups[title].add_argument(
+            flag(field.name), help=text, default=argparse.SUPPRESS, **details
+        )
+    return groups
+
+
+def _assignments(name: str, words: list[str]) -> dict[str, str]:
+    try:
+        return values.assignments(words)
+    except ValueError as error:
+        raise UsageError(f"{flag(name)}: {error}") from error
 
 
 def _parser(algorithm: Algorithm, env: str | None = None) -> Parser:
@@ -48,39 +76,12 @@ def _parser(algorithm: Algorithm, env: str | None = None) -> Parser:
     parser.add_argument(
         "-h", "--help", action="store_true", help="show this, with --env's defaults"
     )
-    count, index = {"type": argument(int, 1), "metavar": "N"}, {"type": argument(int, 0)}
-    pairs = {"nargs": "+", "action": "extend", "default": []}
-    options: dict[str, dict[str, dict]] = {
-        "what to run": {
-            "--seeds": count | {"default": 1, "help": "seeds for each cell (default: 1)"},
-            "--first-seed": index | {"default": 0, "metavar": "K", "help": "(default: 0)"},
-            "--env-params": pairs | {"metavar": "NAME=VALUE", "help": "the environment's fields"},
-            "--sweep": pairs | {"metavar": "NAME=VALUES", "help": "a,b,c or log:FIRST:LAST:COUNT"},
-        },
-        "the run folder": {
-            "--out": {"type": Path, "metavar": "DIR", "help": "(default: a new one under runs/)"},
-            "--resume": {"action": "store_true", "help": "carry on in --out, or start there"},
-            "--checkpoint-seconds": {
-                "type": argument(float, 0),
-                "default": 300,
-                "metavar": "S",
-                "help": "time between checkpoints (default: 300)",
-            },
-            "--log-points": count | {"default": POINTS, "help": f"in a curve (default: {POINTS})"},
-            "--tensorboard": {"action": "store_true", "help": "log live to DIR/tensorboard"},
-        },
-        "hardware": {
-            "--wave-size": count | {"help": "most runs in memory at once (default: what fits)"},
-            "--distributed": {"action": "store_true", "help": "share the runs among machines"},
-            "--coordinator": {"metavar": "HOST:PORT", "help": "process 0; Slurm needs none"},
-            "--num-processes": count | {"help": "with --coordinator"},
-            "--process-id": index | {"metavar": "I", "help": "with --coordinator"},
-        },
-    }
-    for title, flags in options.items():
-        group = parser.add_argument_group(title)
-        for name, details in flags.items():
-            group.add_argument(name, **details)
+    what = add_options(parser, without=algorithm.config_type.field_types())[WHAT]
+    for name, metavar, text in (
+        ("--env-params", "NAME=VALUE", "the environment's fields"),
+        ("--sweep", "NAME=VALUES", "a,b,c or log:FIRST:LAST:COUNT"),
+    ):
+        what.add_argument(name, nargs="+", action="extend", default=[], metavar=metavar, help=text)
     _add_settings(parser, algorithm.config_type, env or algorithm.default_env)
     return parser
 
@@ -93,7 +94,6 @@ def _add_settings(parser: Parser, config_type: type[BaseConfig], env: str) -> No
         text = f"{metadata[name].get('help', '')} (default: {getattr(defaults, name)})"
         choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
         details: dict = {
-            "type": argument(kind),
             "default": argparse.SUPPRESS,
             "help": text.replace("%", "%%"),
             "metavar": "|".join(map(str, choices)) or getattr(kind, "__name__", "value").upper(),

@@ -3,25 +3,43 @@
 import argparse
 import contextlib
 import difflib
+import io
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
+
+from sweep.text import say
 
 
 class UsageError(Exception):
     """Something the user can mend. The message names the flag or file, and the cause."""
 
 
+class Stopped(KeyboardInterrupt):
+    """A signal stopped training, and its checkpoint is saved."""
+
+    def __init__(self, signal: int, message: str) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
 @contextlib.contextmanager
 def one_line_errors() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every locale has λ and ±
+        sys.stdout.reconfigure(errors="replace")
     try:
         yield
+    except Stopped as stop:
+        say(str(stop))
+        sys.exit(128 + stop.signal)
+    except BrokenPipeError:
+        sys.exit(141)
     except UsageError as error:
-        print("error:", " ".join(str(error).split("\n")), file=sys.stderr)
+        say("error: " + " ".join(str(error).split("\n")))
         sys.exit(2)
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+        say("interrupted")
         sys.exit(130)
 
 

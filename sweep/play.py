@@ -1,29 +1,32 @@
 """Evaluate a saved policy on whole episodes, and write a GIF of the first.
 
-This runs the folder's algorithm.py, so play only folders that you trust.
+This runs the folder's code, so play only folders that you trust.
 
     python -m sweep.play runs/lander --seed 3
 """
 
 import argparse
+import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common.config import MAX_STEPS
 from PIL import Image
 
-import envs
-from common import Episode, Task
-from sweep import devices, folder
+from common import MAX_STEPS, Episode, Task, select, where
+from common.config import MAX_STEPS
 from sweep.errors import Parser, UsageError, one_line_errors
-from sweep.results import Policy, load
-from sweep.stats import mean_interval
+from sweep.report import stats
+from sweep.report.stats import mean_interval
+from sweep.store import files
+from sweep.store.policy import Policy
+from sweep.store.results import load
 from sweep.text import label, number, plus_minus, say
+from sweep.train import devices
 from sweep.values import argument
 
 ENDLESS_STEPS = 10_000  # the cap on an episode that has no time limit
@@ -34,54 +37,64 @@ MAX_EPISODES = 10_000_000
 
 class Rollout(NamedTuple):
     episode: Episode
+    carry: Any
     steps: jax.Array
     score: jax.Array
     ended: jax.Array
     key: jax.Array
 
 
-def start(task: Task, index: jax.Array | int) -> Rollout:
+def start(task: Task, index: jax.Array | int, carry: Any = None) -> Rollout:
     """Every policy meets the same episodes, from a key that no training seed has."""
     reset_key, key = jax.random.split(jax.random.fold_in(jax.random.key(np.uint32(2**31)), index))
-    return Rollout(task.reset(reset_key), jnp.int32(0), jnp.zeros(()), jnp.bool(False), key)
+    return Rollout(task.reset(reset_key), carry, jnp.int32(0), jnp.zeros(()), jnp.bool(False), key)
 
 
-def advance(task: Task, policy: Policy, rollout: Rollout) -> Rollout:
+def advance(task: Task, policy: Policy, rollout: Rollout, greedy: bool = False) -> Rollout:
     key, action_key, env_key = jax.random.split(rollout.key, 3)
-    episode, step = task.step(env_key, rollout.episode, policy(rollout.episode.obs, action_key))
-    return Rollout(episode, rollout.steps + 1, step.score, step.done, key)
+    carry, action = policy.choose(rollout.carry, rollout.episode.obs, action_key, greedy)
+    episode, step = task.step(env_key, rollout.episode, action)
+    return Rollout(episode, carry, rollout.steps + 1, step.score, step.done, key)
 
 
 def evaluate(
-    task: Task, policy: Policy, episodes: int, max_steps: int
+    policies: Policy, episodes: int, max_steps: int, greedy: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each episode's return, its length, and whether it ended within `max_steps`."""
+    """Each episode's return, length, and whether it ended within `max_steps`: [seeds, episodes]."""
+    # Whole batches, since a remainder would be compiled a second time.
+    batch, task = min(episodes, EPISODES_AT_ONCE), policies.task
+    indices = np.arange(episodes + -episodes % batch).reshape(-1, batch)
 
-    def one_episode(index: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        last = jax.lax.while_loop(
-            lambda rollout: ~rollout.ended & (rollout.steps < max_steps),
-            functools.partial(advance, task, policy),
-            start(task, index),
-        )
+    def one_batch(policy: Policy, indices: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        @jax.vmap
+        def step(rollout: Rollout) -> Rollout:
+            return where(is_running(rollout), advance(task, policy, rollout, greedy), rollout)
+
+        def is_running(rollout: Rollout) -> jax.Array:
+            return ~rollout.ended & (rollout.steps < max_steps)
+
+        first = jax.vmap(lambda index: start(task, index, policy.first_carry()))(indices)
+        last = jax.lax.while_loop(lambda rollouts: is_running(rollouts).any(), step, first)
         return last.score, last.steps, last.ended
 
-    # Whole batches, since a remainder would be compiled a second time.
-    batch = min(episodes, EPISODES_AT_ONCE)
-    indices = np.arange(episodes + -episodes % batch).reshape(-1, batch)
-    scores, steps, ended = (
-        np.ravel(x)[:episodes] for x in jax.lax.map(jax.vmap(one_episode), indices)
-    )
+    def one_seed(state: Any) -> Any:
+        policy = dataclasses.replace(policies, state=state)
+        return jax.lax.map(functools.partial(one_batch, policy), indices)
+
+    outcomes = jax.lax.map(one_seed, policies.state)
+    scores, steps, ended = (np.reshape(x, (len(x), -1))[:, :episodes] for x in outcomes)
     return scores, steps, ended
 
 
-def write_gif(path: Path, task: Task, policy: Policy, max_steps: int) -> None:
-    step = jax.jit(functools.partial(advance, task, policy))
-    rollout, frames = jax.jit(functools.partial(start, task))(0), list[Image.Image]()
+def write_gif(path: Path, policy: Policy, max_steps: int, greedy: bool) -> None:
+    task, frames = policy.task, list[Image.Image]()
+    step = jax.jit(functools.partial(advance, task, policy, greedy=greedy))
+    rollout = jax.jit(functools.partial(start, task))(0, policy.first_carry())
     while not rollout.ended and len(frames) < min(max_steps, MOST_FRAMES):
         frames.append(Image.fromarray(task.env.draw(rollout.episode.env_state, task.params)))
         rollout = step(rollout)
     milliseconds = int(np.clip(6000 / len(frames), 20, 200))  # a short episode plays slowly
-    with folder.atomic(path, "--gif") as file:
+    with files.atomic(path, "--gif") as file:
         options = {"append_images": frames[1:], "duration": milliseconds, "loop": 0}
         frames[0].save(file, "GIF", save_all=True, **options)
 
@@ -91,24 +104,38 @@ def main(argv: Sequence[str] | None = None) -> None:
         args = _arguments(argv)
         devices.cache_compilations()
         run = load(args.run)
-        seed = run.config["first_seed"] if args.seed is None else args.seed
-        policy, env = run.policy(seed, args.cell), run.cells[args.cell]["env"]
-        task = Task(*envs.make(policy.config.env, **policy.config.env_params))
+        first = run.manifest.first_seed
+        seeds = [first if args.seed is None else args.seed]
+        seeds = list(range(first, first + run.manifest.seeds)) if args.all_seeds else seeds
+        policies = run.policies(args.cell, seeds)
+        task, env = policies.task, run.cells[args.cell]["env"]
         can_draw = hasattr(task.env, "draw")
         no_picture = f"{env} has no draw(state, params) method, so there is no GIF"
         if args.gif and not can_draw:
             raise UsageError(f"--gif: {no_picture}")
-        if run.summary[run.rows(args.cell)].set_index("seed")["diverged"][seed]:
-            say("note: this run diverged, so its actions may mean nothing")
+        diverged = run.summary[run.rows(args.cell)].set_index("seed")["diverged"][seeds].sum()
+        if diverged:
+            which = f"{diverged} of these runs" if len(seeds) > 1 else "this run"
+            say(f"note: {which} diverged, so the actions may mean nothing")
 
         cap = args.max_steps or (task.time_limit if task.time_limit <= MAX_STEPS else ENDLESS_STEPS)
-        print(f"{run.config['algorithm']} on {env}, seed {seed}", label(run.swept(args.cell)))
-        print(_outcome(task, cap, *evaluate(task, policy, args.episodes, cap)), flush=True)
-        if args.no_gif:
+        outcomes = evaluate(policies, args.episodes, cap, args.greedy)
+        whose = f"seeds {first} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
+        print(f"{run.manifest.algorithm} on {env}, {whose}", label(run.swept(args.cell)))
+        for index, seed in enumerate(seeds):
+            prefix = f"seed {seed}: " if len(seeds) > 1 else ""
+            print(prefix + _outcome(task, cap, *select(outcomes, index)), flush=True)
+        if len(seeds) > 1:
+            scores = outcomes[0] / outcomes[1] if task.continuing else outcomes[0]
+            mean = plus_minus(*mean_interval(mean_interval(scores.T)[0]))
+            too_few = f"; {stats.TOO_FEW}" if len(seeds) < stats.ENOUGH_SEEDS else ""
+            print(f"over {len(seeds):,} seeds: {mean} (95% interval){too_few}")
+        if args.no_gif or (args.all_seeds and not args.gif):
             return
         if can_draw:
-            gif = args.gif or run.path / "play" / f"cell{args.cell}-seed{seed}.gif"
-            write_gif(gif.expanduser(), task, policy, cap)
+            gif = args.gif or run.path / "play" / f"cell{args.cell}-seed{seeds[0]}.gif"
+            policy = dataclasses.replace(policies, state=select(policies.state, 0))
+            write_gif(gif.expanduser(), policy, cap, args.greedy)
             print(f"the first episode is in {gif}")
         else:
             print(no_picture)
@@ -131,7 +158,10 @@ def _outcome(task: Task, cap: int, scores: np.ndarray, steps: np.ndarray, ended:
 def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = Parser(prog="python -m sweep.play", description=__doc__)
     parser.add_argument("run", metavar="RUN", help="a finished run folder")
-    parser.add_argument("--seed", type=argument(int, 0), help="which run (default: the first)")
+    whose = parser.add_mutually_exclusive_group()
+    whose.add_argument("--seed", type=argument(int, 0), help="which run (default: the first)")
+    whose.add_argument("--all-seeds", action="store_true", help="every run of the cell")
+    parser.add_argument("--greedy", action="store_true", help="take the likeliest action")
     parser.add_argument("--cell", type=argument(int, 0), default=0, help="of a sweep (default: 0)")
     episodes = argument(int, 1, MAX_EPISODES)
     parser.add_argument("--episodes", type=episodes, default=100, help="(default: 100)")

@@ -26,6 +26,10 @@ def label(settings: dict[str, Any]) -> str:
     return " ".join(f"{k}={v:.6g}" if type(v) is float else f"{k}={v}" for k, v in settings.items())
 
 
-def say(line: str) -> None:
-    """Progress and notes go to stderr, which leaves stdout to the results."""
-    print(line, file=sys.stderr, flush=True)
+def say(line: str) -> bool:
+    """Progress and notes go to stderr, which leaves stdout to the results. False if it is closed."""
+    try:
+        print(line, file=sys.stderr, flush=True)
+    except OSError as error:
+        return not isinstance(error, BrokenPipeError)
+    return True

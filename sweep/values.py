@@ -1,19 +1,43 @@
-"""Text typed on the command line, read as a setting's type. Bad text raises `ValueError`."""
+"""A value, or text typed for it, read as a setting's type. A bad one raises `ValueError`."""
 
 import argparse
 import ast
+import numbers
+import os
 import re
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-MAX_RUNS = 10_000_000
+from sweep.text import say
+
 MAX_RANGE = 1_000_000
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
+
+
+def read(value: Any, kind: Any) -> Any:
+    """Python's own numbers go through `parse` too, so that one rule checks both."""
+    if kind is Path:
+        return Path(value).expanduser()
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if isinstance(value, str | numbers.Real | os.PathLike) or kind in (int, float, bool, str):
+        return parse(str(value), kind)
+    return tuple(value) if isinstance(value, list) else value
+
+
+def read_list(listed: Any, kind: Any) -> list[Any]:
+    if isinstance(listed, str):
+        return parse_list(listed, kind)
+    values = [read(value, kind) for value in (listed if isinstance(listed, Iterable) else [listed])]
+    if not values:
+        raise ValueError("needs at least one value")
+    return list(dict.fromkeys(values))
 
 
 def parse(text: str, kind: Any) -> Any:
@@ -25,9 +49,9 @@ def parse(text: str, kind: Any) -> Any:
     if kind is float:
         return _number(text)
     if kind is int:
-        if not _number(text).is_integer():
+        if not (value := _number(text)).is_integer():
             raise ValueError(f"{text!r} is not a whole number")
-        return int(_number(text))
+        return int(value)
     if typing.get_origin(kind) is typing.Literal:
         choices = {str(choice).lower(): choice for choice in typing.get_args(kind)}
         if text.lower() not in choices:
@@ -47,7 +71,12 @@ def _number(text: str) -> float:
     plain = text.replace(",", "") if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text) else text
     base, is_power, exponent = plain.replace("**", "^").partition("^")
     try:
-        return float(float(base) ** float(exponent)) if is_power else float(plain)
+        if plain != text:
+            say(f"note: {text} is read as the one number {plain}; only --sweep takes a list")
+        if not is_power:
+            return float(plain)
+        sign = -1 if base.startswith("-") else 1  # -2^2 is -(2^2)
+        return sign * float(abs(float(base)) ** float(exponent))
     except (ValueError, TypeError, ArithmeticError):
         hint = "; only --sweep takes a list" if re.fullmatch(r"[-\d.e]+,[-\d.e,]+", text) else ""
         raise ValueError(f"{text!r} is not a number{hint}") from None

@@ -1,8 +1,8 @@
 """Reading and writing a run folder's files, so that a kill or a full disk never damages one."""
 
 import contextlib
+import errno
 import itertools
-import json
 import os
 import time
 import zipfile
@@ -14,14 +14,10 @@ import filelock
 import numpy as np
 
 from sweep.errors import UsageError
+from sweep.text import say
 
-FORMAT_VERSION = 1
 LOCK = ".lock"
 PARTIAL = ".partial"
-_MANIFEST_KEYS = {
-    *("algorithm", "names", "code", "finished", "seeds", "first_seed", "log_points"),
-    *("swept", "cells", "env_copies", "env_defaults", "wave_sizes", "x64"),
-}
 
 
 @contextlib.contextmanager
@@ -73,24 +69,6 @@ def read_arrays(path: Path, prefix: str = "") -> dict[str, np.ndarray]:
         return {name.removeprefix(prefix): file[name] for name in file if name.startswith(prefix)}
 
 
-def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    write_bytes(folder / "config.json", json.dumps(manifest, indent=1).encode() + b"\n")
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    path = folder / "config.json"
-    if not path.exists():
-        raise UsageError(f"{folder} is not a run folder: it has no config.json")
-    with reading(path):
-        manifest = json.loads(path.read_bytes())
-        if manifest["format_version"] > FORMAT_VERSION:
-            found = f"format {manifest['format_version']}, and this purepg reads {FORMAT_VERSION}"
-            raise UsageError(f"{folder} is from a newer purepg ({found}); upgrade to open it")
-        if missing := _MANIFEST_KEYS - manifest.keys():
-            raise KeyError(min(missing))
-    return manifest
-
-
 def new_folder(name: str) -> Path:
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     for attempt in itertools.count():
@@ -104,21 +82,24 @@ def new_folder(name: str) -> Path:
 
 
 @contextlib.contextmanager
-def claim(folder: Path, resume: bool) -> Iterator[None]:
+def claim(folder: Path) -> Iterator[None]:
     """Hold the folder's lock, which the system releases when this process dies."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         names = {path.name for path in folder.iterdir() if path.suffix != PARTIAL} - {LOCK}
         if names and "config.json" not in names:
             raise UsageError(f"--out: {folder} is not empty, and has no config.json of a run")
-        lock = filelock.FileLock(folder / LOCK, blocking=False)
+        # The marker file that filelock would fall back on outlives a killed job, for ever.
+        lock = filelock.FileLock(folder / LOCK, blocking=False, fallback_to_soft=False)
         try:
             lock.acquire()
         except filelock.Timeout:
             raise UsageError(f"--out: another process is writing {folder}") from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            say(f"note: this file system has no locks; never run two commands in {folder} at once")
     try:
-        if (folder / "config.json").exists() and not resume:
-            raise UsageError(f"--out: {folder} already holds a run; add --resume, or pick another")
         yield
     finally:
         lock.release()

@@ -7,13 +7,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from common.loop import advance, has_diverged
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from common import BaseConfig, Metrics
-from sweep import devices
-from sweep.algorithm import Algorithm
 from sweep.errors import UsageError
+from sweep.store.algorithm import Algorithm
+from sweep.train import devices
 
 TILE_BYTES = 2**20  # a core trains this much state at a time, so that it stays in its cache
 ONLINE_TILE_BYTES = 2**23  # an update of one step is so small that launching it costs more
@@ -28,39 +27,63 @@ COMPILER_OPTIONS: dict[str, Any] = {
 }
 
 
+class Lanes:
+    """The one rule for spreading runs: evenly over the local devices, and there in tiles."""
+
+    def __init__(self, runs: int, tile_for: Callable[[int], int]) -> None:
+        local = jax.local_devices()
+        per_device = _ceil_div(runs, len(local))
+        self.devices, self.tile = local[: _ceil_div(runs, per_device)], tile_for(per_device)
+        self.count = len(self.devices) * _ceil_div(per_device, self.tile) * self.tile
+        self.sharding = NamedSharding(Mesh(self.devices, "runs"), PartitionSpec("runs"))
+
+    def place(self, rows: np.ndarray) -> jax.Array:
+        """An array with a row for each run, on the devices. Spare lanes repeat its last row."""
+        return jax.device_put(rows[np.minimum(np.arange(self.count), len(rows) - 1)], self.sharding)
+
+    def spread(self, function: Callable) -> Callable:
+        """`function(shared, *one_run)` as `function(shared, *all_lanes)`."""
+
+        def on_one_device(shared: Any, lanes: tuple) -> Any:
+            # A tile of one has no batch axis, so that its products stay plain ones.
+            tile = self.tile if self.tile > 1 else None
+            return jax.lax.map(lambda lane: function(shared, *lane), lanes, batch_size=tile)
+
+        mesh, by_run = self.sharding.mesh, self.sharding.spec
+        specs: Any = {"in_specs": (PartitionSpec(), by_run), "out_specs": by_run}
+        sharded = jax.shard_map(on_one_device, mesh=mesh, check_vma=False, **specs)
+        return lambda shared, *lanes: sharded(shared, lanes)
+
+
+def over_seeds(function: Callable[..., Any], seeds: Sequence[int], *shared: Any) -> Any:
+    """`function(*shared, key)` for each seed, over all devices, stacked into numpy arrays."""
+    lanes = Lanes(len(seeds), lambda _: 1)
+    spread = lanes.spread(lambda shared, seed: function(*shared, jax.random.key(seed)))
+    results = jax.jit(spread)(shared, lanes.place(np.array(seeds, np.int32)))
+    return jax.tree.map(lambda x: np.asarray(x)[: len(seeds)], results)
+
+
 class Program:
-    """`init` and `advance` for `size` runs. Lanes beyond a wave's runs repeat its last one."""
+    """`init` and `advance` for `size` runs."""
 
     def __init__(self, algorithm: Algorithm, config: BaseConfig, size: int) -> None:
-        self.size = size
-        local = jax.local_devices()
-        per_device = _ceil_div(size, len(local))
-        local = local[: _ceil_div(size, per_device)]
-        tile = tile_size(algorithm, config, per_device)
-        self.lanes = len(local) * _ceil_div(per_device, tile) * tile
-        mesh, by_run = Mesh(local, "runs"), PartitionSpec("runs")
-        self._sharding = NamedSharding(mesh, by_run)
+        self.size, lanes = size, Lanes(size, functools.partial(tile_size, algorithm, config))
+        self.place = lanes.place
 
-        def one_init(config: BaseConfig, seed: jax.Array) -> Any:
+        def one_init(_: None, config: BaseConfig, seed: jax.Array) -> Any:
             return algorithm.init(config, jax.random.key(seed))
 
         def one_advance(updates: jax.Array, config: BaseConfig, state: Any) -> tuple:
-            state, sums = advance(algorithm.update, config, state, updates)
-            return state, sums, has_diverged(state, sums)
+            state, sums = algorithm.common.advance(algorithm.update, config, state, updates)
+            return state, sums, algorithm.common.has_diverged(state, sums)
 
-        def all_advance(updates: jax.Array, configs: BaseConfig, states: Any) -> tuple:
-            return _map_tiles(functools.partial(one_advance, updates), tile, configs, states)
-
-        spread = functools.partial(jax.shard_map, mesh=mesh, out_specs=by_run, check_vma=False)
-        init = spread(functools.partial(_map_tiles, one_init, tile), in_specs=by_run)
-        step = spread(all_advance, in_specs=(PartitionSpec(), by_run, by_run))
-
+        init, step = lanes.spread(one_init), lanes.spread(one_advance)
         configs, seeds = self.stack([config]), self.place(np.zeros(1, np.int32))
         with ThreadPoolExecutor(1) as background:
-            lowered = jax.jit(init).lower(configs, seeds)
+            lowered = jax.jit(init).lower(None, configs, seeds)
             compiling = background.submit(lowered.compile)
             self.state_shapes = jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._sharding),
+                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=lanes.sharding),
                 lowered.out_info,
             )
             lowered = jax.jit(step, donate_argnums=2).lower(np.int32(1), configs, self.state_shapes)
@@ -68,18 +91,15 @@ class Program:
             self._init = compiling.result()
         usage: Any = self._advance.memory_analysis()
         # Twice the state: a checkpoint copies it.
-        self.memory = len(local) * (2 * usage.argument_size_in_bytes + usage.temp_size_in_bytes)
-
-    def place(self, rows: np.ndarray) -> jax.Array:
-        """An array with a row for each run, padded to the lanes and put on the devices."""
-        lanes = np.minimum(np.arange(self.lanes), len(rows) - 1)
-        return jax.device_put(rows[lanes], self._sharding)
+        self.memory = len(lanes.devices) * (
+            2 * usage.argument_size_in_bytes + usage.temp_size_in_bytes
+        )
 
     def stack(self, configs: Sequence[BaseConfig]) -> BaseConfig:
         return jax.tree.map(lambda *floats: self.place(np.array(floats, float)), *configs)
 
     def init(self, configs: BaseConfig, seeds: Sequence[int]) -> Any:
-        return self._init(configs, self.place(np.array(seeds, np.int32)))
+        return self._init(None, configs, self.place(np.array(seeds, np.int32)))
 
     def advance(self, configs: BaseConfig, states: Any, updates: int) -> tuple[Any, Metrics, Any]:
         """The new states (the old are consumed), and on the host the sums and the diverged."""
@@ -94,6 +114,11 @@ def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int) -> Program:
     if devices.on_cpu():
         per_core = int(np.clip(CPU_WAVE_BYTES // state, 1, MAX_CPU_WAVE))
         most = min(most, per_core * jax.local_device_count())
+    else:  # the guess is cautious, and a card should be full
+        trial = Program(algorithm, config, even_wave_size(runs, max(most, 1)))
+        most = trial.size * budget // trial.memory
+        if most and even_wave_size(runs, most) == trial.size:
+            return trial
     while True:
         program = Program(algorithm, config, even_wave_size(runs, max(most, 1)))
         if program.memory <= budget:
@@ -120,15 +145,8 @@ def even_wave_size(runs: int, most: int) -> int:
 
 
 def state_bytes(algorithm: Algorithm, config: BaseConfig) -> int:
-    state = jax.eval_shape(algorithm.init, config, jax.random.key(0))
+    state = algorithm.state_shapes(config)
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
-
-
-def _map_tiles(function: Callable, tile: int, *lanes: Any) -> Any:
-    """`vmap` within a tile, and one tile after another."""
-    if tile == 1:  # no batch axis, so that the products stay plain ones
-        return jax.lax.map(lambda lane: function(*lane), lanes)
-    return jax.lax.map(lambda lane: function(*lane), lanes, batch_size=tile)
 
 
 def _ceil_div(a: int, b: int) -> int:

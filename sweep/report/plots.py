@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sweep import folder
+from sweep.store import files
 
+MOST_PANELS = 12
 STYLE: Any = {
     "text.parse_math": False,  # labels hold users' folder names, where $ is just a character
+    "savefig.dpi": 130,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -18,22 +20,42 @@ STYLE: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,
 }
+PAPER: Any = STYLE | {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "legend.fontsize": 7,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3,
+    "savefig.dpi": 220,
+}
 
 
 @contextlib.contextmanager
 def figure(
-    *paths: Path, rows: int = 1, columns: int = 1, size: tuple[float, float] = (5.6, 3.8)
+    *paths: Path,
+    panels: int = 1,
+    columns: int | None = None,
+    size: tuple[float, float] = (5.6, 3.8),
+    style: Any = STYLE,
 ) -> Iterator[Sequence[Any]]:
     """A flat list of axes, each of `size` inches, saved to every path on leaving."""
     import matplotlib  # slow to import, and --help should be quick
     from matplotlib.figure import Figure
 
-    with matplotlib.rc_context(STYLE):
+    columns = columns or (2 if panels == 4 else min(panels, 3))
+    rows = -(-panels // columns)
+    with matplotlib.rc_context(style):
         canvas = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
-        yield list(canvas.subplots(rows, columns, squeeze=False).flat)
-        for path in paths:
-            with folder.atomic(path) as file:
-                canvas.savefig(file, format=path.suffix[1:], dpi=130)
+        yield [canvas.add_subplot(rows, columns, index + 1) for index in range(panels)]
+    save(canvas, *paths, style=style)
+
+
+def save(canvas: Any, *paths: Path, style: Any = STYLE) -> None:
+    import matplotlib
+
+    for path in paths:
+        with matplotlib.rc_context(style), files.atomic(path) as file:
+            canvas.savefig(file, format=path.suffix[1:])
 
 
 def band(axes: Any, x: Any, mean: Any, low: Any, high: Any, label: str, **style: Any) -> None:

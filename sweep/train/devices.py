@@ -1,6 +1,7 @@
 """Starting JAX on every core, device and machine, and asking how much memory there is."""
 
-import argparse
+import gc
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -9,10 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 import psutil
-from jax.experimental import multihost_utils
 
 from sweep.errors import UsageError
 from sweep.text import say
+from sweep.train.options import Options
+
+PROGRAMS_REMEMBERED = 16
+UNKNOWN_CARD_BYTES = 2**35
+_programs = itertools.count(1)
 
 
 def start() -> None:
@@ -25,17 +30,6 @@ def cache_compilations() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "purepg")
         jax.config.update("jax_compilation_cache_dir", str(cache))
-
-
-def join(args: argparse.Namespace) -> None:
-    """Connect to the other processes, if the flags ask for that."""
-    by_hand = (args.coordinator, args.num_processes, args.process_id)
-    if any(value is not None for value in by_hand) and (None in by_hand or not args.distributed):
-        raise UsageError(
-            "--distributed, --coordinator, --num-processes and --process-id go together"
-        )
-    if args.distributed:
-        _join_processes(*by_hand)
 
 
 def _use_all_cores() -> None:
@@ -51,16 +45,22 @@ def _use_all_cores() -> None:
         say(f"note: JAX had already started (importing gymnax does that); {hint}")
 
 
-def _join_processes(coordinator: str | None, count: int | None, index: int | None) -> None:
+def join(options: Options) -> None:
+    """Connect to the other processes, if the options ask for that."""
+    if not options.distributed or jax.distributed.is_initialized():
+        return
+    count, index = options.num_processes, options.process_id
     if count is not None and index is not None and index >= count:
         raise UsageError(f"--process-id: must be below --num-processes, {count}")
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
-    manual: dict[str, Any] = {
-        "coordinator_bind_address": coordinator,
-        "cluster_detection_method": "deactivate",
-    }
+    details: dict[str, Any] = {"local_device_ids": options.gpu}
+    if options.coordinator:
+        details["cluster_detection_method"] = "deactivate"
+        # A machine's own name may resolve to loopback there, so any other name listens on all.
+        if options.coordinator.startswith(("127.", "localhost:", "[::1]")):
+            details["coordinator_bind_address"] = options.coordinator
     try:
-        jax.distributed.initialize(coordinator, count, index, **(manual if coordinator else {}))
+        jax.distributed.initialize(options.coordinator, count, index, **details)
     except (ValueError, RuntimeError) as error:
         hint = "outside Slurm, give --coordinator, --num-processes and --process-id"
         raise UsageError(f"--distributed: {error} ({hint})") from error
@@ -70,18 +70,39 @@ def from_first_process(numbers: list[int]) -> list[int]:
     """Process 0's numbers. Every process must call this, and each waits for the others."""
     if jax.process_count() == 1:
         return numbers
-    return multihost_utils.process_allgather(np.array(numbers, np.int32))[0].tolist()
+    # One device of each process, since they need not have equally many.
+    own = [jax.local_devices(process)[0] for process in range(jax.process_count())]
+    mesh = jax.sharding.Mesh(own, "processes")
+    rows = jax.make_array_from_process_local_data(
+        jax.NamedSharding(mesh, jax.P("processes")), np.array([numbers], np.int32)
+    )
+    everywhere = jax.jit(lambda rows: rows, out_shardings=jax.NamedSharding(mesh, jax.P()))
+    return np.asarray(everywhere(rows).addressable_data(0))[0].tolist()
+
+
+def forget_programs() -> None:
+    """Now and then, drop what JAX has cached, or a sweep of many programs would grow for ever."""
+    if next(_programs) % PROGRAMS_REMEMBERED == 0:
+        jax.clear_caches()
+        gc.collect()
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def host_memory() -> int:
+    return psutil.virtual_memory().total
+
+
 def memory_budget() -> int:
     """The bytes that a wave may take, over all local devices."""
     if on_cpu():
         return psutil.virtual_memory().available // 2
-    return int(0.8 * sum(device.memory_stats()["bytes_limit"] for device in jax.local_devices()))
+    # `bytes_limit` is JAX's share of a card. Its platform allocator keeps no statistics, and then
+    # only running out of memory can tell.
+    stats = [device.memory_stats() or {} for device in jax.local_devices()]
+    return int(0.95 * sum(own.get("bytes_limit", UNKNOWN_CARD_BYTES) for own in stats))
 
 
 def describe() -> list[str]:

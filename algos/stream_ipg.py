@@ -1,0 +1,183 @@
+"""Streaming IPG: incremental policy gradient with one setting for every task, and no critic.
+
+It is ipg.py with the bounded step, normalised layers, sparse weights and running scales of
+stream_ac.py. The trace keeps the whole episode (λ = 1), and δ is the TD error of one learned
+number, so no state's value is ever estimated.
+
+The method is ours. `diff algos/stream_ac.py algos/stream_ipg.py` shows it.
+
+    python algos/stream_ipg.py --env CartPole-v1 --seeds 16
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import distrax
+import jax
+import jax.numpy as jnp
+import optax
+
+import common
+import envs
+import sweep
+from common import Params, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(common.BaseConfig):
+    env: str = setting("CartPole-v1", "ours, a gymnax id, module:Class or path.py:Class")
+    total_steps: int = setting(300_000, "environment steps for each seed")
+    lr: float = setting(1.0, "the largest step size", at_least=0)
+    kappa: float = setting(3.0, "an update moves the policy by at most 1/κ", at_least=0)
+    baseline_lr: float = setting(0.1, "the baseline's step size", at_least=0, at_most=1)
+    gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
+    ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    sparsity: float = setting(0.9, "share of weights that start at zero", at_least=0, at_most=1)
+    layer_norm: bool = setting(True, "normalise each hidden layer")
+    norm_obs: bool = setting(True, "standardise observations")
+    norm_reward: bool = setting(True, "scale rewards by the spread of their discounted sum")
+    network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
+    hidden_size: int = setting(32, "width of an MLP", at_least=1)
+    hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
+
+
+def bounded_step(params: Params, trace: Params, td_error: Any, lr: float, kappa: float) -> Params:
+    """w ← w + min(α, 1 / (κ·max(|δ|, 1)·‖z‖₁))·δ·z (algorithm 3). z is shaped like the params."""
+    norm = sum(jnp.abs(leaf).sum() for leaf in jax.tree.leaves(trace))
+    step = lr / jnp.maximum(lr * kappa * jnp.maximum(jnp.abs(td_error), 1) * norm, 1)
+    return optax.tree.add_scale(params, step * td_error, trace)
+
+
+def sparse_weights(key: jax.Array, shape: tuple[int, int], sparsity: float) -> jax.Array:
+    """U(±1/√fan-in) as [inputs, outputs]. Each unit loses that share of its inputs, never all."""
+    inputs, (weight_key, order_key) = shape[0], jax.random.split(key)
+    rank = jax.random.uniform(order_key, shape).argsort(axis=0)
+    kept = rank >= jnp.minimum(jnp.floor(sparsity * inputs), inputs - 1)
+    return kept * jax.random.uniform(weight_key, shape, minval=-1) / math.sqrt(inputs)
+
+
+class State(NamedTuple):
+    params: Params
+    trace: Params
+    baseline: jax.Array
+    obs_moments: common.Moments
+    return_moments: common.Moments
+    discounted_return: jax.Array
+    episode: common.Episode
+    key: jax.Array
+
+
+def make_task(config: Config) -> common.Task:
+    return common.Task(*envs.make(config.env, **config.env_params), config.network)
+
+
+def torso(config: Config) -> common.Torso:
+    """The network before its head. A convolution is (kernel, stride, channels)."""
+    convolutions, widths = {
+        "mlp": ((), (config.hidden_size,) * config.hidden_layers),
+        "cnn": (((3, 1, 16),), (128,)),
+        "nature": (((8, 4, 32), (4, 2, 64), (3, 1, 64)), (512,)),
+    }[make_task(config).network]
+    return common.Torso(convolutions, widths, "leaky_relu", config.layer_norm)
+
+
+def init_network(config: Config, key: jax.Array, outputs: int) -> Params:
+    def init_layer(key: jax.Array, *shape: int) -> Params:
+        return {"w": sparse_weights(key, shape[:2], config.sparsity), "b": jnp.zeros(shape[1])}
+
+    torso_key, head_key = jax.random.split(key)
+    params, size = torso(config).init(torso_key, make_task(config).feature_shape, init_layer)
+    return params | {"out": init_layer(head_key, size, outputs)}
+
+
+def network(config: Config, state: State, params: Params, obs: Any) -> jax.Array:
+    features = make_task(config).features(obs)
+    if config.norm_obs:
+        features = state.obs_moments.standardise(features)
+    return common.dense(params["out"], torso(config).apply(params, features))
+
+
+def policy(config: Config, state: State, params: Params, obs: Any) -> distrax.Distribution:
+    mask = make_task(config).mask(obs)
+    return common.action_distribution(network(config, state, params, obs), params, mask)
+
+
+def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
+    """R divided by the running standard deviation of u ← γu + R."""
+    if not config.norm_reward:
+        return state, step.reward
+    total = config.gamma * state.discounted_return + step.reward
+    moments = state.return_moments.including(total)
+    state = state._replace(return_moments=moments, discounted_return=total * ~step.done)
+    return state, moments.scale(step.reward)
+
+
+def criticise(
+    config: Config, state: State, step: common.Step, reward: jax.Array
+) -> tuple[State, jax.Array]:
+    """δ = R + γb − b, and the baseline's own step b ← b + β·δ."""
+    td_error = reward + config.gamma * state.baseline * ~step.terminated - state.baseline
+    return state._replace(baseline=state.baseline + config.baseline_lr * td_error), td_error
+
+
+def learn(config: Config, state: State, step: common.Step) -> State:
+    """z ← γ·z + ∇[log π(A | S) + τ·sign(δ)·H], then a bounded step along δ·z."""
+    state, reward = scale_reward(config, state, step)
+    state, td_error = criticise(config, state, step, reward)
+
+    def objective(params: Params) -> jax.Array:
+        distribution = policy(config, state, params, step.obs)
+        bonus = config.ent_coef * jnp.sign(td_error) * distribution.entropy()
+        return distribution.log_prob(step.action) + bonus
+
+    score = jax.grad(objective)(state.params)
+    trace = optax.tree.add_scale(score, config.gamma, state.trace)
+    params = bounded_step(state.params, trace, td_error, config.lr, config.kappa)
+    trace = common.where(step.done, optax.tree.zeros_like(trace), trace)
+    return state._replace(params=params, trace=trace)
+
+
+def init(config: Config, key: jax.Array) -> State:
+    task = make_task(config)
+    keys = jax.random.split(key, 4)
+    params = init_network(config, keys[0], task.action_size) | common.init_spread(task)
+    return State(
+        params=params,
+        trace=optax.tree.zeros_like(params),
+        baseline=jnp.zeros(()),
+        obs_moments=common.Moments.start(task.feature_shape),
+        return_moments=common.Moments.start(()),
+        discounted_return=jnp.zeros(()),
+        episode=task.reset(keys[1]),
+        key=keys[3],
+    )
+
+
+def act(config: Config, state: State, obs: Any, key: jax.Array) -> jax.Array:
+    return policy(config, state, state.params, obs).sample(seed=key)
+
+
+def policy_step(config: Config, state: State, carry: None, obs: Any) -> tuple[None, Any]:
+    return None, policy(config, state, state.params, obs)
+
+
+def update(config: Config, state: State) -> tuple[State, common.Metrics]:
+    task, obs = make_task(config), state.episode.obs
+    key, action_key, env_key = jax.random.split(state.key, 3)
+    if config.norm_obs:
+        state = state._replace(obs_moments=state.obs_moments.including(task.features(obs)))
+    noise = common.action_noise(action_key, task)
+    action = common.sample(policy(config, state, state.params, obs), noise)
+    episode, step = task.step(env_key, state.episode, action)
+    state = learn(config, state, step)
+    return state._replace(episode=episode, key=key), common.episode_metrics(step)
+
+
+def train(config: Config, key: jax.Array) -> tuple[State, common.Curves]:
+    """A whole run for one seed. It composes with `jit` and `vmap`."""
+    return common.run(update, config, init(config, key))
+
+
+if __name__ == "__main__":
+    sweep.main(Config, init, update, act)

@@ -1,0 +1,3 @@
+from sweep.report import main
+
+main()

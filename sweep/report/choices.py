@@ -1,0 +1,162 @@
+"""A report's numbers: the best cell of each method on each task, scored on other seeds."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sweep.report import stats
+from sweep.report.methods import Cell, Pool, curve_of, task_name
+from sweep.store.manifest import ENV_PREFIX, score_name
+from sweep.text import label
+
+MOST_HEAT_MAPS = 6
+
+
+def choose(rows: pd.DataFrame, by: list[str], sign: int) -> pd.DataFrame:
+    """The runs that score the best cell of each group of `by`.
+
+    It is picked on the first half of each cell's seeds. Scoring on those too would reward luck.
+    """
+    of_cell, of_group = rows.groupby("cell")["seed"], rows.groupby(by, sort=False)
+    place, half = of_cell.cumcount(), of_cell.transform("size") // 2
+    rows = rows.assign(
+        best_of=of_group["cell"].transform("nunique"),
+        diverged_in_sweep=of_group["diverged"].transform("sum"),
+        stuck_in_sweep=of_group["stuck"].transform("sum"),
+        picked_on=half.clip(lower=1),
+        reused=half == 0,
+    )
+    best = stats.rank_cells(rows[place < rows["picked_on"]], by, sign).drop_duplicates(by)["cell"]
+    is_alone = rows["best_of"] == 1
+    rows.loc[is_alone, ["picked_on", "reused"]] = 0, False
+    return rows[rows["cell"].isin(best) & (is_alone | (place >= half))]
+
+
+def describe(pool: Pool, chosen: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """A row for each group of `choose`."""
+    groups = chosen.groupby(by, sort=False)
+    rank, size = groups["value"].rank(method="first"), groups["value"].transform("size")
+    is_middle = (rank > size // 4) & (rank <= size - size // 4)
+    chosen = chosen.assign(middle=chosen["value"].where(is_middle), unscored=chosen["score"].isna())
+    firsts = ("cell", "best_of", "picked_on", "reused", "diverged_in_sweep", "stuck_in_sweep")
+    table = chosen.groupby(by, sort=False).agg(
+        **{name: (name, "first") for name in firsts},
+        **{name: (name, "sum") for name in ("diverged", "stuck", "unscored", "failed")},
+        seeds=("value", "size"),
+        mean=("value", "mean"),
+        deviation=("value", "std"),
+        iqm=("middle", "mean"),
+    ).reset_index()  # fmt: skip
+    table.loc[table["failed"] == table["seeds"], ["mean", "iqm"]] = np.nan
+    spread = stats.half_width(table["deviation"], table["seeds"])
+    cells, swept = [pool.cells[i] for i in table["cell"]], {m: pool.swept(m) for m in pool.methods}
+    table = table.assign(
+        low=table["mean"] - spread,
+        high=table["mean"] + spread,
+        too_few_seeds=table["seeds"] < stats.ENOUGH_SEEDS,
+        settings=[
+            label({name: _value(cell, name) for name in swept[cell.method]}) for cell in cells
+        ],
+        folder=[str(cell.run.path) for cell in cells],
+        cell=[cell.index for cell in cells],
+    )
+    columns = "cell settings best_of seeds mean low high iqm diverged unscored diverged_in_sweep"
+    more = "stuck stuck_in_sweep failed picked_on reused too_few_seeds folder"
+    return table[[*by, *columns.split(), *more.split()]]
+
+
+def table(pool: Pool, chosen: pd.DataFrame) -> pd.DataFrame:
+    """With the chance that a run beats one of the first method's. A failed run beats none."""
+    described = describe(pool, chosen, ["task", "method"])
+    ranked, first = standing(chosen, pool.sign), next(iter(pool.methods))
+    groups = {key: x.to_numpy() for key, x in ranked.groupby([chosen["task"], chosen["method"]])}
+    described["p_improvement"] = [
+        stats.probability_of_improvement(groups[task, method], groups[task, first]).mean()
+        if method != first and (task, first) in groups
+        else np.nan
+        for task, method in zip(described["task"], described["method"], strict=True)
+    ]
+    order = pd.factorize(described["task"])[0]
+    return described.iloc[np.argsort(order, kind="stable")].reset_index(drop=True)
+
+
+def standing(chosen: pd.DataFrame, sign: int) -> pd.Series:
+    """Higher is better, and a failure is lowest."""
+    return (sign * chosen["value"]).mask(chosen["failed"], -np.inf)
+
+
+def curves(pool: Pool, chosen: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """The mean curves of the chosen runs. A method that never logged the metric is left out."""
+    parts = []
+    folders, rows = chosen["folder"].to_numpy(), chosen["row"].to_numpy()
+    for (task, method), own in chosen.groupby(["task", "method"], sort=False).indices.items():
+        steps, stacked, name = None, [], None
+        for folder in np.unique(folders[own]):
+            run, among = pool.folders[folder].run, rows[own][folders[own] == folder]
+            cell = among[0] // run.manifest.seeds
+            name = curve_of(metric, run) or score_name(run.cells[cell])
+            its_steps, values = run.score_curves(cell, name)
+            values = values[among % run.manifest.seeds]
+            steps = its_steps if steps is None else steps
+            if not np.array_equal(steps, its_steps):
+                values = np.array([np.interp(steps, its_steps, x, right=np.nan) for x in values])
+            stacked.append(values)
+        values = np.concatenate(stacked)
+        mean, spread = stats.mean_interval(values)
+        band = (steps, mean, mean - spread, mean + spread, np.isfinite(values).sum(0))
+        parts.append([*(np.full(len(mean), x, object) for x in (task, method, name)), *band])
+    names = ("task", "method", "score", "steps", "mean", "low", "high", "seeds")
+    columns = map(np.concatenate, zip(*parts, strict=True))
+    return pd.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+def sensitivity(pool: Pool) -> pd.DataFrame:
+    """For each value of each swept number, the best cell that has that value."""
+    frames = [
+        _against(pool, method, {"value": field}).assign(field=field)
+        for method in pool.methods
+        for field in _swept_numbers(pool, method)
+    ]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def heat_maps(pool: Pool) -> pd.DataFrame:
+    """The same for each pair of swept numbers."""
+    frames = [
+        _against(pool, method, {"x": x, "y": y}).assign(x_field=x, y_field=y)
+        for method in pool.methods
+        for x, y in list(itertools.combinations(_swept_numbers(pool, method), 2))[:MOST_HEAT_MAPS]
+    ]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def _swept_numbers(pool: Pool, method: str) -> list[str]:
+    cells = [cell for cell in pool.cells if cell.method == method]
+    return [
+        field
+        for field in pool.swept(method)
+        if all(type(_value(cell, field)) in (int, float) for cell in cells)
+        and len({_value(cell, field) for cell in cells}) > 1
+    ]
+
+
+def _against(pool: Pool, method: str, fields: dict[str, str]) -> pd.DataFrame:
+    rows = pool.rows[pool.rows["method"] == method]
+    cells = {index: pool.cells[index] for index in rows["cell"].unique()}
+
+    def task(cell: Cell) -> str:
+        own = [f.removeprefix(ENV_PREFIX) for f in fields.values() if f not in cell.settings]
+        return task_name(cell.task, without=own)
+
+    keys = {"task": rows["cell"].map({index: task(cell) for index, cell in cells.items()})}
+    for name, field in fields.items():
+        keys[f"at_{name}"] = rows["cell"].map({i: _value(cell, field) for i, cell in cells.items()})
+    by = [*keys, "method"]
+    described = describe(pool, choose(rows.assign(**keys), by, pool.sign), by)
+    return described.rename(columns={f"at_{name}": name for name in fields})
+
+
+def _value(cell: Cell, field: str) -> Any:
+    return cell.settings.get(field, cell.task.get(field.removeprefix(ENV_PREFIX)))

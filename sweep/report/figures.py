@@ -1,0 +1,137 @@
+"""A report's figures, drawn from its tables: a panel a task, and one colour a method."""
+
+import contextlib
+import itertools
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sweep.report import latex, plots, stats
+
+COLUMN = (3.3, 2.6)  # inches: a panel fills one column of a two-column paper
+MOST_MARKERS = 30
+MOST_TICKS = 7
+LINES = ("-", "--", ":", "-.")
+
+
+def curves(bands: pd.DataFrame, table: pd.DataFrame, labels: list[str]) -> Any:
+    chosen = table.set_index(["task", "method"]).sort_index()
+    with _panels(bands, "task", table) as (canvas, panels):
+        for axes, task, lines in panels:
+            for method, line in lines.groupby("method", sort=False):
+                row = chosen.loc[task, method]
+                name = f"{method} ({', '.join([f'{row.seeds:,} seed(s)', *_failures(row)])})"
+                _band(axes, line["steps"], line, name, labels.index(method))
+            plots.steps_axis(axes)
+            axes.set_ylabel(lines["score"].iloc[0])
+            axes.legend()
+    return canvas
+
+
+def sensitivity(points: pd.DataFrame, field: str, metric: str, labels: list[str]) -> Any:
+    with _panels(points, "task", points) as (canvas, panels):
+        for axes, _, lines in panels:
+            _log_axis(axes, np.unique(lines["value"]))
+            for method, line in lines.groupby("method", sort=False):
+                line = line.sort_values("value")
+                failures = ", ".join(_failures(line[["diverged", "stuck"]].sum()))
+                name = f"{method} ({failures})" if failures else str(method)
+                marker = "o" if len(line) <= MOST_MARKERS else ""
+                _band(axes, line["value"], line, name, labels.index(method), marker)
+            axes.set(xlabel=field, ylabel=metric)
+            axes.legend()
+    return canvas
+
+
+def heat_map(points: pd.DataFrame, x: str, y: str, metric: str) -> Any:
+    points = points.assign(panel=points["method"] + ": " + points["task"])
+    with _panels(points, "panel", points, "× marks failed runs") as (canvas, panels):
+        for axes, _, own in panels:
+            grid = own.pivot(index="y", columns="x", values="mean")
+            picture = axes.imshow(grid, origin="lower", aspect="auto", interpolation="nearest")
+            canvas.colorbar(picture, ax=axes, label=metric)
+            rows, columns = np.nonzero(own.pivot(index="y", columns="x", values="failed") > 0)
+            axes.plot(columns, rows, "rx", markersize=4)
+            for axis, values in ((axes.xaxis, grid.columns), (axes.yaxis, grid.index)):
+                places = _spaced(len(values), 5)
+                axis.set_ticks(places, [f"{value:.3g}" for value in values[places]])
+            axes.set(xlabel=x, ylabel=y)
+            axes.grid(False)
+    return canvas
+
+
+def aggregate(rows: pd.DataFrame, profiles: pd.DataFrame, labels: list[str]) -> Any:
+    """A panel for each statistic, and one for the performance profiles."""
+    statistics = list(rows.groupby("statistic", sort=False))
+    size = (2.25, max(1.8, 0.25 * len(labels)))
+    with plots.figure(panels=len(statistics) + 1, size=size, style=plots.PAPER) as panels:
+        for axes, (statistic, own) in zip(panels, statistics, strict=False):
+            for row in own.itertuples():
+                place = labels.index(row.method)
+                colour = _style(place)["color"]
+                axes.plot([row.low, row.high], [place] * 2, color=colour, linewidth=6, alpha=0.5)
+                axes.plot(row.value, place, "|", color=colour, markersize=11, markeredgewidth=2)
+            axes.set_yticks(range(len(labels)), labels)
+            axes.set(title=latex.TITLES[str(statistic)], ylim=(len(labels) - 0.5, -0.5))
+            is_chance = statistic == "p_improvement"
+            axes.set_xlabel(f"over {labels[0]}" if is_chance else "normalised score")
+        for method, line in profiles.groupby("method", sort=False):
+            line = line.rename(columns={"value": "mean"})
+            _band(panels[-1], line["threshold"], line, str(method), labels.index(method))
+        panels[-1].set(title="Profile", xlabel="normalised score", ylabel="share of runs above")
+    return panels[0].figure
+
+
+@contextlib.contextmanager
+def _panels(
+    rows: pd.DataFrame, by: str, table: pd.DataFrame, key: str = "95% bands"
+) -> Iterator[tuple[Any, Sequence[tuple]]]:
+    groups = rows.groupby(by, sort=False)
+    shown = list(itertools.islice(groups, plots.MOST_PANELS))
+    notes = {
+        key: True,
+        "settings picked on half the seeds, drawn from the rest": (table["picked_on"] > 0).any(),
+        stats.TOO_FEW: table["too_few_seeds"].any(),
+        f"{len(shown)} of {groups.ngroups:,} panels": groups.ngroups > len(shown),
+    }
+    with plots.figure(panels=len(shown), size=COLUMN, style=plots.PAPER) as axes:
+        for panel, (title, _) in zip(axes, shown, strict=True):
+            panel.set_title(textwrap.fill(str(title), 45))
+        canvas = axes[0].figure
+        caption = textwrap.fill(
+            "; ".join(filter(notes.get, notes)), int(20 * canvas.get_figwidth())
+        )
+        canvas.supxlabel(caption, fontsize=6)
+        yield canvas, [(panel, *group) for panel, group in zip(axes, shown, strict=True)]
+
+
+def _style(index: int) -> dict[str, str]:
+    return {"color": f"C{index % 10}", "linestyle": LINES[index // 10 % len(LINES)]}
+
+
+def _band(axes: Any, x: Any, line: pd.DataFrame, name: str, index: int, marker: str = "") -> None:
+    plots.band(
+        axes, x, line["mean"], line["low"], line["high"], name, marker=marker, **_style(index)
+    )
+
+
+def _failures(counts: Any) -> list[str]:
+    return [f"{counts[name]:,} {name}" for name in ("diverged", "stuck") if counts[name]]
+
+
+def _spaced(count: int, most: int) -> np.ndarray:
+    return np.rint(np.linspace(0, count - 1, min(count, most))).astype(int)
+
+
+def _log_axis(axes: Any, values: np.ndarray) -> None:
+    if values.min() > 0:
+        axes.set_xscale("log")
+    elif values.any():  # linear only from zero to the nearest value, so that zero has a place
+        axes.set_xscale("symlog", linthresh=np.abs(values[values != 0]).min(), linscale=0.6)
+    plots.plain_ticks(axes.xaxis)
+    if len(values) <= MOST_TICKS or 0 < values.max() < 30 * values.min():
+        axes.xaxis.set_ticks(values[_spaced(len(values), MOST_TICKS)])
+        axes.xaxis.set_ticks([], minor=True)

@@ -1,0 +1,142 @@
+"""A whole report: its tables, figures and notes, and writing them to a folder."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sweep.errors import UsageError
+from sweep.report import aggregate, choices, figures, latex, overview, plots, stats
+from sweep.report.methods import Pool, curve_of
+from sweep.store import files, tables
+from sweep.store.results import Run, load
+
+_TABLES = ("table", "curves", "diagnostics", "sensitivity", "heatmaps", "aggregate", "profiles")
+_FIGURES = ("curves", "aggregate", "diagnostic-*", "sensitivity-*", "heatmap-*")
+
+
+class Report:
+    """Each name in `_TABLES` is a DataFrame, which is empty where it does not apply."""
+
+    def __init__(
+        self,
+        runs: Any,
+        metric: str = "auc",
+        lower_is_better: bool = False,
+        reference: str | Path | None = None,
+        diagnostics: Sequence[str] = (),
+    ) -> None:
+        self.metric, sign = metric, -1 if lower_is_better else 1
+        self._pool = pool = Pool(_labelled(runs), metric, sign)
+        self._chosen = chosen = choices.choose(pool.rows, ["task", "method"], sign)
+        self.methods = list(chosen["method"].unique())
+        self.table = choices.table(pool, chosen).assign(metric=metric)
+        self.curves = choices.curves(pool, chosen, metric)
+        self.diagnostics = pd.concat([pd.DataFrame(), *map(self._diagnostic, _listed(diagnostics))])
+        self.sensitivity = choices.sensitivity(pool).assign(metric=metric)
+        self.heatmaps = choices.heat_maps(pool).assign(metric=metric)
+
+        is_shared = chosen.groupby("task")["method"].transform("nunique") == len(self.methods)
+        shared, tasks = chosen["task"][is_shared].nunique(), chosen["task"].nunique()
+        self.aggregate = self.profiles = pd.DataFrame()
+        if shared > (not reference):
+            file = Path(reference).expanduser() if reference else None
+            self.aggregate, self.profiles = aggregate.across_tasks(chosen[is_shared], file, sign)
+
+        table = self.table
+        reused = ", ".join(table["method"][table["reused"]].unique())
+        elsewhere = pool.rows["failed"].sum() - table["failed"].sum()
+        notes = {
+            f"the score is {metric}{', and lower is better' * lower_is_better}": True,
+            "intervals are 95%": True,
+            stats.TOO_FEW: table["too_few_seeds"].any(),
+            f"P(improves) is the chance that a run beats one of {next(iter(pool.methods))}": (
+                len(self.methods) > 1
+            ),
+            "settings were picked on the first half of the seeds and scored on the second": (
+                ((table["picked_on"] > 0) & ~table["reused"]).any()
+            ),
+            f"with one seed, picked and scored on the same run, so too high: {reused}": reused,
+            f"{overview.FAILURES}, and loses every comparison": table["failed"].any(),
+            f"{elsewhere:,} more run(s) failed in other cells or while picking": elsewhere,
+            f"aggregates are over the {shared:,} of {tasks:,} tasks that every method has": (
+                shared < tasks and (len(self.aggregate) or reference)
+            ),
+            "aggregates are normalised by the lowest and highest scores seen, so they change with "
+            "the methods compared; --reference fixes the scale": len(self.aggregate)
+            and not reference,
+        }
+        self.notes = [*filter(notes.get, notes), *pool.notes]
+
+    @property
+    def latex(self) -> str:
+        return latex.table(self.table, self.aggregate, self.notes)
+
+    @functools.cached_property
+    def figures(self) -> dict[str, Any]:
+        """Matplotlib figures, by the names of their files."""
+        drawn = {"curves": figures.curves(self.curves, self.table, self.methods)}
+        for (name,), own in _groups(self.diagnostics, "score"):
+            drawn[f"diagnostic-{name}"] = figures.curves(own, self.table, self.methods)
+        for (field,), own in _groups(self.sensitivity, "field"):
+            drawn[f"sensitivity-{field}"] = figures.sensitivity(
+                own, field, self.metric, self.methods
+            )
+        for (x, y), own in _groups(self.heatmaps, "x_field", "y_field"):
+            drawn[f"heatmap-{x}-{y}"] = figures.heat_map(own, x, y, self.metric)
+        if len(self.aggregate):
+            drawn["aggregate"] = figures.aggregate(self.aggregate, self.profiles, self.methods)
+        return {name.replace("/", "_"): figure for name, figure in drawn.items()}
+
+    def write(self, out: str | Path) -> None:
+        """Write every table and figure, and remove those of an earlier report."""
+        out = Path(out).expanduser()
+        if (out / "config.json").exists() or (out / "summary.csv").exists():
+            raise UsageError(f"--out: {out} is a run folder, whose curves.png would be overwritten")
+        files.write_bytes(out / "table.tex", self.latex.encode())
+        stale = {out / f"{name}.csv" for name in _TABLES}
+        stale |= {
+            old for name in _FIGURES for end in ("png", "pdf") for old in out.glob(f"{name}.{end}")
+        }
+        for name in _TABLES:
+            if len(frame := getattr(self, name)):
+                tables.write(out / f"{name}.csv", frame, float_format="%.8g")
+                stale.discard(out / f"{name}.csv")
+        for name, figure in self.figures.items():
+            paths = out / f"{name}.png", out / f"{name}.pdf"
+            plots.save(figure, *paths, style=plots.PAPER)
+            stale -= set(paths)
+        for path in stale:
+            with files.writing(path):
+                path.unlink(missing_ok=True)
+
+    def _diagnostic(self, name: str) -> pd.DataFrame:
+        folders = [i for i, f in enumerate(self._pool.folders) if curve_of(name, f.run)]
+        chosen = self._chosen[self._chosen["folder"].isin(folders)]
+        if chosen.empty:
+            known = {name for folder in self._pool.folders for name in folder.run.curves}
+            raise UsageError(
+                f"--diagnostics: no run logged {name}, only {', '.join(sorted(known))}"
+            )
+        return choices.curves(self._pool, chosen, name)
+
+
+def _labelled(runs: Any) -> list[tuple[str | None, Run]]:
+    pairs = list(runs.items()) if isinstance(runs, Mapping) else _listed(runs)
+    pairs = [pair if isinstance(pair, tuple) else (None, pair) for pair in pairs]
+    return [
+        (label, run if isinstance(run, Run) else load(run))
+        for label, own in pairs
+        for run in _listed(own)
+    ]
+
+
+def _listed(items: Any) -> list:
+    return [items] if isinstance(items, str | os.PathLike | Run) else list(items)
+
+
+def _groups(frame: pd.DataFrame, *by: str) -> Any:
+    return frame.groupby(list(by), sort=False) if len(frame) else ()

@@ -1,0 +1,152 @@
+"""`config.json`: what a run is. Only this module reads or writes it."""
+
+import dataclasses
+import functools
+import json
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from sweep.errors import UsageError
+from sweep.store import files
+
+FORMAT_VERSION = 2
+ENV_PREFIX = "env_params."  # only needed for a parameter that shares a name with a Config field
+# A cell holds these beside its settings.
+_DERIVED = ("steps_run", "updates", "group", "continuing", "env_scores")
+
+Cell = dict[str, Any]
+
+
+@dataclasses.dataclass
+class Block:
+    """Cells that share a compilation, times a range of seeds. A run that grows gains blocks."""
+
+    cells: list[int]
+    first_seed: int
+    seeds: int
+    wave_size: int | None = None
+
+    @property
+    def runs(self) -> int:
+        return len(self.cells) * self.seeds
+
+    def locate(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """The cells and seeds of some runs, which are counted cell by cell, then seed by seed."""
+        places, seeds = np.divmod(np.arange(start, stop), self.seeds)
+        cells = np.array(self.cells[places[0] : places[-1] + 1])
+        return cells[places - places[0]], self.first_seed + seeds
+
+
+@dataclasses.dataclass(kw_only=True)
+class Manifest:
+    """docs/run-folder.md says what each field means."""
+
+    format_version: int = FORMAT_VERSION
+    began_in_format: int = FORMAT_VERSION
+    algorithm: str
+    names: list[str]
+    finished: bool = False
+    seeds: int
+    first_seed: int
+    log_points: int
+    swept: list[str]
+    init_from: dict[str, Any] | None = None
+    versions: dict[str, str] = dataclasses.field(default_factory=dict)
+    devices: list[str] = dataclasses.field(default_factory=list)
+    x64: bool
+    compile_seconds: float = 0.0
+    run_seconds: float = 0.0
+    resumed_from_step: int = 0
+    env_defaults: dict[str, dict[str, Any]]
+    env_rules: dict[str, dict[str, Any]]
+    env_copies: dict[str, str]
+    env_code: dict[str, list[str]]
+    algorithm_code: list[str]
+    code: dict[str, str]
+    blocks: list[Block]
+    cells: list[Cell]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / "config.json"
+        if not path.exists():
+            raise UsageError(f"{folder} is not a run folder: it has no config.json")
+        with files.reading(path):
+            record = json.loads(path.read_bytes())
+            if (found := record["format_version"]) > FORMAT_VERSION:
+                formats = f"format {found}, and this purepg reads {FORMAT_VERSION}"
+                raise UsageError(f"{folder} is from a newer purepg ({formats}); upgrade to open it")
+            return cls.from_dict(record)
+
+    @classmethod
+    def from_dict(cls, record: dict[str, Any]) -> Self:
+        if "blocks" not in record:
+            record = _from_format_1(record)
+        names = {field.name for field in dataclasses.fields(cls)}
+        known = {name: value for name, value in record.items() if name in names}
+        return cls(**known | {"blocks": [Block(**block) for block in record["blocks"]]})
+
+    def as_dict(self) -> dict[str, Any]:
+        record = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        blocks = [vars(block) for block in self.blocks]
+        return record | {"blocks": blocks, "wave_sizes": [b.wave_size for b in self.blocks]}
+
+    def write(self, folder: Path) -> None:
+        self.format_version = FORMAT_VERSION
+        text = json.dumps(self.as_dict(), indent=1)
+        files.write_bytes(folder / "config.json", text.encode() + b"\n")
+
+    @property
+    def runs(self) -> int:
+        return len(self.cells) * self.seeds
+
+    def swept_values(self, cell: int) -> dict[str, Any]:
+        own = self.cells[cell]
+        return {
+            name: own[name] if name in own else own["env_params"][name.removeprefix(ENV_PREFIX)]
+            for name in self.swept
+        }
+
+    @functools.cached_property
+    def env_scores(self) -> list[str]:
+        return list(dict.fromkeys(name for c in self.cells for name in c.get("env_scores", ())))
+
+
+def canonical_env(env: str) -> str:
+    """One name for `study/env.py:E`, `./study/env.py:E` and its absolute path."""
+    source, _, name = env.rpartition(":")
+    return f"{os.path.relpath(source)}:{name}" if source.endswith(".py") else env
+
+
+def settings_of(cell: Cell) -> dict[str, Any]:
+    return {name: value for name, value in cell.items() if name not in _DERIVED}
+
+
+def updates_of(cell: Cell) -> int:
+    """Format 1 did not record them until it was resumed; its files took a batch or a step."""
+    batch = cell.get("num_envs", 1) * cell.get("num_steps", 1)
+    return cell.get("updates") or cell["steps_run"] // batch
+
+
+def score_name(cell: Cell) -> str:
+    return "mean_reward" if cell["continuing"] else "return"
+
+
+def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
+    """Each group of format 1 is a block with all the seeds, so its checkpoints keep their names."""
+    groups: dict[int, list[int]] = {}
+    for index, cell in enumerate(record["cells"]):
+        groups.setdefault(cell.get("group", 0), []).append(index)
+    sizes = record["wave_sizes"] or [None] * len(groups)
+    seeds = {"first_seed": record["first_seed"], "seeds": record["seeds"]}
+    return record | {
+        "began_in_format": 1,
+        "blocks": [seeds | {"cells": groups[g], "wave_size": sizes[g]} for g in sorted(groups)],
+        "algorithm_code": ["algorithm.py"],
+        "env_copies": record["env_copies"] or {},
+        "env_code": {env: [copy] for env, copy in (record["env_copies"] or {}).items()},
+        "env_rules": {},
+    }

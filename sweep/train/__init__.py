@@ -1,0 +1,1 @@
+"""Training a grid: its checks, waves, devices and progress."""

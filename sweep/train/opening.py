@@ -1,0 +1,258 @@
+"""Opening a run folder for a grid: a new run, the same one again, or one that has grown."""
+
+import dataclasses
+import importlib.metadata
+import json
+import os
+import platform
+import shlex
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import envs
+from sweep.errors import UsageError, flag
+from sweep.store import checkpoint, code, files
+from sweep.store.algorithm import Algorithm
+from sweep.store.checkpoint import Wave
+from sweep.store.manifest import Block, Cell, Manifest, canonical_env, settings_of
+from sweep.text import label, say
+from sweep.train import devices
+from sweep.train.grid import Grid
+from sweep.train.options import Options
+
+LIBRARIES = ("purepg", "jax", "jaxlib", "optax", "distrax", "gymnax", "numpy")
+
+
+def earlier_run(path: Path) -> Manifest | None:
+    """The run in a folder, unless it trained nothing: then there is nothing to keep."""
+    if not (path / "config.json").exists():
+        return None
+    saved = Manifest.read(path)
+    return saved if Wave.saved_in(path) or (path / "summary.csv").exists() else None
+
+
+def open_run(path: Path, algorithm: Algorithm, grid: Grid, options: Options) -> Manifest:
+    """Write the manifest and the copies of the code, or refuse and change nothing."""
+    saved = earlier_run(path)
+    if saved and not options.resume:
+        raise UsageError(f"--out: {path} already holds a run; add --resume, or pick another")
+    manifest, sources = _describe(algorithm, grid, options, saved)
+    if saved:
+        manifest = _continued(path, saved, manifest, sources)
+        sources = {name: sources[name] for name in manifest.code.keys() - saved.code.keys()}
+    texts = {name: file.read_bytes() for name, file in sources.items()}
+    # config.json comes first: without it, other files would make the folder look foreign.
+    manifest.write(path)
+    if not saved:
+        for name in ("code", "environments"):
+            shutil.rmtree(path / name, ignore_errors=True)
+    for name, text in texts.items():
+        files.write_bytes(path / name, text)
+    return manifest
+
+
+def _describe(
+    algorithm: Algorithm, grid: Grid, options: Options, saved: Manifest | None
+) -> tuple[Manifest, code.Sources]:
+    spelling = {canonical_env(env): env for env in (saved.env_defaults if saved else ())}
+    configs = [grid.cells[group.cells[0]].config for group in grid.groups]
+    names = {config.env: spelling.get(canonical_env(config.env), config.env) for config in configs}
+    cells: list[Cell] = [dataclasses.asdict(cell.config) for cell in grid.cells]
+    for index, (group, config) in enumerate(zip(grid.groups, configs, strict=True)):
+        derived = {"env": names[config.env], "updates": config.num_updates, "group": index}
+        derived |= {"steps_run": config.num_updates * config.steps_per_update}
+        derived |= {"continuing": group.continuing, "env_scores": group.env_scores}
+        for cell in group.cells:
+            cells[cell] |= derived
+
+    sources = code.of_algorithm(algorithm.path)
+    algorithm_code, env_code, rules = list(sources), {}, {}
+    numbered = list(dict.fromkeys([*spelling.values(), *names.values()]))
+    for env, name in names.items():
+        own = code.of_environment(env, f"environments/{numbered.index(name)}")
+        sources, env_code[name], rules[name] = sources | own, list(own), _rules(env)
+    parent = options.init_from and {"run": str(options.init_from), "cell": options.init_cell}
+    manifest = Manifest(
+        algorithm=algorithm.path.stem,
+        names=[part.__name__ for part in algorithm[:4]],
+        seeds=len(grid.seeds),
+        first_seed=grid.seeds.start,
+        log_points=options.log_points,
+        swept=list(grid.cells[0].swept),
+        init_from=parent,
+        versions={n: _version(n) for n in LIBRARIES} | {"python": platform.python_version()},
+        devices=devices.describe(),
+        x64=jax.config.values["jax_enable_x64"],
+        env_defaults=_plain(
+            {
+                names[c.env]: {name: getattr(envs.make(c.env)[1], name) for name in c.env_params}
+                for c in configs
+            }
+        ),
+        env_rules=_plain(rules),
+        env_copies={env: own[0] for env, own in env_code.items() if own and ":" in env},
+        env_code=env_code,
+        algorithm_code=algorithm_code,
+        code={name: code.digest(file.read_bytes()) for name, file in sources.items()},
+        blocks=[Block(group.cells, grid.seeds.start, len(grid.seeds)) for group in grid.groups],
+        cells=_plain(cells),
+    )
+    return manifest, sources
+
+
+def _plain(value: Any) -> Any:
+    """As it would read back from JSON."""
+    return json.loads(json.dumps(value, default=repr))
+
+
+def _rules(env: str) -> dict[str, Any]:
+    params = envs.make(env)[1]
+    values = {name: getattr(params, name) for name in getattr(params, "__dataclass_fields__", ())}
+    return {name: x for name, x in values.items() if isinstance(x, int | float | str) and x == x}
+
+
+def _version(name: str) -> str:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _continued(path: Path, saved: Manifest, asked: Manifest, sources: code.Sources) -> Manifest:
+    """The saved run, with blocks for whatever `asked` adds to it."""
+    changes = _changed_code(path, saved, asked, sources)
+    # A finished run's results stand whatever became of the library, so long as it gains none.
+    is_harmless = saved.finished and all(name.startswith(code.LIBRARY) for name in changes)
+    if changes and not is_harmless:
+        raise _code_changed(path, saved, changes)
+    places = _places(path, saved, asked)
+    blocks = [dataclasses.replace(b, cells=[places[c] for c in b.cells]) for b in saved.blocks]
+    blocks += _new_blocks(saved, asked, set(places))
+    is_longer = any(
+        asked.cells[new]["steps_run"] > old["steps_run"]
+        for old, new in zip(saved.cells, places, strict=True)
+    )
+    grows = is_longer or len(blocks) > len(saved.blocks)
+    if changes:
+        if grows or not Wave.saved_in(path):
+            raise _code_changed(path, saved, changes)
+        say(f"note: the results in {path} are from older code ({_listed(changes)} changed since);")
+        say("      for new ones, delete the folder or pick another --out")
+    if is_longer:
+        _check_longer(path, saved)
+
+    known = {name for names in (saved.algorithm_code, *saved.env_code.values()) for name in names}
+    added = {n for env in asked.env_code.keys() - saved.env_defaults for n in asked.env_code[env]}
+    merged = {
+        name: getattr(asked, name) | getattr(saved, name)
+        for name in ("env_rules", "env_copies", "env_code")
+    }
+    return dataclasses.replace(
+        saved,
+        finished=saved.finished and not grows,
+        **{name: getattr(asked, name) for name in ("seeds", "first_seed", "swept", "cells")},
+        **merged,
+        env_defaults=asked.env_defaults,
+        code=saved.code | {name: asked.code[name] for name in added - known},
+        blocks=blocks,
+    )
+
+
+def _changed_code(path: Path, saved: Manifest, asked: Manifest, now: code.Sources) -> list[str]:
+    if saved.began_in_format == 1:  # it runs its own algorithm.py, and has no other copies
+        own = {env: saved.env_copies[env] for env in saved.env_copies.keys() & asked.env_copies}
+        today = {copy: now[asked.env_copies[env]] for env, copy in own.items()}
+        return code.changed(path, today, today)
+    shared = [env for env in saved.env_code if env in asked.env_code]
+    names = [*saved.algorithm_code, *(name for env in shared for name in saved.env_code[env])]
+    changes = code.changed(path, dict.fromkeys(names), now)
+    return changes + [
+        f"code/envs/{env}'s default {name}"
+        for env in shared
+        for name, value in saved.env_rules[env].items()
+        if asked.env_rules[env].get(name) != value
+    ]
+
+
+def _listed(changes: list[str]) -> str:
+    names = [c.removeprefix("code/envs/" if "'s default" in c else "code/") for c in changes]
+    return ", ".join(names)
+
+
+def _code_changed(path: Path, saved: Manifest, changes: list[str]) -> UsageError:
+    cause = f"{_listed(changes)} changed since {path} began, in more than comments"
+    remedy = f"finish it from its copies with: python -m sweep.finish {shlex.quote(str(path))}"
+    return UsageError(f"--resume: {cause}; {'pick another --out' if saved.finished else remedy}")
+
+
+def _places(path: Path, saved: Manifest, asked: Manifest) -> list[int]:
+    """Where each saved cell is among the asked ones. A run may grow, but never lose or alter."""
+    found = []
+    if saved.log_points != asked.log_points:
+        found.append(f"--log-points was {saved.log_points}, now {asked.log_points}")
+    if saved.x64 != asked.x64:
+        found.append(f"JAX_ENABLE_X64 was {saved.x64}")
+    parents = [
+        m.init_from and (os.path.abspath(m.init_from["run"]), m.init_from["cell"])
+        for m in (saved, asked)
+    ]
+    if parents[0] != parents[1]:
+        found.append(f"--init-from was {saved.init_from and label(saved.init_from)}")
+    if asked.first_seed > saved.first_seed:
+        found.append(f"--first-seed was {saved.first_seed}, now {asked.first_seed}")
+    elif asked.first_seed + asked.seeds < saved.first_seed + saved.seeds:
+        found.append(f"--seeds was {saved.seeds}, now {asked.seeds}")
+
+    def settings(cell: Cell) -> dict[str, Any]:
+        """With the environment's defaults spelled out, so that naming one changes nothing."""
+        defaults = asked.env_defaults.get(cell["env"], {}) | saved.env_defaults.get(cell["env"], {})
+        return settings_of(cell) | {"env_params": defaults | cell["env_params"]}
+
+    def key(own: dict[str, Any]) -> str:
+        steps = own["total_steps"] if "total_steps" in asked.swept else None
+        return json.dumps(own | {"total_steps": steps}, sort_keys=True)
+
+    new = [settings(cell) for cell in asked.cells]
+    by_key, places = {key(own): index for index, own in enumerate(new)}, []
+    for index, cell in enumerate(saved.cells):
+        old = settings(cell)
+        place = by_key.get(key(old))
+        if place is not None and new[place]["total_steps"] >= old["total_steps"]:
+            places.append(place)
+            continue
+        other = new[min(index, len(new) - 1) if place is None else place]
+        names = [name for name in old | other if old.get(name) != other.get(name)]
+        found += [f"{flag(name)} was {old.get(name)}, now {other.get(name)}" for name in names]
+        break
+    if found:
+        raise UsageError(f"--resume: {path} has other settings: {'; '.join(found)}")
+    return places
+
+
+def _new_blocks(saved: Manifest, asked: Manifest, old_cells: set[int]) -> list[Block]:
+    old_end, end = saved.first_seed + saved.seeds, asked.first_seed + asked.seeds
+    blocks = []
+    for group in asked.blocks:
+        old = [cell for cell in group.cells if cell in old_cells]
+        new = [cell for cell in group.cells if cell not in old_cells]
+        blocks.append(Block(old, asked.first_seed, saved.first_seed - asked.first_seed))
+        blocks += [Block(old, old_end, end - old_end), Block(new, asked.first_seed, asked.seeds)]
+    return [block for block in blocks if block.runs]
+
+
+def _check_longer(path: Path, saved: Manifest) -> None:
+    slim = any(checkpoint.has_policies_only(wave.path(path)) for wave in Wave.saved_in(path))
+    if slim or saved.began_in_format == 1:
+        cause = "kept its policies only" if slim else "began in format 1"
+        remedy = f"start another from it with --init-from {path}"
+        raise UsageError(f"--total-steps: {path} {cause}, so it cannot go on; {remedy}")
+    done = max(cell["steps_run"] for cell in saved.cells)
+    say(f"carrying on past {done:,} steps")
+    if any(cell.get("anneal_lr") for cell in saved.cells):
+        say(
+            "note: the annealed step size jumps back up to the longer schedule's, so the result "
+            "differs from that of a run that was this long from the start"
+        )
