@@ -1,19 +1,18 @@
 """Proximal policy optimisation with independence-aware advantage estimation (IAE).
 
-A later reward whose state does not depend on the action is only noise in that action's advantage.
-IAE learns the dependency factor C = P(aₜ | sₜ, sₜ₊ₖ) / π(aₜ | sₜ) − 1, and splits each later reward
-between Monte Carlo and an importance-sampling term weighted by C, where such noise vanishes.
-The split is learned by descending a bound on the estimate's variance.
+A later TD error that does not depend on an action is only noise in that action's advantage. IAE
+learns the dependency factor C = P(aₜ | sₜ, a later step) / π(aₜ | sₜ) − 1. It starts from GAE(λ),
+and takes back what λ has cut wherever C finds a dependence, by Monte Carlo and by an
+importance-sampling term in which the noise cancels. With C = 0, or `--hindsight 0`, it is GAE(λ).
 
-Paper: Independence-aware Advantage Estimation. Departures (docs/iae.md has them all): sampled
-rewards are centred, near rewards stay with Monte Carlo, and IAE's models share one encoder.
-`--no-centre --keep-near 0` is the printed estimator. The rest is ppo_gae.py.
+Paper: Independence-aware Advantage Estimation. It splits rewards, not TD errors, and learns the
+split: that is `--estimator paper`, last in this file. docs/iae.md has both. The rest is ppo_gae.py.
 
     python algos/ppo_iae.py --seeds 64
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import chex
 import distrax
@@ -30,6 +29,16 @@ GRID = {"gamma": 0.999, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1, "sh
 SMALL_GRID = GRID | {"lr": 1e-3, "anneal_lr": False, "activation": "relu"}
 MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48}
 CART_POLE = {"norm_obs": True, "norm_reward": True, "num_envs": 8, "num_steps": 64}
+
+PAPER_ONLY = ("centre", "keep_near", "mc_decay")
+PAPER_PPO = {"gamma": 0.999, "gae_lambda": 0.95, "shared_torso": True}
+PAPER_TUNED = {
+    "PixelGrid": PAPER_PPO | {"lr": 2.5e-4, "model_lr": 2.5e-4},
+    "PixelGrid-lowres": PAPER_PPO | {"lr": 1e-3, "model_lr": 6e-3},
+    "PixelGrid-mini": PAPER_PPO | {"lr": 1e-3, "model_lr": 6e-3, "keep_near": 0.7},
+    # Far rewards depend on the action here, too faintly for C to learn, so most are kept.
+    "CartPole-v1": CART_POLE | {"total_steps": 300_000, "keep_near": 0.98, "mc_decay": 0.5},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,27 +70,39 @@ class Config(common.BaseConfig):
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
     estimator: Literal["td", "paper"] = setting("td", "ours, on TD errors, or the paper's")
     hindsight: float = setting(1.0, "weight of C; 0 is the placebo", at_least=0)
-    gate: float = setting(0.3, "the dependence χ² that keeps half of a TD error", above=0)
-    mix: float = setting(1.0, "")
-    sharp: float = setting(1.0, "")
-    use_i: float = setting(1.0, "")
-    first: float = setting(1.0, "")
-    centre: bool = setting(True, "centre the importance-sampled rewards")
-    keep_near: float = setting(0.85, "this^k of a reward stays Monte Carlo", at_least=0, at_most=1)
-    mc_decay: float = setting(0.85, "this^k of P's target is Monte Carlo", at_least=0, at_most=1)
+    gate: float = setting(1.0, "the dependence χ² that takes back half of a TD error", above=0)
+    condition_on: Literal["transition", "td_error"] = setting("transition", "what P sees of a step")
+    centre: bool = setting(True, "paper: centre the importance-sampled rewards")
+    keep_near: float = setting(0.85, "paper: this^k stays Monte Carlo", at_least=0, at_most=1)
+    mc_decay: float = setting(0.85, "paper: this^k of P's target is aₜ", at_least=0, at_most=1)
     variance_coef: float = setting(0.1, "weight of IAE's other losses beside P's", at_least=0)
-    model_lr: float = setting(3e-3, "Adam's step size for IAE's models", at_least=0)
+    model_lr: float = setting(1e-2, "Adam's step size for IAE's models", at_least=0)
     model_epochs: int = setting(2, "their passes over each slice", at_least=1)
     model_minibatches: int = setting(4, "their gradient steps in each pass", at_least=1)
     pair_width: int = setting(16, "features of a state in a pair", at_least=1)
 
     tuned = {
-        "PixelGrid": GRID | {"total_steps": 2_048_000, "model_lr": 2.5e-4},
-        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128, "model_lr": 6e-3},
-        "PixelGrid-mini": MINI_GRID | {"model_lr": 6e-3, "keep_near": 0.7},
-        # Far rewards depend on the action here, too faintly for C to learn, so most are kept.
-        "CartPole-v1": CART_POLE | {"total_steps": 300_000, "keep_near": 0.98, "mc_decay": 0.5},
+        "PixelGrid": GRID | {"total_steps": 2_048_000},
+        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
+        "PixelGrid-mini": MINI_GRID,
     }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in PAPER_ONLY:
+            value = getattr(self, name)
+            if isinstance(value, int | float) and value != getattr(Config, name):
+                object.__setattr__(self, "estimator", "paper")
+
+    @classmethod
+    def for_env(cls, name: str, /, **overrides: Any) -> Self:
+        """A setting that only the paper's estimator reads selects it, with its own defaults."""
+        for given in overrides.keys() & PAPER_ONLY:
+            if overrides.setdefault("estimator", "paper") != "paper":
+                raise common.SettingError(given, "is read only by --estimator paper")
+        if overrides.get("estimator") == "paper":
+            overrides = {"model_lr": 3e-3} | PAPER_TUNED.get(name, {}) | overrides
+        return super().for_env(name, **overrides)
 
     @property
     def steps_per_update(self) -> int:
@@ -117,8 +138,9 @@ def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam:
 
 
 # A pair is a step t and a later step u = t + k of one slice. Arrays over pairs are [T, T], with
-# t from 0 down the rows and u from 1 along the columns; column u = T is the bootstrap reward.
-# The action axis comes first, where it vectorises best.
+# t from 0 down the rows and u from 1 along the columns. The action axis comes first, where it
+# vectorises best. The "reward" R of a step is its TD error, and column u = T is empty. For the
+# paper's estimator it is the reward itself, and that column is the critic's bootstrap.
 
 
 class Pairs(NamedTuple):
@@ -186,19 +208,6 @@ def gated_share(factor: jax.Array, policy: jax.Array, lam: float, gate: float) -
     """D = (1 − λᵏ)·τ / (τ + χ²) as [T, T], where χ² = Σₐ π(a)·C(a)² ignores the action taken."""
     dependence = (policy[..., None] * factor**2).sum(0)
     return (1 - powers(lam, len(dependence))) * gate / (gate + dependence)
-
-
-def dependency_loss(
-    log_posterior: jax.Array, action: jax.Array, valid: jax.Array, mc_decay: float
-) -> jax.Array:
-    """Cross-entropy of [A, T, T] with a mix of aₜ and the prediction at k − 1 (appendix B)."""
-    actions, size, _ = log_posterior.shape
-    taken = jax.nn.one_hot(action, actions, axis=0)[..., None]
-    earlier = jnp.pad(jnp.exp(log_posterior)[..., :-1], ((0, 0), (0, 0), (1, 0)))
-    # At k = 1 the TD target is the posterior at k = 0, which is aₜ itself.
-    mc_weight = jnp.where(jnp.eye(size, dtype=bool), 1, powers(mc_decay, size))
-    target = valid * (mc_weight * taken + (1 - mc_weight) * earlier)
-    return -(jax.lax.stop_gradient(target) * log_posterior).sum() / size
 
 
 class Slice(NamedTuple):
@@ -320,6 +329,10 @@ def model_inputs(config: Config, state: State, obs: Any) -> jax.Array:
     return state.obs_moments.standardise(features) if config.norm_obs else features
 
 
+def pairs_of(config: Config, data: Slice) -> Pairs:
+    return make_pairs(data.reward, data.done, data.steps_left, config.gamma)
+
+
 def init_models(config: Config, key: jax.Array) -> Params:
     """Every output starts at zero, so that C = 0 and the first estimate is GAE."""
     if config.estimator == "paper":
@@ -327,10 +340,11 @@ def init_models(config: Config, key: jax.Array) -> Params:
     task, width, keys = make_task(config), config.pair_width, jax.random.split(key, 2)
     inputs = torso(config).widths[-1:] if torso(config).convolutions else task.feature_shape
     encoder, hidden = model_torso(config).init(keys[0], inputs)
+    seen = 2 * hidden if config.condition_on == "transition" else 1
     return {
         "torso": encoder,
         "now": common.init_dense(key, hidden, task.action_size * width, scale=0),
-        "later": common.init_dense(keys[1], 2 * hidden, width, scale=1.0),
+        "later": common.init_dense(keys[1], seen, width, scale=1.0),
         "lag_scale": jnp.ones(config.num_steps),
         "sampled": common.init_dense(key, hidden, task.action_size, scale=0),
     }
@@ -343,12 +357,12 @@ def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predicti
     models, size, width = state.models, len(data.action), config.pair_width
     hidden = model_torso(config).apply(models["torso"], data.obs)
     now = common.dense(models["now"], hidden[:-1]).reshape(size, -1, width) / width**0.5
-    after = jnp.pad(hidden[2:] * ~data.done[1:, None], ((0, 1), (0, 0)))
-    later = 1 + common.dense(models["later"], jnp.hstack([hidden[1:], after]))
-    surprise = jnp.tanh(
-        config.sharp * data.reward[1:] * jax.lax.rsqrt((data.reward**2).mean() + 1e-12)
-    )
-    later *= (1 - config.mix + config.mix * surprise)[:, None]
+    if config.condition_on == "transition":
+        after = jnp.pad(hidden[2:] * ~data.done[1:, None], ((0, 1), (0, 0)))
+        seen = jnp.hstack([hidden[1:], after])
+    else:
+        seen = jnp.tanh(data.reward[1:, None] * jax.lax.rsqrt((data.reward**2).mean() + 1e-12))
+    later = 1 + common.dense(models["later"], seen)
     evidence = by_lag(models["lag_scale"]) * (now.swapaxes(0, 1) @ later.T)
     log_posterior = jax.nn.log_softmax(data.log_policy[..., None] + evidence, axis=0)
 
@@ -381,97 +395,6 @@ def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, c
     }
 
 
-def init_paper_models(config: Config, key: jax.Array) -> Params:
-    """Every output starts at zero, so that C = 0 and the first estimate is Monte Carlo."""
-    task, width, size = make_task(config), config.pair_width, config.num_steps
-    keys = jax.random.split(key, 3)
-    encoder, hidden = torso(config).init(keys[0], task.feature_shape)
-
-    def zeros(outputs: int) -> Params:
-        return common.init_dense(key, hidden, outputs, scale=0)
-
-    def pair_head(key: jax.Array, outputs: int) -> Params:
-        return {
-            "now": zeros(outputs * width),
-            "later": common.init_dense(key, hidden, width, scale=1.0),
-            "special": jnp.zeros(width),  # P_φ's "ended" state, or D_ψ's mark on the bootstrap
-            "lag_scale": jnp.ones(size),
-        }
-
-    return {
-        "torso": encoder,
-        "dependency": pair_head(keys[1], task.action_size),
-        "share": pair_head(keys[2], 1),
-        "share_by_lag": jnp.zeros(size),
-        "baseline": zeros(size + 1),
-        "monte_carlo": zeros(1),
-        "sampled": zeros(task.action_size),
-    }
-
-
-def paper_predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
-    """Each frame is encoded once, and a matrix product joins the codes into pairs (section 6.2)."""
-    models, size, width = state.models, len(data.action), config.pair_width
-    hidden = encode(config, state, models["torso"], data.obs)
-    is_bootstrap = jnp.arange(size) == size - 1
-
-    def features(head: Params) -> tuple[jax.Array, jax.Array]:
-        now = common.dense(head["now"], hidden[:-1]).reshape(size, -1, width) / width**0.5
-        return now.swapaxes(0, 1), 1 + common.dense(head["later"], hidden[1:])
-
-    head = models["dependency"]
-    now, later = features(head)
-    evidence = jnp.where(pairs.ended, (now @ (1 + head["special"]))[..., None], now @ later.T)
-    logits = data.log_policy[..., None] + by_lag(head["lag_scale"]) * evidence
-
-    head = models["share"]
-    now, later = features(head)
-    later += is_bootstrap[:, None] * head["special"]
-    share = by_lag(head["lag_scale"]) * (now[0] @ later.T) + by_lag(models["share_by_lag"])
-    # Near rewards say the most about aₜ, and an unlearned C would throw that away.
-    share = jnp.tanh(share) * (1 - powers(config.keep_near, size))
-
-    baseline = common.dense(models["baseline"], hidden[:-1])
-    baseline = jnp.where(is_bootstrap, baseline[:, -1:], by_lag(baseline[:, :-1]))
-    sampled = common.dense(models["sampled"], hidden[:-1]).T
-    return Predictions(
-        log_posterior=jax.nn.log_softmax(logits, axis=0),
-        share=share,
-        baseline=baseline * config.centre,
-        monte_carlo=common.dense(models["monte_carlo"], hidden[:-1])[:, 0],
-        sampled=sampled - (jnp.exp(data.log_policy) * sampled).sum(0),
-    )
-
-
-def pairs_of(config: Config, data: Slice) -> Pairs:
-    return make_pairs(data.reward, data.done, data.steps_left, config.gamma)
-
-
-def paper_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
-    """The losses of all IAE's models on one slice, in one sum."""
-    constant = jax.lax.stop_gradient
-    pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
-    out = predict(config, state, data, pairs)
-    dependency = dependency_loss(out.log_posterior, data.action, pairs.valid, config.mc_decay)
-
-    factor = constant(dependency_factor(jnp.exp(out.log_posterior), policy))
-    sampled = sampled_part(pairs, out.share, constant(out.baseline), factor)
-    monte_carlo_error = ((monte_carlo_part(pairs, out.share) - out.monte_carlo) ** 2).mean()
-    sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
-    # For ψ this is the variance bound of equation 10; for w₁ and w₂, equations 8 and 9.
-    variance_bound = 2 * monte_carlo_error + sampled_error
-
-    sent = constant(out.share * pairs.reward)
-    baseline_error = (pairs.valid * (sent - out.baseline) ** 2).sum(-1).mean()
-    total = (pairs.weight * jnp.abs(pairs.reward)).sum()
-    return dependency + config.variance_coef * (variance_bound + baseline_error), {
-        "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
-        "monte_carlo_error": monte_carlo_error,
-        "sampled_error": sampled_error,
-        "sampled_share": (pairs.weight * jnp.abs(sent)).sum() / (total + 1e-8),
-    }
-
-
 def improve_models(
     config: Config, state: State, slices: Slice, key: jax.Array
 ) -> tuple[State, common.Metrics]:
@@ -494,11 +417,7 @@ def iae(config: Config, state: State, data: Slice) -> jax.Array:
     pairs = pairs_of(config, data)
     out = predict(config, state, data, pairs)
     sampled = jnp.take_along_axis(out.sampled, data.action[None], axis=0)[0]
-    return (
-        monte_carlo_part(pairs, out.share)
-        - out.monte_carlo
-        + config.hindsight * config.use_i * sampled
-    )
+    return monte_carlo_part(pairs, out.share) - out.monte_carlo + config.hindsight * sampled
 
 
 def make_slices(
@@ -626,10 +545,8 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     value_target = estimate(reward, steps.done, value, config.gamma, lam) + value[:, :-1]
 
     slices = make_slices(config, state, steps, reward, value[:, -1], policy)
-    old = state
     state, model_metrics = improve_models(config, state, slices, jax.random.fold_in(shuffle_key, 1))
-    old = old._replace(models=common.where(config.first > 0, state.models, old.models))
-    advantage = jax.vmap(lambda data: iae(config, old, data))(slices)
+    advantage = jax.vmap(lambda data: iae(config, state, data))(slices)
 
     log_prob = policy.log_prob(steps.action)
     batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)
@@ -644,6 +561,109 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
 def train(config: Config, key: jax.Array) -> tuple[State, common.Curves]:
     """A whole run for one seed. It composes with `jit` and `vmap`."""
     return common.run(update, config, init(config, key))
+
+
+# The paper's estimator: it splits rewards, and learns D on a bound of the estimate's variance.
+
+
+def dependency_loss(
+    log_posterior: jax.Array, action: jax.Array, valid: jax.Array, mc_decay: float
+) -> jax.Array:
+    """Cross-entropy of [A, T, T] with a mix of aₜ and the prediction at k − 1 (appendix B)."""
+    actions, size, _ = log_posterior.shape
+    taken = jax.nn.one_hot(action, actions, axis=0)[..., None]
+    earlier = jnp.pad(jnp.exp(log_posterior)[..., :-1], ((0, 0), (0, 0), (1, 0)))
+    # At k = 1 the TD target is the posterior at k = 0, which is aₜ itself.
+    mc_weight = jnp.where(jnp.eye(size, dtype=bool), 1, powers(mc_decay, size))
+    target = valid * (mc_weight * taken + (1 - mc_weight) * earlier)
+    return -(jax.lax.stop_gradient(target) * log_posterior).sum() / size
+
+
+def init_paper_models(config: Config, key: jax.Array) -> Params:
+    """Every output starts at zero, so that C = 0 and the first estimate is Monte Carlo."""
+    task, width, size = make_task(config), config.pair_width, config.num_steps
+    keys = jax.random.split(key, 3)
+    encoder, hidden = torso(config).init(keys[0], task.feature_shape)
+
+    def zeros(outputs: int) -> Params:
+        return common.init_dense(key, hidden, outputs, scale=0)
+
+    def pair_head(key: jax.Array, outputs: int) -> Params:
+        return {
+            "now": zeros(outputs * width),
+            "later": common.init_dense(key, hidden, width, scale=1.0),
+            "special": jnp.zeros(width),  # P_φ's "ended" state, or D_ψ's mark on the bootstrap
+            "lag_scale": jnp.ones(size),
+        }
+
+    return {
+        "torso": encoder,
+        "dependency": pair_head(keys[1], task.action_size),
+        "share": pair_head(keys[2], 1),
+        "share_by_lag": jnp.zeros(size),
+        "baseline": zeros(size + 1),
+        "monte_carlo": zeros(1),
+        "sampled": zeros(task.action_size),
+    }
+
+
+def paper_predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
+    """Each frame is encoded once, and a matrix product joins the codes into pairs (section 6.2)."""
+    models, size, width = state.models, len(data.action), config.pair_width
+    hidden = encode(config, state, models["torso"], data.obs)
+    is_bootstrap = jnp.arange(size) == size - 1
+
+    def features(head: Params) -> tuple[jax.Array, jax.Array]:
+        now = common.dense(head["now"], hidden[:-1]).reshape(size, -1, width) / width**0.5
+        return now.swapaxes(0, 1), 1 + common.dense(head["later"], hidden[1:])
+
+    head = models["dependency"]
+    now, later = features(head)
+    evidence = jnp.where(pairs.ended, (now @ (1 + head["special"]))[..., None], now @ later.T)
+    logits = data.log_policy[..., None] + by_lag(head["lag_scale"]) * evidence
+
+    head = models["share"]
+    now, later = features(head)
+    later += is_bootstrap[:, None] * head["special"]
+    share = by_lag(head["lag_scale"]) * (now[0] @ later.T) + by_lag(models["share_by_lag"])
+    # Near rewards say the most about aₜ, and an unlearned C would throw that away.
+    share = jnp.tanh(share) * (1 - powers(config.keep_near, size))
+
+    baseline = common.dense(models["baseline"], hidden[:-1])
+    baseline = jnp.where(is_bootstrap, baseline[:, -1:], by_lag(baseline[:, :-1]))
+    sampled = common.dense(models["sampled"], hidden[:-1]).T
+    return Predictions(
+        log_posterior=jax.nn.log_softmax(logits, axis=0),
+        share=share,
+        baseline=baseline * config.centre,
+        monte_carlo=common.dense(models["monte_carlo"], hidden[:-1])[:, 0],
+        sampled=sampled - (jnp.exp(data.log_policy) * sampled).sum(0),
+    )
+
+
+def paper_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
+    """The losses of all IAE's models on one slice, in one sum."""
+    constant = jax.lax.stop_gradient
+    pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
+    out = predict(config, state, data, pairs)
+    dependency = dependency_loss(out.log_posterior, data.action, pairs.valid, config.mc_decay)
+
+    factor = constant(dependency_factor(jnp.exp(out.log_posterior), policy))
+    sampled = sampled_part(pairs, out.share, constant(out.baseline), factor)
+    monte_carlo_error = ((monte_carlo_part(pairs, out.share) - out.monte_carlo) ** 2).mean()
+    sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
+    # For ψ this is the variance bound of equation 10; for w₁ and w₂, equations 8 and 9.
+    variance_bound = 2 * monte_carlo_error + sampled_error
+
+    sent = constant(out.share * pairs.reward)
+    baseline_error = (pairs.valid * (sent - out.baseline) ** 2).sum(-1).mean()
+    total = (pairs.weight * jnp.abs(pairs.reward)).sum()
+    return dependency + config.variance_coef * (variance_bound + baseline_error), {
+        "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
+        "monte_carlo_error": monte_carlo_error,
+        "sampled_error": sampled_error,
+        "sampled_share": (pairs.weight * jnp.abs(sent)).sum() / (total + 1e-8),
+    }
 
 
 if __name__ == "__main__":
