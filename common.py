@@ -86,7 +86,7 @@ class BaseConfig:
         for name, kind in self.field_types().items():
             value = getattr(self, name)
             if kind is int and isinstance(value, numbers.Real) and float(value).is_integer():
-                object.__setattr__(self, name, int(value))  # 1e6 is how people write a million
+                object.__setattr__(self, name, round(value))  # 1e6 is how people write a million
 
     @classmethod
     def for_env(cls, name: str, /, **overrides: Any) -> Self:

@@ -25,9 +25,13 @@ import envs
 import sweep
 from common import Params, setting
 
-GRID = {"gamma": 0.999, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1, "shared_torso": True}
-SMALL_GRID = GRID | {"lr": 1e-3, "anneal_lr": False, "activation": "relu"}
+GRID = {"gamma": 0.85, "gae_lambda": 0.8, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1}
+SMALL_GRID = GRID | {"lr": 3e-3, "anneal_lr": False, "activation": "relu"}
 MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48}
+CREDIT = {"total_steps": 30_000, "lr": 3e-3, "anneal_lr": False, "num_envs": 8, "num_steps": 48}
+MINATAR = {"total_steps": 10_000_000, "activation": "relu"}
+MINATAR |= {"lr": 5e-3, "num_envs": 64, "num_minibatches": 8}
+GAMES = ("Asterix", "Breakout", "Freeway", "SpaceInvaders")
 NORMALISED = {"norm_obs": True, "norm_reward": True}
 
 
@@ -60,9 +64,12 @@ class Config(common.BaseConfig):
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
 
     tuned = {
-        "PixelGrid": GRID | {"total_steps": 2_048_000},
+        "PixelGrid": GRID | {"total_steps": 2_048_000, "shared_torso": True},
         "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
         "PixelGrid-mini": MINI_GRID,
+        "DelayedEffect": CREDIT,
+        "KeyToDoor": CREDIT | {"total_steps": 60_000},
+        **{f"{game}-MinAtar": MINATAR for game in GAMES},
         "Pendulum-v1": NORMALISED
         | {"total_steps": 200_000, "lr": 1e-3, "gamma": 0.95, "update_epochs": 10, "ent_coef": 0.0},
         "LunarLander": NORMALISED

@@ -25,9 +25,13 @@ import envs
 import sweep
 from common import Params, setting
 
-GRID = {"gamma": 0.999, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1, "shared_torso": True}
-SMALL_GRID = GRID | {"lr": 1e-3, "anneal_lr": False, "activation": "relu"}
+GRID = {"gamma": 0.85, "gae_lambda": 0.8, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1}
+SMALL_GRID = GRID | {"lr": 3e-3, "anneal_lr": False, "activation": "relu"}
 MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48}
+CREDIT = {"total_steps": 30_000, "lr": 3e-3, "anneal_lr": False, "num_envs": 8, "num_steps": 48}
+MINATAR = {"total_steps": 10_000_000, "activation": "relu"}
+MINATAR |= {"lr": 5e-3, "num_envs": 64, "num_minibatches": 8}
+GAMES = ("Asterix", "Breakout", "Freeway", "SpaceInvaders")
 CART_POLE = {"norm_obs": True, "norm_reward": True, "num_envs": 8, "num_steps": 64}
 
 PAPER_ONLY = ("centre", "keep_near", "mc_decay")
@@ -82,9 +86,12 @@ class Config(common.BaseConfig):
     pair_width: int = setting(16, "features of a state in a pair", at_least=1)
 
     tuned = {
-        "PixelGrid": GRID | {"total_steps": 2_048_000},
+        "PixelGrid": GRID | {"total_steps": 2_048_000, "shared_torso": True},
         "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
         "PixelGrid-mini": MINI_GRID,
+        "DelayedEffect": CREDIT,
+        "KeyToDoor": CREDIT | {"total_steps": 60_000},
+        **{f"{game}-MinAtar": MINATAR for game in GAMES},
     }
 
     def __post_init__(self) -> None:
@@ -648,7 +655,8 @@ def paper_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, co
     out = predict(config, state, data, pairs)
     dependency = dependency_loss(out.log_posterior, data.action, pairs.valid, config.mc_decay)
 
-    factor = constant(dependency_factor(jnp.exp(out.log_posterior), policy))
+    uses_c = config.hindsight > 0  # or C would still reach the policy, through D and the encoder
+    factor = uses_c * constant(dependency_factor(jnp.exp(out.log_posterior), policy))
     sampled = sampled_part(pairs, out.share, constant(out.baseline), factor)
     monte_carlo_error = ((monte_carlo_part(pairs, out.share) - out.monte_carlo) ** 2).mean()
     sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
@@ -658,7 +666,7 @@ def paper_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, co
     sent = constant(out.share * pairs.reward)
     baseline_error = (pairs.valid * (sent - out.baseline) ** 2).sum(-1).mean()
     total = (pairs.weight * jnp.abs(pairs.reward)).sum()
-    return dependency + config.variance_coef * (variance_bound + baseline_error), {
+    return uses_c * dependency + config.variance_coef * (variance_bound + baseline_error), {
         "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
         "monte_carlo_error": monte_carlo_error,
         "sampled_error": sampled_error,

@@ -32,9 +32,9 @@ class Config(common.BaseConfig):
     lr: float = setting(1.0, "the largest step size", at_least=0)
     kappa: float = setting(3.0, "an update moves the policy by at most 1/κ", at_least=0)
     critic_kappa: float = setting(2.0, "the same for the critic", at_least=0)
-    lam: float = setting(0.8, "λ, the traces' decay", at_least=0, at_most=1)
+    lam: float = setting(0.9, "λ, the traces' decay", at_least=0, at_most=1)
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
-    ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    ent_coef: float = setting(0.1, "weight of the entropy bonus", at_least=0)
     sparsity: float = setting(0.9, "share of weights that start at zero", at_least=0, at_most=1)
     layer_norm: bool = setting(True, "normalise each hidden layer")
     norm_obs: bool = setting(True, "standardise observations")
@@ -51,7 +51,7 @@ def bounded_step(params: Params, trace: Params, td_error: Any, lr: float, kappa:
     return optax.tree.add_scale(params, step * td_error, trace)
 
 
-def sparse_weights(key: jax.Array, shape: tuple[int, int], sparsity: float) -> jax.Array:
+def sparse_weights(key: jax.Array, shape: tuple[int, ...], sparsity: float) -> jax.Array:
     """U(±1/√fan-in) as [inputs, outputs]. Each unit loses that share of its inputs, never all."""
     inputs, (weight_key, order_key) = shape[0], jax.random.split(key)
     rank = jax.random.uniform(order_key, shape).argsort(axis=0)

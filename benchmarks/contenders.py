@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import common
 from algos import ipg
-from common import BaseConfig, networks
-from sweep import devices, program
-from sweep.algorithm import Algorithm
+from common import BaseConfig
+from sweep.store.algorithm import Algorithm
+from sweep.train import devices, program
 
 Call = Callable[[], Any]
 
@@ -35,7 +36,7 @@ def ours(module: ModuleType, config: Any, seeds: int, updates: int) -> Call:
 
 def with_convolution(convolve: Callable, *arguments: Any) -> Call:
     """Ours, with one kind of convolution whatever the backend."""
-    networks.convolve_natively = networks.convolve_by_patches = convolve
+    common.convolve_natively = common.convolve_by_patches = convolve
     return ours(*arguments)
 
 
@@ -150,7 +151,7 @@ def least_work(module: ModuleType, config: BaseConfig) -> tuple[float, float]:
         weights = products = sum(leaf.size for leaf in jax.tree.leaves(params))
         side = shape[0]
         for layer, (kernel, stride, _) in zip(
-            params["torso"]["convolutions"], networks.NATURE_CONVOLUTIONS, strict=False
+            params["torso"]["convolutions"], common.NATURE_CONVOLUTIONS, strict=False
         ):
             side = (side - kernel) // stride + 1
             products += (side * side - 1) * layer["w"].size

@@ -167,11 +167,6 @@ def box2d_episode(policy: Policy, seed: int, drop: Drop | None = None) -> Episod
 SIMULATORS = {"Box2D": box2d_episode, "ours": our_episode}
 
 
-def box2d_returns(policy: Policy, episodes: int) -> np.ndarray:
-    """The undiscounted returns in Box2D, on seeds 0 to `episodes` - 1."""
-    return np.array([box2d_episode(policy, seed).rewards.sum() for seed in range(episodes)])
-
-
 def flight_error(seed: int) -> tuple[np.ndarray, float]:
     """The largest errors in each observation and in reward, under random actions, until contact."""
     theirs, ours = (play(random_policy(seed), seed) for play in SIMULATORS.values())

@@ -11,8 +11,8 @@ from typing import Any
 
 import sweep
 from algos import ipg
-from sweep.program import Program
-from sweep.runner import Job
+from sweep.train.program import Program
+from sweep.train.runner import Job
 
 seconds: dict[str, float] = defaultdict(float)
 

@@ -24,11 +24,11 @@ import contenders
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common.networks import convolve_by_patches, convolve_natively
 
 from algos import ipg, ppo_gae, ppo_iae
-from sweep import devices
+from common import convolve_by_patches, convolve_natively
 from sweep.errors import Parser, UsageError, one_line_errors
+from sweep.train import devices
 from sweep.values import argument
 
 contender: contenders.Call  # each worker process holds one

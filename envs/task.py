@@ -94,7 +94,7 @@ class Task:
 
     def mask(self, obs: Any) -> jax.Array | None:
         """The legal actions [..., actions], from the observation's `action_mask` if it has one."""
-        if jax.tree.structure(obs).num_leaves == 1:
+        if len(jax.tree.leaves(obs)) == 1:
             return None
         batch = jax.eval_shape(self.features, obs).shape[: -len(self.feature_shape)]
         return self.actions.mask(obs, batch)

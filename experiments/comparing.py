@@ -1,15 +1,19 @@
-"""Choosing among the cells of a sweep, and drawing and scoring them."""
+"""Choosing among the cells of a sweep, and drawing and scoring them, by the report's rules."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from scipy.stats import sem
 
 import sweep
-from sweep import plots
-from sweep.stats import mean_interval
+from sweep.report import overview, plots
+from sweep.report.stats import mean_interval
 
-OTHER_SEEDS = ("--first-seed", 1000)  # settings are chosen on these, and reported from seed 0
+# Settings are chosen on these, and reported on those from 0.
+OTHER_SEEDS: dict[str, Any] = {"first_seed": 1000}
+
+Lines = dict[str, tuple[sweep.Run, int]]  # a run and one of its cells, by label
 
 
 def draw_mean(axes: Any, x: Any, samples: np.ndarray, label: str, **style: Any) -> None:
@@ -21,36 +25,42 @@ def cells_where(run: sweep.Run, **swept: Any) -> list[int]:
     return [cell for cell in range(len(run.cells)) if swept.items() <= run.swept(cell).items()]
 
 
-def best_setting(run: sweep.Run, **swept: Any) -> dict[str, Any]:
-    """The swept values of the cell with the highest AUC, among those that match."""
-    cells = cells_where(run, **swept)
-    return run.swept(max(cells, key=lambda cell: run.summary["auc"][run.rows(cell)].mean()))
+def best_setting(run: sweep.Run, metric: str = "auc", **swept: Any) -> dict[str, Any]:
+    """The swept values of the best cell among those that match."""
+    return run.swept(overview.best_cell(run, cells_where(run, **swept), metric))
 
 
-def compare(axes: Any, lines: dict[str, tuple[sweep.Run, int]]) -> list[dict[str, Any]]:
-    """Draw each (run, cell), and score it. `lead` is the first line's lead in standard errors."""
+def failures(run: sweep.Run, cell: int) -> dict[str, int]:
+    return {name: flags[run.rows(cell)].sum() for name, flags in overview.failures(run).items()}
+
+
+def scores(lines: Lines, own_score: str | None = None) -> list[dict[str, Any]]:
+    """A row for each line. `lead` is the first line's lead in AUC, in standard errors."""
+    names = [f"{own_score}_auc", f"{own_score}_final"] if own_score else ["auc", "final_return"]
     rows, first = [], None
     for label, (run, cell) in lines.items():
-        draw_mean(axes, *run.score_curves(cell), label)
-        scores = run.summary[run.rows(cell)]
-        first = scores["auc"] if first is None else first
-        row = {"method": label, "seeds": len(scores), "diverged": scores["diverged"].sum()}
-        for name in ("auc", "final_return"):
-            row[name], row[f"{name}_ci"] = mean_interval(scores[name].to_numpy())
-        gap, error = first.mean() - row["auc"], np.hypot(first.sem(), scores["auc"].sem())
-        rows.append(row | {"lead": gap / error if gap else 0.0})
-    axes.set_ylabel("return")
-    plots.steps_axis(axes)
-    axes.legend()
+        values = [overview.values(run, name)[cell] for name in names]
+        first = values[0] if first is None else first
+        row: dict[str, Any] = {"method": label, "seeds": len(values[0]), **failures(run, cell)}
+        for name, own in zip(("auc", "final"), values, strict=True):
+            row[name], row[f"{name}_ci"] = mean_interval(own)
+        gap, error = first.mean() - row["auc"], np.hypot(sem(first), sem(values[0]))
+        rows.append(row | {"lead": gap / error if gap and error else 0.0})
     return rows
 
 
-def as_flags(setting: dict[str, Any]) -> list[str]:
-    return [f"--{name}={value}" for name, value in setting.items()]
+def compare(axes: Any, lines: Lines, own_score: str | None = None) -> list[dict[str, Any]]:
+    """Draw each line's return, or one of the environment's own scores, and score it."""
+    for label, (run, cell) in lines.items():
+        draw_mean(axes, *run.score_curves(cell, own_score), label)
+    axes.set_ylabel(own_score or "return")
+    plots.steps_axis(axes)
+    axes.legend()
+    return scores(lines, own_score)
 
 
-def powers_of_two(field: str, exponents: Iterable[int]) -> str:
-    return f"{field}=" + ",".join(str(2.0**exponent) for exponent in exponents)
+def powers_of_two(exponents: Iterable[int]) -> list[float]:
+    return [2.0**exponent for exponent in exponents]
 
 
 def as_power(value: float) -> str:
@@ -64,13 +74,15 @@ def legend_below(axes: Any) -> None:
 def sensitivity(axes: Any, run: sweep.Run, score: str, label: str, **swept: Any) -> list[dict]:
     """Draw a score against the step size, over the cells that match."""
     cells = cells_where(run, **swept)
-    scores = np.column_stack([run.summary[score][run.rows(cell)] for cell in cells])
-    draw_mean(axes, [run.cells[cell]["lr"] for cell in cells], scores, label, marker=".")
+    is_count = score == "episodes"  # a stuck run's count is true as it stands
+    column = run.summary[score].to_numpy(float) if is_count else overview.values(run, score)
+    values = column.reshape(len(run.cells), -1)[cells].T
+    draw_mean(axes, [run.cells[cell]["lr"] for cell in cells], values, label, marker=".")
     axes.set_xscale("log", base=2)
     plots.plain_ticks(axes.xaxis, lambda lr, _: as_power(lr))
     axes.set_xlabel("step size")
     return [
         {"method": label, "lr": run.cells[cell]["lr"], score: mean, f"{score}_ci": spread}
-        | {"diverged": run.summary["diverged"][run.rows(cell)].sum()}
-        for cell, mean, spread in zip(cells, *mean_interval(scores), strict=True)
+        | failures(run, cell)
+        for cell, mean, spread in zip(cells, *mean_interval(values), strict=True)
     ]

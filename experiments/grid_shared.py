@@ -13,13 +13,16 @@ import envs
 from algos import ppo_iae as iae
 from sweep.errors import UsageError
 
-TUNING_SEEDS = (*comparing.OTHER_SEEDS, "--seeds", 3)
+TUNING_SEEDS = comparing.OTHER_SEEDS | {"seeds": 3}
 QUICK = {"num_envs": 4, "num_steps": 32, "hidden_size": 8, "hidden_layers": 1, "total_steps": 1280}
 
 
-def size_flags(args: argparse.Namespace) -> list[Any]:
+def paper_ppo(args: argparse.Namespace) -> dict[str, Any]:
+    """The PPO settings that go with the paper's estimator, for either file."""
     require_grid(args)
-    return ["--env", args.env, *(f"--{k}={v}" for k, v in QUICK.items() if args.quick)]
+    config = iae.Config.for_env(args.env, estimator="paper")
+    settings = {name: getattr(config, name) for name in ("env", "lr", *iae.PAPER_PPO)}
+    return settings | (QUICK if args.quick else {})
 
 
 def require_grid(args: argparse.Namespace) -> Any:
@@ -29,7 +32,8 @@ def require_grid(args: argparse.Namespace) -> Any:
 
 
 def study_config(args: argparse.Namespace, **settings: Any) -> iae.Config:
-    return iae.Config.for_env(args.env, **settings | (QUICK if args.quick else {}))
+    settings |= QUICK if args.quick else {}
+    return iae.Config.for_env(args.env, estimator="paper", **settings)
 
 
 class Probe(NamedTuple):

@@ -18,8 +18,9 @@ from scipy.special import rel_entr
 import common
 from algos import ppo_iae as iae
 from envs.pixel_grid_exact import ExactGrid, position_of
-from sweep import plots
-from sweep.stats import mean_interval
+from sweep.report import plots
+from sweep.report.stats import mean_interval
+from sweep.train.program import over_seeds
 
 PAIRS, CASE_K, POINTS, TEST_SEED = 300, 7, 20, 2**30
 
@@ -76,7 +77,7 @@ def experiment(args: argparse.Namespace) -> None:
     exact = functools.cache(ExactGrid(params).posterior)
     truth = np.array([exact(*pair[:2])[pair[2]] for pair in zip(now, k, later, strict=True)])
     index = (slice_, t, t + k - 1)
-    learned = harness.over_seeds(learn, range(args.seeds), config, test, index)
+    learned = over_seeds(learn, range(args.seeds), config, test, index)
     divergence = rel_entr(truth, learned).sum(-1)
     mean_kl = divergence[..., :-1].mean(-1)
     steps = np.arange(POINTS + 1) * max(config.num_updates // POINTS, 1) * config.steps_per_update
@@ -87,7 +88,7 @@ def experiment(args: argparse.Namespace) -> None:
         rows.append({"pairs": name, "kl_at_start": values[0, 0], "kl": final, "kl_ci": spread})
     harness.save_table(args, f"iae_figure2_{args.env}", rows)
 
-    with harness.figure(args, f"iae_figure2_{args.env}", columns=3, size=(4.2, 3.5)) as panels:
+    with harness.figure(args, f"iae_figure2_{args.env}", panels=3, size=(4.2, 3.5)) as panels:
         frames = np.asarray(test.obs[case[0], [case[1], case[1] + CASE_K], ...])
         gap = np.full_like(frames[0][:, : params.cell_pixels], 255)
         panels[0].imshow(np.hstack([frames[0], gap, frames[1]]), interpolation="nearest")

@@ -16,8 +16,9 @@ import numpy as np
 
 from algos import ppo_iae as iae
 from envs.pixel_grid_exact import ExactGrid, pictures, position_of
-from sweep import plots
-from sweep.stats import mean_interval
+from sweep.report import plots
+from sweep.report.stats import mean_interval
+from sweep.train.program import over_seeds
 
 
 def study(config: iae.Config, keep_near: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
@@ -56,7 +57,7 @@ def experiment(args: argparse.Namespace) -> None:
     params = shared.require_grid(args)
     config = shared.study_config(args, total_steps=153_600, shared_torso=False)
     keep_near = np.array([config.keep_near, 1.0])
-    history, tables = harness.over_seeds(study, range(args.seeds), config, keep_near)
+    history, tables = over_seeds(study, range(args.seeds), config, keep_near)
 
     positions = position_of(history["obs"], params.replace(cell_pixels=1))
     truth = np.zeros(positions.shape)
@@ -74,7 +75,7 @@ def experiment(args: argparse.Namespace) -> None:
     cosines = {"IAE": of_iae[:, 0], "GAE, λ=0.95": of_gae[:, 0], "Monte Carlo": of_iae[:, 1]}
 
     rows = []
-    with harness.figure(args, f"iae_figure3_{args.env}", columns=2) as panels:
+    with harness.figure(args, f"iae_figure3_{args.env}", panels=2) as panels:
         quantities = {"mean squared error": errors, "cosine to the exact advantage": cosines}
         for axes, (quantity, lines) in zip(panels, quantities.items(), strict=True):
             for label, values in lines.items():

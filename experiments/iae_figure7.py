@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from algos import ppo_iae as iae
-from sweep.stats import mean_interval
+from sweep.report.stats import mean_interval
+from sweep.train.program import over_seeds
 
 
 def decompose(config: iae.Config, key: jax.Array) -> dict[str, jax.Array]:
@@ -42,7 +43,7 @@ def decompose(config: iae.Config, key: jax.Array) -> dict[str, jax.Array]:
 def experiment(args: argparse.Namespace) -> None:
     params = shared.require_grid(args)
     config = shared.study_config(args, total_steps=153_600, shared_torso=False)
-    parts = harness.over_seeds(decompose, range(args.seeds), config)
+    parts = over_seeds(decompose, range(args.seeds), config)
     k = np.arange(1, config.num_steps)
 
     rows = []
@@ -57,7 +58,8 @@ def experiment(args: argparse.Namespace) -> None:
     harness.save_table(args, f"iae_figure7_{args.env}", rows)
 
     shown = (sent + kept)[0][:, k < params.round_steps].sum(-1).argmax()
-    with harness.figure(args, f"iae_figure7_{args.env}", rows=2, size=(8, 2.5)) as panels:
+    layout = {"panels": 2, "columns": 1, "size": (8, 2.5)}
+    with harness.figure(args, f"iae_figure7_{args.env}", **layout) as panels:
         for index, (name, part) in enumerate(parts.items()):
             axes = panels[name.startswith(("its", "dependency"))]
             axes.plot(k, part[0, shown], label=name, color=f"C{index}", drawstyle="steps-mid")

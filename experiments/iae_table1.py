@@ -17,9 +17,10 @@ import optax
 import common
 import envs
 from algos import ppo_iae as iae
-from sweep import plots
 from sweep.errors import UsageError
-from sweep.stats import mean_interval
+from sweep.report import plots
+from sweep.report.stats import mean_interval
+from sweep.train.program import over_seeds
 
 PAPER = {
     "ThreeState-connected-low": (0.63, 1.43, 0.59),
@@ -91,7 +92,7 @@ def experiment(args: argparse.Namespace) -> None:
     rows = []
     for name in names:
         episodes = 200 if args.quick else 10_000
-        samples = harness.over_seeds(
+        samples = over_seeds(
             lambda key, name=name, n=episodes: estimates(name, n, key), range(args.seeds)
         )
         advantage = exact(common.Task(*envs.make(name)))[1]

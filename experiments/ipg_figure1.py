@@ -17,7 +17,8 @@ import numpy as np
 import optax
 
 from algos import ipg
-from sweep.stats import mean_interval
+from sweep.report.stats import mean_interval
+from sweep.train.program import over_seeds
 
 STEP_SIZES = np.array([1e-5, 1e-4, 1e-3, 1e-2, 1e-1])
 STEPS = 100
@@ -59,11 +60,11 @@ def across_step_sizes(config: ipg.Config, key: jax.Array) -> jax.Array:
 def experiment(args: argparse.Namespace) -> None:
     names = ["CartPole-v0", "LunarLander"] if args.env == "both" else [args.env]
     names, widths = (names[:1], (4,)) if args.quick else (names, (8, 32, 128))
-    rows, layout = [], {"rows": len(names), "columns": len(widths), "size": (4, 3)}
+    rows, layout = [], {"panels": len(names) * len(widths), "size": (4, 3)}
     with harness.figure(args, "ipg_figure1", **layout) as panels:
         for axes, (name, width) in zip(panels, itertools.product(names, widths), strict=True):
             config = ipg.Config(env=name, hidden_size=width, semi_gradient=False)
-            samples = harness.over_seeds(across_step_sizes, range(args.seeds), config)
+            samples = over_seeds(across_step_sizes, range(args.seeds), config)
             for lr, values in zip(STEP_SIZES, samples.swapaxes(0, 1), strict=True):
                 values = values[:, np.isfinite(values).sum(0) >= min(5, args.seeds)]
                 comparing.draw_mean(axes, np.arange(values.shape[1]), values, f"α={lr:g}")

@@ -17,7 +17,8 @@ import optax
 
 from algos import ipg, reinforce
 from envs import tabular
-from sweep.stats import mean_interval
+from sweep.report.stats import mean_interval
+from sweep.train.program import over_seeds
 
 STEP_SIZES = np.array([1e-3, 1e-2, 1e-1, 1.0])
 STEPS, GAMMA = 100, 0.9
@@ -59,10 +60,10 @@ def across_step_sizes(config: ipg.Config, key: jax.Array) -> jax.Array:
 
 def experiment(args: argparse.Namespace) -> None:
     rows, names = [], ("AdaptChain", "SwitchStay")[args.quick :]
-    with harness.figure(args, "ipg_figure2", columns=len(names)) as panels:
+    with harness.figure(args, "ipg_figure2", panels=len(names)) as panels:
         for axes, name in zip(panels, names, strict=True):
             config = ipg.Config(env=name, gamma=GAMMA, semi_gradient=False)
-            samples = harness.over_seeds(across_step_sizes, range(args.seeds), config)
+            samples = over_seeds(across_step_sizes, range(args.seeds), config)
             for index, lr in enumerate(STEP_SIZES):
                 ours, theirs = np.moveaxis(samples[:, index], -1, 0)
                 comparing.draw_mean(axes, np.arange(STEPS), ours, f"α={lr:g}", color=f"C{index}")

@@ -1,4 +1,7 @@
-"""IPG paper, figure 3a: episodes of AdaptChain completed in 25,000 steps, with a sweep of ω."""
+"""IPG paper, figure 3a: episodes of AdaptChain completed in 25,000 steps, with a sweep of ω.
+
+The figure's seeds pick each method's step size, and the second table scores it on other seeds.
+"""
 
 import argparse
 
@@ -6,31 +9,33 @@ import comparing
 import harness
 
 from algos import ipg, ipg_omega, reinforce
+from sweep.report.stats import mean_interval
 
-OMEGAS = (0.001, 0.01, 0.1)
+METHODS = {
+    "IPG": (ipg, {}),
+    "REINFORCE": (reinforce, {}),
+    **{f"ω={omega}": (ipg_omega, {"omega": omega}) for omega in (0.001, 0.01, 0.1)},
+}
 
 
 def experiment(args: argparse.Namespace) -> None:
     steps, exponents = (500, (-6, -4)) if args.quick else (25_000, range(-10, -1))
-    flags = ["--env", "AdaptChain", "--gamma", 0.9, "--total-steps", steps, "--seeds", args.seeds]
-    flags += ["--sweep", comparing.powers_of_two("lr", exponents)]
-    plain = {
-        "IPG": harness.train(ipg, args.out / "ipg", *flags),
-        "REINFORCE": harness.train(reinforce, args.out / "reinforce", *flags),
-    }
-    omegas = "omega=" + ",".join(map(str, OMEGAS))
-    between = harness.train(ipg_omega, args.out / "ipg_omega", *flags, omegas)
-
-    rows = []
+    settings = {"env": "AdaptChain", "gamma": 0.9, "total_steps": steps, "seeds": args.seeds}
+    grid = comparing.OTHER_SEEDS | {"sweep": {"lr": comparing.powers_of_two(exponents)}}
+    swept, best = [], []
     with harness.figure(args, "ipg_figure3a", size=(6.5, 4)) as (axes,):
-        for label, run in plain.items():
-            rows += comparing.sensitivity(axes, run, "episodes", label)
-        for omega in OMEGAS:
-            rows += comparing.sensitivity(axes, between, "episodes", f"ω={omega}", omega=omega)
+        for label, (module, own) in list(METHODS.items())[: 2 if args.quick else None]:
+            run = harness.train(module, args.out / label / "all", settings, own, grid)
+            swept += comparing.sensitivity(axes, run, "episodes", label)
+            lr = comparing.best_setting(run, "episodes")["lr"]
+            run = harness.train(module, args.out / label / "best", settings, own, lr=lr)
+            mean, spread = mean_interval(run.summary["episodes"].to_numpy(float))
+            best.append({"method": label, "lr": lr, "episodes": mean, "episodes_ci": spread})
         title = f"AdaptChain, γ=0.9: {args.seeds:,} runs, 95% band"
         axes.set(title=title, ylabel=f"episodes in {steps:,} steps")
         axes.legend()
-    harness.save_table(args, "ipg_figure3a", rows)
+    harness.save_table(args, "ipg_figure3a_step_sizes", swept, show=False)
+    harness.save_table(args, "ipg_figure3a", best)
 
 
 if __name__ == "__main__":

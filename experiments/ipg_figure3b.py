@@ -5,6 +5,7 @@ setting again on other seeds. AC(1) takes the time limit as terminal, as the oth
 """
 
 import argparse
+from typing import Any
 
 import comparing
 import harness
@@ -16,41 +17,30 @@ CRITIC_EXPONENTS = (-20, -16, -12, -8)
 
 def experiment(args: argparse.Namespace) -> None:
     steps, widths = (500, (4,)) if args.quick else (100_000, (8, 32, 64))
-    sizes = comparing.powers_of_two("lr", (-15, -13) if args.quick else range(-17, -9))
-    critics = comparing.powers_of_two("critic_lr", CRITIC_EXPONENTS)
-    methods = {
-        "IPG": (ipg, [], [sizes]),
-        "REINFORCE": (reinforce, [], [sizes]),
-        "AC(1)": (ac_lambda, ["--lam", 1, "--no-bootstrap-time-limit"], [sizes, critics]),
+    sizes = {"lr": comparing.powers_of_two((-15, -13) if args.quick else range(-17, -9))}
+    critics = {"critic_lr": comparing.powers_of_two(CRITIC_EXPONENTS)}
+    methods: dict[str, tuple[Any, dict, dict]] = {
+        "IPG": (ipg, {}, sizes),
+        "REINFORCE": (reinforce, {}, sizes),
+        "AC(1)": (ac_lambda, {"lam": 1, "bootstrap_time_limit": False}, sizes | critics),
     }
     swept_rows, best_rows = [], []
-    with harness.figure(
-        args, "ipg_figure3b", rows=2, columns=len(widths), size=(4.4, 3.4)
-    ) as panels:
+    layout = {"panels": 2 * len(widths), "columns": len(widths), "size": (4.4, 3.4)}
+    with harness.figure(args, "ipg_figure3b", **layout) as panels:
         for top, bottom, width in zip(panels, panels[len(widths) :], widths, strict=False):
             rows, lines = [], {}
             for label, (module, own, grid) in methods.items():
                 out = args.out / f"{module.__name__}-{width}"
-                flags = [
-                    *own,
-                    "--hidden-size",
-                    width,
-                    "--total-steps",
-                    steps,
-                    "--seeds",
-                    args.seeds,
-                ]
-                run = harness.train(
-                    module, out / "all", *flags, *comparing.OTHER_SEEDS, "--sweep", *grid
-                )
+                own = own | {"hidden_size": width, "total_steps": steps, "seeds": args.seeds}
+                run = harness.train(module, out / "all", own, comparing.OTHER_SEEDS, sweep=grid)
                 if module is ac_lambda:
                     for power in CRITIC_EXPONENTS:
                         name = f"AC(1), critic {comparing.as_power(2.0**power)}"
                         rows += comparing.sensitivity(top, run, "auc", name, critic_lr=2.0**power)
                 else:
                     rows += comparing.sensitivity(top, run, "auc", label)
-                best = comparing.as_flags(comparing.best_setting(run))
-                lines[label] = (harness.train(module, out / "best", *flags, *best), 0)
+                best = comparing.best_setting(run)
+                lines[label] = (harness.train(module, out / "best", own, best), 0)
             swept_rows += [{"width": width} | row for row in rows]
             for row, (run, _) in zip(comparing.compare(bottom, lines), lines.values(), strict=True):
                 chosen = {name: run.cells[0].get(name) for name in ("lr", "critic_lr")}

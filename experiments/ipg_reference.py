@@ -1,8 +1,8 @@
-"""The four online files beside an independent implementation in C, row by row.
+"""The four online files beside figures from an independent implementation, row by row.
 
-ipg_reference.csv holds its figures: 1,000 runs of AdaptChain, and 100 of CartPole-v0. Its AUC
-averages the last ten episodes' return at each step, and so lags ours by about five episodes.
-`errors` is the difference in standard errors of the difference.
+ipg_reference.csv holds them: 1,000 runs of AdaptChain, and 100 of CartPole-v0. The program that
+made them is not published. Its AUC averages the last ten episodes' return at each step, and so
+lags ours by about five episodes. `errors` is the difference in standard errors of the difference.
 """
 
 import argparse
@@ -14,12 +14,20 @@ import numpy as np
 import pandas as pd
 
 
+def settings(flags: str) -> dict[str, str | bool]:
+    pairs = (flag.strip().partition(" ") for flag in flags.split("--")[1:])
+    return {
+        name.removeprefix("no-").replace("-", "_"): value or not name.startswith("no-")
+        for name, _, value in pairs
+    }
+
+
 def experiment(args: argparse.Namespace) -> None:
     table, rows = pd.read_csv(Path(__file__).with_suffix(".csv")), []
     for index, row in enumerate(table.to_dict("records")[: 1 if args.quick else None]):
         seeds = args.seeds if row["score"] == "episodes" else max(args.seeds // 10, 2)
         module = importlib.import_module(f"algos.{row['algorithm']}")
-        run = harness.train(module, args.out / str(index), *row["flags"].split(), "--seeds", seeds)
+        run = harness.train(module, args.out / str(index), settings(row["flags"]), seeds=seeds)
         scores = run.summary[row["score"]]
         errors = (scores.mean() - row["reference"]) / np.hypot(scores.sem(), row["reference_se"])
         rows.append(row | {"ours": scores.mean(), "ours_se": scores.sem(), "errors": errors})

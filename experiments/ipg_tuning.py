@@ -22,11 +22,11 @@ def experiment(args: argparse.Namespace) -> None:
     for module in (ipg, reinforce, ac_lambda)[: 1 if args.quick else None]:
         if module is reinforce and task.continuing:
             continue
-        flags = ["--env", args.env, *["--total-steps", 200] * args.quick, "--seeds", args.seeds]
-        flags += [*comparing.OTHER_SEEDS, "--sweep", "optimizer=sgd,adam"]
-        flags += [comparing.powers_of_two("lr", actor)]
-        flags += [comparing.powers_of_two("critic_lr", critic)] * (module is ac_lambda)
-        run = harness.train(module, args.out / args.env / module.__name__, *flags)
+        settings = {"env": args.env, "seeds": args.seeds, **comparing.OTHER_SEEDS}
+        settings |= {"total_steps": 200} if args.quick else {}
+        grid = {"optimizer": ["sgd", "adam"], "lr": comparing.powers_of_two(actor)}
+        grid |= {"critic_lr": comparing.powers_of_two(critic)} if module is ac_lambda else {}
+        run = harness.train(module, args.out / args.env / module.__name__, settings, sweep=grid)
         for optimizer in ("sgd", "adam"):
             best = comparing.best_setting(run, optimizer=optimizer)
             scores = run.summary[run.rows(comparing.cells_where(run, **best)[0])]

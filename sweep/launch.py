@@ -47,7 +47,7 @@ def run(
 
 
 def split(algorithm: Algorithm, given: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
-    """The algorithm's settings, and the sweep's options. Where both have a name, it is the first's."""
+    """The algorithm's settings, and the sweep's options. A name of both is the algorithm's."""
     names = Options.kinds().keys() - algorithm.config_type.field_types().keys()
     options = Options.read({name: value for name, value in given.items() if name in names})
     return {name: value for name, value in given.items() if name not in names}, options
@@ -98,8 +98,8 @@ def _of_format_1(path: Path, saved: Manifest, asked: Algorithm) -> Algorithm:
     if asked.path.stem not in (saved.algorithm, "algorithm"):
         raise UsageError(f"--resume: {path} is a run of {saved.algorithm}, not {asked.path.stem}")
     say(
-        f"note: {path} began in format 1, which kept no copy of common or envs. It goes on with its "
-        "own algorithm.py and today's purepg, and keeps the scores of format 1"
+        f"note: {path} began in format 1, which kept no copy of common or envs. It goes on with "
+        "its own algorithm.py and today's purepg, and keeps the scores of format 1"
     )
     return saved_algorithm(path, saved)
 

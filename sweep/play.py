@@ -18,7 +18,6 @@ import numpy as np
 from PIL import Image
 
 from common import MAX_STEPS, Episode, Task, select, where
-from common.config import MAX_STEPS
 from sweep.errors import Parser, UsageError, one_line_errors
 from sweep.report import stats
 from sweep.report.stats import mean_interval

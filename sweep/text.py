@@ -27,7 +27,7 @@ def label(settings: dict[str, Any]) -> str:
 
 
 def say(line: str) -> bool:
-    """Progress and notes go to stderr, which leaves stdout to the results. False if it is closed."""
+    """Progress and notes go to stderr, which leaves stdout to the results. False once closed."""
     try:
         print(line, file=sys.stderr, flush=True)
     except OSError as error:

@@ -2,14 +2,17 @@
 
 import contextlib
 import io
+import itertools
 import os
 import shlex
+import signal
 import subprocess
 import sys
 
 import pytest
 
 import sweep
+from sweep.store import checkpoint
 from tests import toy_algorithm
 
 SHORT_CHAIN = "--env-params length=3"
@@ -33,6 +36,21 @@ def refusal(function, *arguments):
     (line,) = errors.getvalue().splitlines()
     assert line.startswith("error: ")
     return line
+
+
+@contextlib.contextmanager
+def stopped_after(checkpoints):
+    """The command inside gets SIGTERM once it has saved so often."""
+    save, count = checkpoint.save, itertools.count(1)
+
+    def save_then_signal(*arguments):
+        save(*arguments)
+        if next(count) == checkpoints:
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        patch.setattr(checkpoint, "save", save_then_signal)
+        yield
 
 
 @contextlib.contextmanager

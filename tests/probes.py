@@ -1,8 +1,10 @@
 """Environments whose right answers are known. Load one as `tests.probes:Class`."""
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from gymnax.environments import environment, spaces
+from gymnax.wrappers import LogWrapper
 
 
 @struct.dataclass
@@ -59,3 +61,139 @@ class Target(OneState):
 
     def action_space(self, params):
         return spaces.Box(-1, 1, (2,))
+
+
+@struct.dataclass
+class Holding(environment.EnvState):
+    x: jnp.ndarray
+
+
+class Small(environment.Environment):
+    """One state and two actions, for `limit` steps."""
+
+    limit = 1
+
+    @property
+    def default_params(self):
+        return environment.EnvParams(max_steps_in_episode=self.limit)
+
+    def reset_env(self, key, params):
+        return jnp.int32(0), Holding(time=0, x=0)
+
+    def step_env(self, key, state, action, params):
+        return jnp.int32(0), state.replace(time=state.time + 1), 0.1, False, {}
+
+    def action_space(self, params):
+        return spaces.Discrete(2)
+
+    def observation_space(self, params):
+        return spaces.Discrete(1)
+
+
+class ShortOrLong(Small):
+    """Pays 1 a step for 1 or 100 steps, equally likely, so every policy's mean return is 50.5."""
+
+    limit = 200
+
+    def reset_env(self, key, params):
+        return jnp.int32(0), Holding(time=0, x=1 + 99 * jax.random.bernoulli(key))
+
+    def step_env(self, key, state, action, params):
+        time = state.time + 1
+        return jnp.int32(0), state.replace(time=time), 1.0, time >= state.x, {}
+
+
+class Drift(Small):
+    """Starts at the integer 0, and each step adds a half and pays the sum: 5 an episode."""
+
+    limit = 4
+
+    def step_env(self, key, state, action, params):
+        state = Holding(time=state.time + 1, x=state.x + 0.5)
+        return jnp.int32(0), state, state.x, False, {}
+
+
+class Push(Small):
+    """A 2×3 action in [-1, 1] pays its mean."""
+
+    def step_env(self, key, state, action, params):
+        return jnp.int32(0), state, action.mean(), True, {}
+
+    def action_space(self, params):
+        return spaces.Box(-1.0, 1.0, (2, 3))
+
+
+class WholeNumber(Small):
+    """A whole number pays minus its distance from a half."""
+
+    def step_env(self, key, state, action, params):
+        return jnp.int32(0), state, -abs(action[0] - 0.5), True, {}
+
+    def action_space(self, params):
+        return spaces.Box(-3, 3, (1,), jnp.int32)
+
+
+class CountsFromOne(Small):
+    """Its observation is 1 or 2, which is not a Discrete(2)."""
+
+    def reset_env(self, key, params):
+        return jax.random.randint(key, (), 1, 3), Holding(time=0, x=0)
+
+    def observation_space(self, params):
+        return spaces.Discrete(2)
+
+
+class Masked(Small):
+    """Two of four actions are legal at each step. An illegal one pays -1000, and the cue pays 1."""
+
+    limit = 5
+
+    def reset_env(self, key, params):
+        cue = jax.random.randint(key, (), 0, 4)
+        mask = (jnp.arange(4) - cue) % 4 < 2
+        obs = {"cue": cue, "action_mask": mask, "noise": jax.random.normal(key, (2,))}
+        return obs, Holding(time=0, x=cue)
+
+    def step_env(self, key, state, action, params):
+        offset = (action - state.x) % 4
+        obs, fresh = self.reset_env(key, params)
+        reward = (offset == 0) - 1000.0 * (offset >= 2)
+        return obs, fresh.replace(time=state.time + 1), reward, False, {"illegal": offset >= 2}
+
+    def action_space(self, params):
+        return spaces.Discrete(4)
+
+    def observation_space(self, params):
+        return spaces.Dict({"cue": spaces.Discrete(4), "noise": spaces.Box(-9, 9, (2,))})
+
+
+class TwoDials(Small):
+    """Two discrete choices at once, of which (1, 2) pays."""
+
+    def step_env(self, key, state, action, params):
+        return jnp.int32(0), state, 1.0 * (action[0] == 1) * (action[1] == 2), True, {}
+
+    def action_space(self, params):
+        return spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)])
+
+
+class FiveValues:
+    """No gymnax class: a `step` of five values, and parameters with no time limit."""
+
+    default_params = None
+    action_space, observation_space = Small.action_space, Small.observation_space
+
+    def reset(self, key, params):
+        return jnp.int32(0), jnp.int32(0)
+
+    def step(self, key, time, action, params):
+        return jnp.int32(0), (time + 1) % 3, 2.0, time == 2, {}
+
+
+class Logged(LogWrapper):
+    def __init__(self):
+        super().__init__(Drift())
+
+
+def factory():
+    return Drift(), environment.EnvParams(max_steps_in_episode=2)

@@ -13,7 +13,7 @@ from PIL import Image
 from tests.commands import refusal
 
 FOLDER = Path(__file__).parents[1] / "experiments"
-SCRIPTS = sorted(path.stem for path in [*FOLDER.glob("iae_*.py"), *FOLDER.glob("ipg_*.py")])
+SCRIPTS = sorted(path.stem for path in FOLDER.glob("*.py") if "harness.main(" in path.read_text())
 TABLE_ONLY = ("ipg_reference", "ipg_tuning")
 
 
@@ -28,12 +28,12 @@ def run(monkeypatch, tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_quick_size(run, tmp_path, monkeypatch, name):
     drawn, draw = [], Text.draw
     monkeypatch.setattr(Text, "draw", lambda text, to: drawn.append(text) or draw(text, to))
-    on_grid = name.startswith("iae_") and name != "iae_table1"
-    run(name, *["--env", "PixelGrid-mini"] * on_grid)
+    run(name)
     table = pd.read_csv(min(tmp_path.glob(f"{name}*.csv")))
     numbers = table.select_dtypes("number").drop(columns="critic_lr", errors="ignore")
     assert numbers.size and np.isfinite(numbers).all(axis=None)

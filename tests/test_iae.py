@@ -1,203 +1,106 @@
-"""IAE's estimator against exact enumeration, and its models against what they should learn."""
+"""The default estimator: unbiased by enumeration, GAE where C is 0, and learning by hindsight."""
 
-import collections
-import itertools
+import dataclasses
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import common
-import envs
+import sweep
+from algos import ppo_gae
 from algos import ppo_iae as iae
+from tests.test_iae_paper import ACTIONS, ENDED, GAMMA, SmallMdp
 
-STATES, ACTIONS, GAMMA = 2, 2, 0.9
-ENDED = STATES
-
-
-class SmallMdp:
-    """Random dynamics in which the action also decides the chance of termination."""
-
-    def __init__(self, seed, limit):
-        self.rng = rng = np.random.default_rng(seed)
-        self.limit = limit
-        self.transition = rng.dirichlet(np.ones(STATES + 1), (STATES, ACTIONS))
-        self.reward = rng.normal(size=(STATES, ACTIONS))
-        self.policy = rng.dirichlet(np.full(ACTIONS, 3.0), STATES)
-        chain = np.einsum("sa,san->sn", self.policy, self.transition)[:, :STATES]
-        mean_reward = (self.policy * self.reward).sum(1)
-        self.value = np.linalg.solve(np.eye(STATES) - GAMMA * chain, mean_reward)
-        q = self.reward + GAMMA * self.transition[..., :STATES] @ self.value
-        self.advantage = q - self.value[:, None]
-
-    def slices(self, size, state, age):
-        """Every slice from (state, age): its chance, steps and last state. Resets go to state 0."""
-        if size == 0:
-            yield 1.0, [], state
-            return
-        for action, after in itertools.product(range(ACTIONS), range(STATES + 1)):
-            chance = self.policy[state, action] * self.transition[state, action, after]
-            cut_short = age + 1 == self.limit and after != ENDED
-            done = cut_short or after == ENDED
-            reward = self.reward[state, action] + (GAMMA * self.value[after] if cut_short else 0)
-            step = (state, action, reward, done, age)
-            following = (0, 0) if done else (after, age + 1)
-            for rest_chance, rest, last in self.slices(size - 1, *following):
-                yield chance * rest_chance, [step, *rest], last
+SMALL = {"hidden_size": 8, "hidden_layers": 1, "num_steps": 24, "num_envs": 4}
 
 
-@pytest.mark.parametrize("limit, age", [(100, 0), (2, 0), (3, 0), (4, 0), (5, 0), (3, 2), (4, 1)])
-def test_theorem_1_by_enumeration(float64, limit, age):
-    """Every row t of the slice, for every state and age that it can hold."""
-    size, mdp = 4, SmallMdp(limit + age, limit)
-    chance, steps, last = zip(*mdp.slices(size, 1, age), strict=True)
-    chance, last, steps = np.array(chance), np.array(last), np.array(steps)
-    state, action, done, ages = (steps[..., i].astype(int) for i in (0, 1, 3, 4))
-    rewards = np.column_stack([steps[..., 2], mdp.value[last]])
-    pairs = jax.vmap(iae.make_pairs, (0, 0, 0, None))(rewards, done == 1, limit - ages, GAMMA)
+@pytest.mark.parametrize(("lam", "gate"), [(0.0, 1.0), (0.7, 0.05), (0.3, 30.0)])
+@pytest.mark.parametrize("critic", ["exact", "exact only where it bootstraps"])
+def test_it_is_unbiased_with_the_true_c_and_an_exact_i(float64, monkeypatch, lam, gate, critic):
+    """The file's own `iae`, on every slice of a small MDP, with its models set to the truth."""
+    size, mdp = 3, SmallMdp(5, limit=100)
+    chance, steps, last = map(np.array, zip(*mdp.slices(size, 1, 0), strict=True))
+    state, action, done = (steps[..., i].astype(int) for i in (0, 1, 3))
+    value = mdp.value[np.column_stack([state, last])]
+    if critic != "exact":
+        value[:, :-1] += mdp.rng.normal(size=2)[state]
+    td_error = steps[..., 2] + GAMMA * (1 - done) * value[:, 1:] - value[:, :-1]
 
-    # What each pair sees as its later state, found without the file's masks.
-    later = np.column_stack([state[:, 1:], last])[:, None].repeat(size, 1)
-    posterior = np.zeros((len(chance), ACTIONS, size, size))
-    stays = np.zeros((STATES + 1, STATES + 1))
-    stays[:STATES], stays[ENDED, ENDED] = np.einsum("sa,san->sn", mdp.policy, mdp.transition), 1
-    for t, column in zip(*np.triu_indices(size), strict=True):
-        later[done[:, t : column + 1].any(1), t, column] = ENDED
-        reach = mdp.transition @ np.linalg.matrix_power(stays, column - t)
-        joint = mdp.policy[state[:, t]] * reach[state[:, t], :, later[:, t, column]]
-        posterior[:, :, t, column] = joint / joint.sum(1, keepdims=True)
+    # The posterior of the first action, given the later step's states, or that it never came.
+    after = np.where(done, ENDED, np.column_stack([state[:, 1:], last]))
+    seen = np.where(done.cumsum(1) - done > 0, -1, 3 * state + after)
+    posterior = np.broadcast_to(mdp.policy[1][:, None, None], (len(chance), ACTIONS, size, size))
+    posterior = posterior.copy()
+    for u in range(1, size):
+        for outcome in np.unique(seen[:, u]):
+            here = seen[:, u] == outcome
+            joint = np.bincount(action[here, 0], chance[here], ACTIONS)
+            posterior[here, :, 0, u - 1] = joint / joint.sum()
 
-    t, u = np.indices((size, size))
-    share = mdp.rng.normal(size=(STATES, STATES + 1, size, size))[state[..., None], later, t, u]
-    baseline = mdp.rng.normal(size=(STATES, size, size))[state[..., None], t, u]
-    factor = jax.vmap(iae.dependency_factor)(posterior, mdp.policy[state].swapaxes(1, 2))
-    monte_carlo = np.asarray(jax.vmap(iae.monte_carlo_part)(pairs, share))
-    sampled = np.asarray(jax.vmap(iae.sampled_part)(pairs, share, baseline, factor))
+    config = iae.Config(gamma=GAMMA, gae_lambda=lam, gate=gate)
+    policy = mdp.policy[state].swapaxes(1, 2)
+    reward, left = np.pad(td_error, ((0, 0), (0, 1))), np.full(done.shape, 99)
+    slices = iae.Slice(posterior, reward, action, done == 1, left, np.log(policy))
 
-    for t in range(size):
-        for s, at_age in set(zip(state[:, t], ages[:, t], strict=True)):
-            here = chance * (state[:, t] == s) * (ages[:, t] == at_age)
-            for a in range(ACTIONS):
-                estimate = (
-                    np.average(monte_carlo[:, t], weights=here * (action[:, t] == a))
-                    - np.average(monte_carlo[:, t], weights=here)
-                    + np.average(sampled[:, a, t], weights=here)
-                )
-                assert estimate == pytest.approx(mdp.advantage[s, a], abs=1e-10)
+    def parts(data):
+        factor = iae.dependency_factor(data.obs, jnp.exp(data.log_policy))
+        share = iae.gated_share(factor, jnp.exp(data.log_policy), lam, gate)
+        return share, iae.sampled_part(iae.pairs_of(config, data), share, 0 * share, factor)
 
-
-def test_by_lag_puts_each_entry_k_steps_to_the_right():
-    x = np.arange(36.0).reshape(6, 6)
-    laid_out = np.asarray(iae.by_lag(x))
-    for t, column in zip(*np.triu_indices(6), strict=True):
-        assert laid_out[t, column] == x[t, column - t]
-
-
-def test_dependency_loss_matches_a_naive_loop():
-    rng = np.random.default_rng(0)
-    posterior = rng.dirichlet(np.ones(3), (5, 5)).transpose(2, 0, 1)
-    action, valid = rng.integers(3, size=5), np.triu(rng.random((5, 5)) < 0.8)
-    expected = 0.0
-    for t, column in zip(*np.nonzero(valid), strict=True):
-        k, taken = column - t + 1, np.eye(3)[action[t]]
-        earlier = taken if k == 1 else posterior[:, t, column - 1]
-        expected -= (0.85**k * taken + (1 - 0.85**k) * earlier) @ np.log(posterior[:, t, column])
-    loss = iae.dependency_loss(np.log(posterior), action, valid, 0.85)
-    assert loss == pytest.approx(expected / 5, rel=1e-5)
+    exact_i = np.average(jax.vmap(parts)(slices)[1], 0, chance)
+    monkeypatch.setattr(
+        iae,
+        "predict",
+        lambda _, __, data, pairs: iae.Predictions(None, parts(data)[0], None, 0, exact_i),
+    )
+    estimate = np.asarray(jax.vmap(lambda data: iae.iae(config, None, data))(slices))[:, 0]
+    means = [np.average(estimate, weights=chance * (action[:, 0] == a)) for a in range(ACTIONS)]
+    baseline = np.average(estimate, weights=chance)
+    np.testing.assert_allclose(means - baseline, mdp.advantage[1], atol=1e-10)
+    assert abs(exact_i[:, 0]).min() > 1e-5  # so the I term was needed
 
 
-Fitted = collections.namedtuple("Fitted", "config state slices")
+@jax.jit
+def advantages(config, trained_with):
+    """IAE's and GAE's on one batch, after the models have had some updates."""
+    state = iae.init(config, jax.random.key(0))
+    state = jax.lax.fori_loop(0, 20, lambda _, s: iae.update(trained_with, s)[0], state)
+    state, steps = iae.rollout(config, state, state.key)
+    policy, value = iae.actor_critic(config, state, steps.obs)
+    last_value = iae.actor_critic(config, state, state.episodes.obs)[1]
+    slices = iae.make_slices(config, state, steps, steps.reward, last_value, policy)
+    value = jnp.column_stack([value, last_value])
+    gae = jax.vmap(ppo_gae.gae, (0, 0, 0, None, None))
+    return (
+        jax.vmap(lambda data: iae.iae(config, state, data))(slices),
+        gae(steps.reward, steps.done, value, config.gamma, config.gae_lambda),
+    )
 
 
-@pytest.fixture(scope="module")
-def fitted():
-    """IAE's models after training under the uniform policy on a three-state MDP."""
-    settings = {"num_envs": 64, "num_steps": 10, "hidden_size": 16, "hidden_layers": 1}
-    settings |= {"model_epochs": 1, "model_minibatches": 1, "model_lr": 5e-3, "keep_near": 0.0}
-    config = iae.Config(env="ThreeState-isolated-high", gamma=0.9, **settings)
-
-    def iteration(state, key):
-        state, steps = iae.rollout(config, state, key)
-        policy, _ = iae.actor_critic(config, state, steps.obs)
-        slices = iae.make_slices(config, state, steps, steps.reward - 2, jnp.zeros(64), policy)
-        return iae.improve_models(config, state, slices, key)[0], slices
-
-    @jax.jit
-    def fit(key):
-        return jax.lax.scan(iteration, iae.init(config, key), jax.random.split(key, 1200))
-
-    state, slices = fit(jax.random.key(0))
-    slices = jax.tree.map(lambda x: x[-20:].reshape(-1, *x.shape[2:]), slices)
-    return Fitted(config, state, slices)
+@pytest.mark.parametrize("lam", [0.0, 0.6, 1.0])
+def test_with_no_c_it_is_gae(lam):
+    limited = {"max_steps_in_episode": 17}  # so that some episodes terminate and some are cut
+    config = iae.Config(env="CartPole-v1", env_params=limited, gae_lambda=lam, **SMALL)
+    unlearned, placebo = (
+        dataclasses.replace(config, **{x: 0.0}) for x in ("model_lr", "hindsight")
+    )
+    np.testing.assert_allclose(*advantages(config, unlearned), atol=1e-4)
+    np.testing.assert_allclose(*advantages(placebo, config), atol=1e-4)
+    ours, gae = advantages(config, config)
+    assert (abs(ours - gae).max() > 1e-3) == (lam < 1)
 
 
-def test_dependency_model_converges_to_the_true_posterior(fitted):
-    config, state, slices = fitted
-    predict = jax.vmap(lambda data: iae.predict(config, state, data, iae.pairs_of(config, data)))
-    learned = np.exp(jax.jit(predict)(slices).log_posterior)
-    env, params = envs.make(config.env)
-    transition = np.asarray(env.tables(params).transition)
-    obs, errors, uninformed = np.asarray(slices.obs), [], []
-    for k in range(1, 8):
-        reach = transition @ np.linalg.matrix_power(transition.mean(1), k - 1)
-        joint = reach[obs[:, 0], :, obs[:, k]]
-        truth = joint / joint.sum(1, keepdims=True)
-        errors.append(abs(learned[:, :, 0, k - 1] - truth).mean())
-        uninformed.append(abs(0.5 - truth).mean())
-    assert max(errors) < 0.04 and min(uninformed) > 0.08
+@pytest.mark.slow
+def test_hindsight_learns_a_delayed_effect_and_its_placebo_does_not(tmp_path):
+    run = sweep.run(iae, env="DelayedEffect", seeds=4, sweep={"hindsight": [1, 0]}, out=tmp_path)
+    method, placebo = run.summary["success_final"].to_numpy().reshape(2, 4)
+    assert method.min() > 0.8 and placebo.max() < 0.5
+    assert run.curves["success"].shape == run.curves["return"].shape
 
 
-def test_a_step_of_psi_lowers_the_variance_bound(fitted):
-    config, state, slices = fitted
-    fresh = iae.init_models(config, jax.random.key(1))
-    psi = {name: fresh[name] for name in ("share", "share_by_lag")}
-
-    @jax.jit
-    @jax.value_and_grad
-    def bound(psi):
-        changed = state._replace(models=state.models | psi)
-        metrics = jax.vmap(lambda data: iae.models_loss(config, changed, data)[1])(slices)
-        return (2 * metrics["monte_carlo_error"] + metrics["sampled_error"]).mean()
-
-    before, gradient = bound(psi)
-    assert bound(jax.tree.map(lambda p, g: p - 1e-3 * g, psi, gradient))[0] < before
-    assert bound({name: state.models[name] for name in psi})[0] < before / 2
-
-
-def test_with_psi_frozen_the_estimate_is_monte_carlo(fitted):
-    config, state, slices = fitted
-    config = iae.Config(**vars(config) | {"keep_near": 1.0})
-    state = jax.jit(iae.init)(config, jax.random.key(1))
-    rng = np.random.default_rng(0)
-    slices = common.select(slices, slice(64))
-    slices = slices._replace(reward=rng.normal(size=(64, 11)), done=rng.random((64, 10)) < 0.2)
-    slices = slices._replace(steps_left=np.full((64, 10), 99))
-
-    @jax.jit
-    def estimate(slices):
-        trained = iae.improve_models(config, state, slices, jax.random.key(0))[0]
-
-        def one(data):
-            value = iae.predict(config, trained, data, iae.pairs_of(config, data)).monte_carlo
-            return iae.iae(config, trained, data) + value
-
-        return jax.vmap(one)(slices)
-
-    returns, later = np.zeros((64, 10)), slices.reward[:, -1]
-    for t in reversed(range(10)):
-        returns[:, t] = later = slices.reward[:, t] + 0.9 * ~slices.done[:, t] * later
-    np.testing.assert_allclose(estimate(slices), returns, atol=1e-5)
-
-
-def test_continuous_actions_are_refused():
-    with pytest.raises(common.SettingError, match="needs discrete actions"):
-        iae.init(iae.Config(env="Pendulum-v1"), jax.random.key(0))
-
-
-def test_cart_pole_is_learned_with_rewards_still_sampled():
-    keys = jax.random.split(jax.random.key(0), 3)
-    train = jax.jit(jax.vmap(iae.train, (None, 0)))
-    _, curves = train(iae.Config.for_env("CartPole-v1"), keys)
-    assert np.median(curves["return"][:, -10:].mean(1)) > 450
-    assert curves["sampled_share"].mean() > 0.2
+@pytest.mark.slow
+def test_no_seed_stalls_on_acrobot_with_the_general_defaults(tmp_path):
+    assert "Acrobot-v1" not in iae.Config.tuned
+    run = sweep.run(iae, env="Acrobot-v1", total_steps=300_000, seeds=2, out=tmp_path)
+    assert run.summary["final_return"].min() > -120

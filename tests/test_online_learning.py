@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common.loop import advance
 
 from algos import ac_lambda, ipg, ipg_omega, reinforce
+from common.loop import advance
 from tests.commands import command, refusal
 
 ONLINE = (ipg, ipg_omega, reinforce, ac_lambda)

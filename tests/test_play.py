@@ -10,6 +10,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import envs
+from algos import ipg
 from common import Task
 from sweep import play
 from tests.commands import SHORT_CHAIN, refusal, train
@@ -49,6 +50,17 @@ def test_the_interval_holds_the_exact_value(chain, played):
 def test_an_endless_episode_is_cut_and_counted(chain, played):
     output = played(chain, "--cell 1 --episodes 2")
     assert "return -10,000 ± 0" in output and "2 were cut at --max-steps 10,000" in output
+
+
+def test_greedy_takes_the_likeliest_action_for_all_seeds(tmp_path, played):
+    run = train(
+        tmp_path,
+        "--env AdaptChain --env-params length=3 --lr 0.02 --total-steps 1000 --seeds 3",
+        ipg,
+    )
+    assert "10 ± 0" not in played(run, "--all-seeds")
+    output = played(run, "--all-seeds --greedy")
+    assert output.count("return 10 ± 0") == 3 and "over 3 seeds: 10 ± 0" in output
 
 
 def test_a_diverged_policy_is_flagged(chain, played):

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import inspect
 
+import distrax
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -62,21 +63,23 @@ def test_time_limit_takes_the_true_last_observation(env, env_params, ends, boots
     np.testing.assert_allclose(added, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path):
     flags = ["--seeds", "4", "--first-seed", "7", "--out", str(tmp_path)]
     sweep.main(ppo_iae.Config, ppo_iae.init, ppo_iae.update, ppo_iae.act, flags)
     run = sweep.load(tmp_path)
-    assert run.summary["final_return"].mean() > 3.8
+    assert run.summary["final_return"].mean() > 4.3
 
     keys = jax.vmap(jax.random.key)(jnp.array([7, 8]))
     config = ppo_iae.Config.for_env("PixelGrid-mini")
     _, curves = jax.jit(jax.vmap(ppo_iae.train, (None, 0)))(config, keys)
     np.testing.assert_array_equal(curves["steps"], run.curves["steps"][:2])
-    for name in ("return", "mean_reward", "entropy", "dependency_loss", "monte_carlo_error"):
+    for name in ("return", "mean_reward", "entropy", "dependency_loss", "sampled_error"):
         # Training amplifies rounding, so only the first points can be compared closely.
         np.testing.assert_allclose(curves[name][:, :3], run.curves[name][:2, :3], rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_continuous_actions_learn_under_vmap_over_a_float():
     config = ppo_gae.Config.for_env("Pendulum-v1", total_steps=100_000)
 
@@ -87,6 +90,7 @@ def test_continuous_actions_learn_under_vmap_over_a_float():
     assert frozen < -1000 and trained > -400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", sorted({*envs.NAMES, *gymnax.registered_envs} - {"MNISTBandit-bsuite"})
 )
@@ -102,7 +106,7 @@ def test_an_update_keeps_the_states_types_in_every_environment(name):
 
 
 def test_the_papers_experiment_has_its_settings_and_the_nature_cnn():
-    config = ppo_iae.Config.for_env("PixelGrid")
+    config = ppo_iae.Config.for_env("PixelGrid", estimator="paper")
     assert (config.gamma, config.num_envs, config.num_steps) == (0.999, 8, 128)
     assert (config.update_epochs, config.lr, config.model_lr) == (5, 2.5e-4, 2.5e-4)
     torso = jax.eval_shape(ppo_iae.init, config, jax.random.key(0)).params["torso"]
@@ -118,6 +122,25 @@ def test_the_twins_differ_in_iae_alone():
     gae, iae = definitions(ppo_gae), definitions(ppo_iae)
     changed = {name for name in gae if gae[name] != iae[name]}
     assert changed == {"Config", "State", "make_task", "init", "update"}
-    for name in ("PixelGrid", "PixelGrid-lowres", "PixelGrid-mini", "Acrobot-v1"):
-        theirs = vars(ppo_iae.Config.for_env(name))
-        assert vars(ppo_gae.Config.for_env(name)).items() <= theirs.items()
+    assert vars(ppo_gae.Config()).items() <= vars(ppo_iae.Config()).items()
+    for name in (*ppo_iae.Config.tuned, "CartPole-v1", "Acrobot-v1"):
+        ours, theirs = (vars(file.Config.for_env(name)) for file in (ppo_gae, ppo_iae))
+        assert {key for key in ours if ours[key] != theirs[key]} <= {"gamma", "gae_lambda", "lr"}
+
+
+def test_ppo_loss_by_hand():
+    config = ppo_gae.Config(norm_adv=False, clip_coef=0.2, vf_coef=0.5, ent_coef=0.1)
+    # The ratios are 2 and 0.5, each with an advantage of 1 and of -1.
+    batch = ppo_gae.Batch(
+        obs=None,
+        action=jnp.zeros(4, int),
+        log_prob=jnp.log(jnp.array([0.25, 0.25, 1, 1])),
+        value=jnp.zeros(4),
+        advantage=jnp.array([1.0, -1, 1, -1]),
+        value_target=jnp.array([1.0, 1, 0, 0]),
+    )
+    value = jnp.array([1, 0.1, 1, 0])
+    loss, metrics = ppo_gae.ppo_loss(config, distrax.Categorical(jnp.zeros((4, 2))), value, batch)
+    gain, value_loss = (1.2 - 2 + 0.5 - 0.8) / 4, (0.8**2 + 0.9**2 + 1) / 8
+    assert loss == pytest.approx(-gain + 0.5 * value_loss - 0.1 * np.log(2))
+    assert metrics["clip_fraction"] == 1 and metrics["approx_kl"] == pytest.approx(0.25)

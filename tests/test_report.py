@@ -1,6 +1,6 @@
 """`sweep.report`, on folders whose scores are chosen by the test."""
 
-import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,9 @@ import pytest
 import scipy.stats
 from PIL import Image
 
-from sweep import compare, folder, load, plots, report, report_figures, stats
-from sweep.methods import merge
+from sweep import load, report
+from sweep.report import aggregate, figures, plots, stats
+from sweep.store.manifest import Block, Manifest
 from tests.commands import refusal
 
 NAN = float("nan")
@@ -18,44 +19,47 @@ NAN = float("nan")
 def make_folder(path, scores, swept=None, first_seed=0, code="a", diverged=0, **settings):
     """A finished run whose `auc` is `scores` [cells, seeds], with three flat points a curve."""
     scores, swept = np.atleast_2d(np.array(scores, float)), swept or {}
-    cells = []
+    cells, seeds = [], scores.shape[1]
     for index in range(len(scores)):
-        cell = {"env": "Chain", "env_params": {}, "continuing": False, **settings}
+        cell = {"env": "Chain", "env_params": {}, "continuing": False, "steps_run": 30, **settings}
         for name, values in swept.items():
             if name == "penalty":
                 cell["env_params"] = {name: values[index]}
             else:
                 cell[name] = values[index]
         cells.append(cell)
-    record = dict.fromkeys(["algorithm", "names", "env_copies", "wave_sizes", "x64"]) | {
-        "format_version": 1,
-        "finished": True,
-        "code": {"algorithm.py": code},
-        "seeds": scores.shape[1],
-        "first_seed": first_seed,
-        "log_points": 3,
-        "swept": list(swept),
-        "env_defaults": {"Chain": {"penalty": 0.5}} if cells[0]["env_params"] else {},
-        "cells": cells,
-    }
-    folder.write_bytes(path / "config.json", json.dumps(record).encode())
-    columns = {"seed": first_seed + np.arange(scores.shape[1]), "episodes": 1, "diverged": diverged}
+    Manifest(
+        algorithm="toy",
+        names=[],
+        finished=True,
+        seeds=seeds,
+        first_seed=first_seed,
+        log_points=3,
+        swept=list(swept),
+        x64=False,
+        env_defaults={c["env"]: {"penalty": 0.5} if c["env_params"] else {} for c in cells},
+        **dict.fromkeys(("env_rules", "env_copies", "env_code"), {}),
+        algorithm_code=["algorithm.py"],
+        code={"algorithm.py": code},
+        blocks=[Block(list(range(len(cells))), first_seed, seeds)],
+        cells=cells,
+    ).write(path)
+    columns = {name: np.array(values)[:, None] for name, values in swept.items()}
+    columns |= {"seed": first_seed + np.arange(seeds), "episodes": 1, "diverged": diverged}
     columns |= {"auc": scores, "final_return": 2 * scores}
+    columns["stuck"] = 1 * np.isnan(scores) * (1 - np.array(diverged))
     rows = {name: np.broadcast_to(value, scores.shape).ravel() for name, value in columns.items()}
     pd.DataFrame(rows).to_csv(path / "summary.csv", index=False)
     curves = np.repeat(scores.reshape(-1, 1), 3, axis=1)
     steps = np.broadcast_to([10, 20, 30], curves.shape)
-    np.savez(path / "curves.npz", steps=steps, mean_reward=curves, **{"return": curves})
+    np.savez(
+        path / "curves.npz", steps=steps, mean_reward=curves, loss=-curves, **{"return": curves}
+    )
     return path
 
 
-def methods_of(*paths):
-    return merge([load(path) for path in paths], "auc")
-
-
-def table_of(*paths):
-    methods = methods_of(*paths)
-    return compare.table(compare.choose_by_task(methods), methods[0])
+def table_of(*paths, **options):
+    return report.compare(paths, **options).table
 
 
 def test_statistics_by_hand(tmp_path):
@@ -66,30 +70,40 @@ def test_statistics_by_hand(tmp_path):
     np.testing.assert_equal(table["p_improvement"].to_numpy(), [NAN, (1.5 + 2.5 + 3.5 + 16) / 32])
 
 
-def test_intervals_agree_with_scipy():
-    values = np.random.default_rng(1).exponential(size=(1500, 2)) * [1, 10]  # several batches
-    mean, low, high = stats.bootstrap_mean(values)
-    expected = scipy.stats.bootstrap((values,), np.mean, method="percentile", rng=0)
-    for ours, theirs in zip((low, high), expected.confidence_interval, strict=True):
-        np.testing.assert_allclose(ours - mean, theirs - mean, rtol=0.1)
-    few = values[:5, 0]
-    expected = scipy.stats.ttest_1samp(few, 0).confidence_interval()
-    assert sum(stats.mean_interval(few)) == pytest.approx(expected.high)
+def test_intervals_agree_with_scipy_and_few_seeds_are_flagged(tmp_path):
+    scores = np.random.default_rng(1).exponential(size=20)
+    for count in (3, 20):
+        made = report.compare([make_folder(tmp_path / str(count), scores[:count])])
+        expected = scipy.stats.ttest_1samp(scores[:count], 0).confidence_interval()
+        assert made.table[["low", "high"]].values[0] == pytest.approx(expected)
+        assert (stats.TOO_FEW in made.notes) == (count == 3)
 
 
-def test_the_bootstrap_skips_what_is_missing():
-    values = np.array([[NAN, 5, 1], [NAN, NAN, 3], [NAN, NAN, NAN]])
-    expected = ([NAN, 5, 2], [NAN, NAN, 1], [NAN, NAN, 3])
-    np.testing.assert_equal(stats.bootstrap_mean(values), expected)
-
-
-def test_a_job_array_merges_and_no_seed_counts_twice(tmp_path, capsys):
+def test_a_job_array_merges_and_no_seed_counts_twice(tmp_path):
     late = make_folder(tmp_path / "job-10", [3, 4, 5], first_seed=2)
     early = make_folder(tmp_path / "job-11", [1, 2, 3])
-    (method,) = methods_of(late, early, early)
-    assert method.label == "job" and method.scores.tolist() == [[1, 2, 3, 4, 5]]
-    assert method.score_curves(0)[1][:, 0].tolist() == [1, 2, 3, 4, 5]
-    assert "repeats 4 seed(s)" in capsys.readouterr().err
+    made = report.compare([late, early, early])
+    assert made.table[["method", "seeds", "mean"]].values.tolist() == [["job", 5, 3]]
+    assert made.curves["mean"].tolist() == [3] * 3 and "repeats 4 run(s)" in made.notes[-1]
+
+
+def test_a_grid_widened_into_a_second_folder_is_one_method(tmp_path):
+    first = make_folder(tmp_path / "grid-1", [[1, 1], [2, 2]], {"lr": [1.0, 2.0]})
+    second = make_folder(tmp_path / "grid-2", [[5, 6]], {"lr": [3.0]})
+    assert table_of(first, second)[["settings", "best_of", "mean"]].values.tolist() == [
+        ["lr=3", 3, 6]
+    ]
+
+
+def test_two_spellings_of_a_path_are_one_task(tmp_path):
+    a = make_folder(tmp_path / "a", [1], env="study/env.py:E")
+    b = make_folder(tmp_path / "b", [2], env="./study/env.py:E", code="b")
+    assert table_of(a, b)["task"].tolist() == ["study/env.py:E"] * 2
+
+
+def test_other_numbers_of_steps_are_noted(tmp_path):
+    paths = [make_folder(tmp_path / str(steps), [1], steps_run=steps) for steps in (30, 60)]
+    assert "other numbers of steps: 30 to 60" in report.compare(paths).notes[-1]
 
 
 def test_other_code_or_settings_are_other_methods_with_their_own_labels(tmp_path):
@@ -99,18 +113,32 @@ def test_other_code_or_settings_are_other_methods_with_their_own_labels(tmp_path
         make_folder(tmp_path / "array" / "0", [1], lr=0.1),
         make_folder(tmp_path / "array" / "1", [1], lr=0.1, first_seed=1),
     ]
-    assert [method.label for method in methods_of(*paths)] == [*map(str, paths[:2]), "array"]
+    assert report.compare(paths).methods == [*map(str, paths[:2]), "array"]
 
 
 def test_the_best_cell_is_picked_on_some_seeds_and_scored_on_the_others(tmp_path):
-    scores = [[1, 1, 50, 50], [2, 2, 0, 1], [3, NAN, 90, 90]]
-    diverged = [[0, 0, 1, 1], [1, 0, 0, 1], [0, 1, 0, 0]]
-    scores[0][0] = -1  # what the unscored run counts as
-    path = make_folder(tmp_path, scores, {"lr": [1.0, 2.0, 3.0]}, diverged=diverged)
-    (row,) = table_of(path).itertuples()
-    assert (row.settings, row.seeds, row.mean, row.best_of) == ("lr=2", 2, 0.5, 3)
-    assert (row.diverged, row.diverged_in_sweep) == (1, 5)
-    assert compare.curves(compare.choose_by_task(methods_of(path)))["mean"].tolist() == [0.5] * 3
+    path = make_folder(tmp_path, [[1, 1, 50, 50], [2, 2, 0, 1]], {"lr": [1.0, 2.0]})
+    made = report.compare([path])
+    (row,) = made.table.itertuples()
+    assert (row.settings, row.seeds, row.mean, row.best_of) == ("lr=2", 2, 0.5, 2)
+    assert made.curves["mean"].tolist() == [0.5] * 3
+    assert "picked on half the seeds" in made.figures["curves"].get_supxlabel().replace("\n", " ")
+
+
+@pytest.mark.parametrize("lower_is_better", [False, True])
+def test_a_diverged_cell_loses_to_a_poor_stable_one(tmp_path, lower_is_better):
+    scores = np.array([[90, 90, 90, 90], [1, 2, 1, 2]]) * (-1 if lower_is_better else 1)
+    path = make_folder(tmp_path, scores, {"lr": [9.0, 1.0]}, diverged=[[1], [0]])
+    (row,) = table_of(path, lower_is_better=lower_is_better).itertuples()
+    assert (row.settings, row.diverged, row.diverged_in_sweep) == ("lr=1", 0, 4)
+
+
+def test_any_logged_metric_may_score_and_be_drawn(tmp_path):
+    path = make_folder(tmp_path, [[1, 1], [2, 2]], {"lr": [1.0, 2.0]})
+    assert table_of(path, metric="loss")["mean"].tolist() == [-1]
+    made = report.compare([path], metric="loss", lower_is_better=True, diagnostics=["mean_reward"])
+    assert made.table["mean"].tolist() == [-2] and made.diagnostics["mean"].tolist() == [2] * 3
+    assert "diagnostic-mean_reward" in made.figures
 
 
 def test_each_task_has_its_own_choice_and_comparison(tmp_path):
@@ -125,7 +153,7 @@ def test_each_task_has_its_own_choice_and_comparison(tmp_path):
         ["Chain penalty=0.5", "default", 0, 2.5, 0.75],
         ["Other", "elsewhere", 0, 7, -1],
     ]
-    points = compare.sensitivity(methods_of(swept))
+    points = report.compare([swept]).sensitivity
     assert points[["field", "task", "value", "mean"]].values.tolist() == [
         ["penalty", "Chain", 0, 9],
         ["penalty", "Chain", 0.5, 2],
@@ -136,17 +164,109 @@ def test_each_task_has_its_own_choice_and_comparison(tmp_path):
     ]
 
 
-def test_unscored_runs_are_counted_and_lose(tmp_path):
+def test_failed_runs_are_counted_at_the_worst_score_and_lose(tmp_path):
     base = make_folder(tmp_path / "base", [1, 1])
     flaky = make_folder(tmp_path / "flaky", [5, NAN, NAN, NAN], code="b", diverged=[0, 1, 1, 0])
     row = table_of(base, flaky).iloc[1]
-    assert row[["mean", "diverged", "unscored", "p_improvement"]].tolist() == [5, 2, 3, 0.25]
+    assert row[["mean", "diverged", "stuck", "p_improvement"]].tolist() == [2, 2, 1, 0.25]
+
+
+def test_aggregates_by_hand(tmp_path):
+    tasks = {"env": ["A", "B", "C"]}
+    base = make_folder(tmp_path / "base", [[0, 2, 4, 6], [10, 10, 30, 30], [1, 1, 1, 1]], tasks)
+    new = make_folder(
+        tmp_path / "new", [[4, 4, 8, 20], [0, 10, 20, 30], [2, 2, 2, 2]], tasks, code="b"
+    )
+    (reference := tmp_path / "scale.csv").write_text("task;low;high\nA;0;10\nB;0;100\nC;0,5;2,5\n")
+    made = report.compare([base, new], reference=reference)
+    values = made.aggregate.query("method == 'new'").set_index("statistic")["value"]
+    # Normalised: 0.4 0.4 0.8 2, then 0 0.1 0.2 0.3, then 0.75 four times.
+    assert values.to_dict() == pytest.approx(
+        {
+            "iqm": (0.3 + 0.4 + 0.4 + 3 * 0.75) / 6,
+            "median": 0.75,
+            "mean": (0.9 + 0.15 + 0.75) / 3,
+            "optimality_gap": 1 - (2.6 + 0.6 + 3) / 12,
+            "p_improvement": (13 / 16 + 6 / 16 + 1) / 3,
+        }
+    )
+    profile = made.profiles.query("method == 'new' and 0.45 < threshold < 0.7")
+    assert profile["value"].tolist() == pytest.approx([0.5] * len(profile))
+    assert not any("lowest and highest" in note for note in made.notes)
+    assert any("lowest and highest" in note for note in report.compare([base, new]).notes)
+    reference.write_text("task,low,high\nA,0,1\n")
+    words = [str(base), "--reference", str(reference), "--out", str(tmp_path / "out")]
+    assert "has no row for the task B" in refusal(report.main, words)
+
+
+def test_the_bootstrap_is_stratified():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(2, 50)) + [[0], [100]]
+    strata = aggregate.Strata(np.repeat([0, 1], 50))
+    found = aggregate._bootstrap(
+        lambda runs: aggregate.estimates(scores.ravel()[runs], strata), strata
+    )
+    assert found["value"][0] == pytest.approx(scipy.stats.trim_mean(scores.ravel(), 0.25))
+    width = 2 * 1.96 * np.sqrt(scores.var(1).sum() / 50) / 2
+    assert found["high"][2] - found["low"][2] == pytest.approx(width, 0.1)
+
+
+RESAVED = {
+    "sorted": lambda table: table.sort_values("auc").to_csv(index=False),
+    "german": lambda table: table.to_csv(index=False, sep=";", decimal=","),
+    "excel": lambda table: "\ufeff" + table[::-1].to_csv(index=False, lineterminator="\r\n"),
+    "tabs and a column more": lambda table: table.assign(mine="x").to_csv(index=False, sep="\t"),
+}
+DAMAGED = {
+    "has no row for lr=0.001 seed=0": lambda table: table[1:],
+    "line 6 repeats": lambda table: pd.concat([table, table[:1]]),
+    "no column auc": lambda table: table.drop(columns="auc"),
+    "line 2: auc is '#REF!'": lambda table: table.assign(auc="#REF!"),
+}
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    return make_folder(tmp_path / "run", [[9.5, 1234.5], [3, NAN]], {"lr": [0.001, 1e-5]})
+
+
+@pytest.mark.parametrize("save", RESAVED.values(), ids=RESAVED)
+def test_a_resaved_summary_gives_the_same_report(sheet, save):
+    clean, summary = table_of(sheet), load(sheet).summary
+    (sheet / "summary.csv").write_bytes(save(summary).encode())
+    pd.testing.assert_frame_equal(table_of(sheet), clean)
+
+
+@pytest.mark.parametrize(("cause", "damage"), DAMAGED.items())
+def test_a_damaged_summary_names_the_cause(sheet, cause, damage):
+    damage(load(sheet).summary).to_csv(sheet / "summary.csv", index=False)
+    assert cause in refusal(report.main, [str(sheet)])
+
+
+def test_labels_join_folders_and_an_existing_path_is_never_split(tmp_path):
+    a, b = (make_folder(tmp_path / n, [1], first_seed=i, code=n) for i, n in enumerate("ab"))
+    odd = shutil.copytree(a, tmp_path / "lr=3")
+    report.main([f"G&E_1={a}", f"G&E_1={b}", str(odd), "--out", str(tmp_path / "out")])
+    table = pd.read_csv(tmp_path / "out" / "table.csv")
+    assert table[["method", "seeds"]].values.tolist() == [["G&E_1", 2], ["lr=3", 1]]
+    assert r"Task & G\&E\_1 & lr=3 \\" in (tmp_path / "out" / "table.tex").read_text()
+
+
+def test_a_reused_folder_holds_only_the_new_report_and_the_users_files(tmp_path):
+    grid = {"lr": [1.0, 1.0, 2.0, 2.0], "gamma": [0.5, 0.9, 0.5, 0.9]}
+    made = report.compare([make_folder(tmp_path / "grid", [[1], [2], [3], [4]], grid)])
+    assert made.heatmaps[["x", "y", "mean"]].values.tolist()[1] == [1, 0.9, 2]
+    made.write(out := tmp_path / "out")
+    assert (out / "heatmap-lr-gamma.pdf").exists()
+    (out / "notes.txt").touch()
+    report.compare([make_folder(tmp_path / "plain", [1])]).write(out)
+    assert {path.stem for path in out.iterdir()} == {"table", "curves", "notes"}
 
 
 @pytest.mark.parametrize("values", [[0, 1e-4, 1e-2], [-1, 0, 10], [1e-5, 1e-3, 0.1], [0, 1]])
 def test_every_swept_value_has_its_own_place_on_the_axis(values):
     with plots.figure() as (axes,):
-        report_figures._log_axis(axes, np.array(values))
+        figures._log_axis(axes, np.array(values))
         axes.plot(values, values)
     places = (axes.transScale + axes.transLimits).transform([(x, 0) for x in values])[:, 0]
     assert places[0] >= 0 and places[-1] <= 1 and np.diff(places).min() > 0.1
@@ -163,9 +283,9 @@ def test_the_command_writes_every_file_and_names_stay_text(tmp_path, capsys):
     report.main([*map(str, paths), "--out", str(out), "--metric", "final_return"])
     printed = capsys.readouterr().out
     assert all(name in printed for name in names) and "with one seed" in printed
-    figures = {f"{name}.{kind}" for name in ("curves", "sensitivity-lr") for kind in ("png", "pdf")}
-    tables = {"table.csv", "curves.csv", "sensitivity.csv"}
-    assert {path.name for path in out.iterdir()} == figures | tables
+    drawn = {f"{name}.{kind}" for name in ("curves", "sensitivity-lr") for kind in ("png", "pdf")}
+    tables = {"table.csv", "table.tex", "curves.csv", "sensitivity.csv"}
+    assert {path.name for path in out.iterdir()} == drawn | tables
     assert (out / "curves.pdf").read_bytes().startswith(b"%PDF")
     assert np.asarray(Image.open(out / "sensitivity-lr.png")).std() > 0
     table = pd.read_csv(out / "table.csv")

@@ -1,9 +1,16 @@
 """The command line before any compilation: spellings, mistakes and help."""
 
+import os
+import subprocess
+import sys
+
+import jax
 import pytest
 
+import common
+import sweep
 from algos import ipg
-from sweep import runner, text, values
+from sweep import launch, text, values
 from tests import toy_algorithm
 from tests.commands import command, finish, process, refusal
 
@@ -11,13 +18,17 @@ from tests.commands import command, finish, process, refusal
 @pytest.fixture
 def grid_of(monkeypatch):
     """Parse flags into their grid, and train nothing."""
-    grids = []
-    monkeypatch.setattr(runner, "run", lambda algorithm, grid, args: grids.append(grid))
+    make_grid = launch.make_grid
+
+    def stop_at_the_grid(*arguments):
+        raise StopIteration(make_grid(*arguments))
 
     def parse(flags):
-        command(flags)
-        return grids.pop()
+        with pytest.raises(StopIteration) as stop:
+            command(flags)
+        return stop.value.value
 
+    monkeypatch.setattr(launch, "make_grid", stop_at_the_grid)
     return parse
 
 
@@ -29,6 +40,7 @@ def grid_of(monkeypatch):
         ("--total_steps=1,000,000", "total_steps", 10**6),
         ("--lr 2^-15", "lr", 2**-15),
         ("--lr 2**-15", "lr", 2**-15),
+        ("--env-params left_reward=-2^-2", "env_params", {"left_reward": -0.25}),
         ("--lean -1e-3", "lean", -0.001),
         ("--clip", "clip", True),
         ("--clip False", "clip", False),
@@ -112,6 +124,9 @@ MISTAKES = {
     "--first-seed 2147483648": "--first-seed: seeds must stay below",
     "--wave-size 0": "--wave-size: must be at least 1",
     "--checkpoint-seconds nan": "--checkpoint-seconds: must be at least 0",
+    "--total-steps 2e9 --log-points 2e9": "--log-points: 2,000,000,000 is past the limit",
+    "--total-steps 1e6 --log-points 1e6 --seeds 1e7": "more than this machine has",
+    "--gpu 0": "--gpu: needs --distributed",
     "--resume": "--resume: needs --out DIR",
     "--distributed": "--distributed: needs --out DIR",
     "--process-id 1": "go together",
@@ -120,14 +135,14 @@ MISTAKES = {
 
 @pytest.mark.parametrize(("flags", "message"), MISTAKES.items())
 def test_a_mistake_gets_one_line_and_no_run(monkeypatch, flags, message):
-    monkeypatch.setattr(runner, "run", lambda *_: pytest.fail("the run began"))
+    monkeypatch.setattr(launch, "_train", lambda *_: pytest.fail("the run began"))
     assert message in refusal(command, flags)
 
 
 def test_what_only_an_algorithm_knows_is_refused_as_early(monkeypatch):
     from algos import ppo_gae, ppo_iae
 
-    monkeypatch.setattr(runner, "run", lambda *_: pytest.fail("the run began"))
+    monkeypatch.setattr(launch, "_train", lambda *_: pytest.fail("the run began"))
     assert "--policy: a table needs discrete" in refusal(command, "--policy tabular", ipg)
     line = refusal(command, "--env Pendulum-v1", ppo_iae)
     assert "--env" in line and "discrete actions" in line
@@ -141,6 +156,47 @@ def test_help_lists_the_defaults_of_an_environment_without_importing_gymnax():
     assert toy_algorithm.__doc__ in output and "step size (default: 0.5)" in output
     imported = {line.split("|")[-1].strip() for line in output.splitlines() if "|" in line}
     assert "jax" in imported and not imported & {"gymnax", "matplotlib", "tensorboardX"}
+
+
+def test_a_number_with_commas_says_how_it_was_read(grid_of, capsys):
+    assert grid_of("--seeds 100,200").seeds == range(100_200)
+    assert "100,200 is read as the one number 100200" in capsys.readouterr().err
+
+
+def test_output_survives_a_locale_without_greek(tmp_path):
+    with process(f"--seeds 2 --out {tmp_path}", PYTHONIOENCODING="ascii") as child:
+        assert "results in" in finish(child)
+    latin = os.environ | {"PYTHONIOENCODING": "iso-8859-1"}
+    assert b"--gae-lambda" in subprocess.check_output(
+        [sys.executable, "-m", "algos.ppo_iae", "--help"], env=latin
+    )
+
+
+def test_a_broken_environment_file_gets_its_line(tmp_path):
+    (file := tmp_path / "broken.py").write_text("x = 1\ndef f(:\n")
+    assert f"{file}, line 2: invalid syntax" in refusal(command, f"--env {file}:E")
+    file.write_text("x = 1\nx.y\n")
+    assert f"{file}, line 2: AttributeError" in refusal(command, f"--env {file}:E")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"gamma": 1.5}, "must be at most 1"),
+        ({"behaviour": "unifrom"}, "one of target, uniform, mixture"),
+        ({"total_steps": 10.5}, "whole number"),
+    ],
+)
+def test_python_checks_settings_as_the_command_line_does(settings, cause):
+    with pytest.raises(common.SettingError, match=cause):
+        ipg.Config.for_env("AdaptChain", **settings)
+    with pytest.raises(sweep.UsageError, match=cause):
+        sweep.run(ipg, env="AdaptChain", **settings)
+
+
+def test_a_float_may_stand_for_a_whole_number():
+    config = ipg.Config.for_env("AdaptChain", total_steps=1e3)
+    assert ipg.train(config, jax.random.key(0))[1]["steps"][-1] == 1000
 
 
 def test_tuples_in_a_list():

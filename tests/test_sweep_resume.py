@@ -1,7 +1,7 @@
 """Nothing is lost: real kills, refusals, the lock, and a disk that fails."""
 
-import json
-import runpy
+import errno
+import itertools
 import shutil
 import signal
 import time
@@ -12,12 +12,15 @@ import numpy as np
 import pytest
 
 import sweep
-from sweep import checkpoint, manifest, runner
-from sweep.checkpoint import Wave
+from algos import ppo_iae
+from sweep.report import compare
+from sweep.store import checkpoint, files
+from sweep.store.checkpoint import Wave
+from sweep.train import runner
 from tests import toy_algorithm
-from tests.commands import SHORT_CHAIN, command, finish, process, refusal, train
+from tests.commands import SHORT_CHAIN, command, finish, process, refusal, stopped_after, train
 
-STEPS = 300_000
+STEPS = 200_000
 # Three waves, the last not full. A point spans many segments, so a kill falls inside one.
 LONG = (
     f"{SHORT_CHAIN} --total-steps {STEPS} --seeds 5 --sweep lr=1e-5,1e-4 "
@@ -66,12 +69,14 @@ def test_resume_after_kill_9_is_bit_identical_and_the_lock_dies_too(unbroken, tm
         finish(child, -signal.SIGKILL)
     assert "another process is writing" in line
     assert STEPS < sum(updates_saved(tmp_path)) < 3 * STEPS
-    with pytest.raises(sweep.UsageError, match="unfinished"):
-        sweep.load(tmp_path)
+    partial = sweep.load(tmp_path)
+    assert partial.partial and partial.summary["progress"].tolist()[::9] == [1, 0]
+    assert partial.summary["auc"][:4].equals(unbroken.summary["auc"][:4])
+    assert any("is partial" in note for note in compare([tmp_path]).notes)
     assert_identical(train(tmp_path, f"{LONG} --resume"), unbroken)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1])
 def test_a_signal_saves_and_the_resume_is_bit_identical(unbroken, tmp_path, stop):
     with process(f"{LONG} --out {tmp_path}") as child:
         progress = next(line for line in child.stdout if "steps/s" in line)
@@ -91,8 +96,8 @@ def test_a_signal_saves_and_the_resume_is_bit_identical(unbroken, tmp_path, stop
 def test_a_full_disk_leaves_the_last_checkpoint_whole(finished, tmp_path, monkeypatch, capsys):
     save = checkpoint.save
 
-    def fill_the_disk_after(path, log, states):
-        save(path, log, states)
+    def fill_the_disk_after(path, *arguments):
+        save(path, *arguments)
         Path(f"{path}.partial").symlink_to("/dev/full")
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="2"):
@@ -117,7 +122,7 @@ def test_nothing_is_overwritten(copy, tmp_path):
 
 
 def test_resuming_a_finished_run_compiles_nothing(finished, copy, monkeypatch):
-    monkeypatch.setattr(runner.Job, "_compiling", lambda *_: pytest.fail("it compiled"))
+    monkeypatch.setattr(runner.Job, "_compile", lambda *_: pytest.fail("it compiled"))
     assert_identical(train(copy, f"{SHORT} --resume"), finished)
 
 
@@ -125,12 +130,11 @@ def test_resuming_a_finished_run_compiles_nothing(finished, copy, monkeypatch):
     ("flags", "message"),
     [
         (f"{SHORT} --lean 2", "--lean was 1.0, now 2.0"),
-        (f"{SHORT} --total-steps 400", "--total-steps was 200, now 400"),
-        (f"{SHORT} --seeds 3", "--seeds was 2, now 3"),
+        (f"{SHORT} --total-steps 100", "--total-steps was 200, now 100"),
+        (f"{SHORT} --seeds 1", "--seeds was 2, now 1"),
         (f"{SHORT} --first-seed 3", "--first-seed was 0, now 3"),
         (f"{SHORT} --log-points 3", "--log-points was 100, now 3"),
         (f"{SHORT} --env-params goal_reward=1", "--env-params was"),
-        (f"{SHORT},1", "--sweep was 2 cell(s)"),
         (f"{SHORT}5", "lr was 0.1, now 0.15"),
     ],
 )
@@ -140,20 +144,69 @@ def test_a_resume_with_other_settings_names_them(copy, flags, message):
     assert contents(copy) == before
 
 
-def test_a_resume_with_an_edited_file_points_to_the_copy(copy, tmp_path):
-    edited = tmp_path / "edited.py"
-    edited.write_text(Path(toy_algorithm.__file__).read_text().replace("-change", "-2 * change"))
-    algorithm = types.SimpleNamespace(**runpy.run_path(str(edited)))
-    line = refusal(command, f"{SHORT} --resume --out {copy}", algorithm)
-    assert "edited" in line and str(copy / "algorithm.py") in line
+def test_a_closed_pipe_saves(tmp_path):
+    with process(f"{LONG} --out {tmp_path}") as child:
+        next(line for line in child.stdout if "compiling" in line)
+        child.stdout.close()
+        assert child.wait(300) == 141
+    assert 0 < sum(updates_saved(tmp_path)) < 3 * STEPS
 
 
-def test_an_unfinished_run_refuses_edited_library_code(copy, monkeypatch):
-    record = json.loads((copy / "config.json").read_text())
-    (copy / "config.json").write_text(json.dumps(record | {"finished": False}))
-    edited = manifest._library_code() | {"common/loop.py": b"other"}
-    monkeypatch.setattr(manifest, "_library_code", lambda: edited)
-    assert "common/loop.py was edited" in refusal(command, f"{SHORT} --resume --out {copy}")
+def test_a_crash_before_any_training_leaves_the_folder_free(finished, tmp_path):
+    def typo(config, state):
+        return state.logitz
+
+    broken = types.SimpleNamespace(**vars(toy_algorithm) | {"update": typo})
+    with pytest.raises(AttributeError):
+        train(tmp_path, SHORT, broken)
+    assert_identical(train(tmp_path, SHORT), finished)
+
+
+def test_a_half_trained_policy_never_passes_for_final(copy):
+    shutil.rmtree(copy / "checkpoint")
+    with stopped_after(1):
+        train(copy, f"{SHORT} --resume --checkpoint-seconds 0")
+    with pytest.raises(sweep.UsageError, match="seed 0 is unfinished"):
+        sweep.load(copy).policy()
+
+
+def test_a_file_system_without_locks_leaves_no_marker(tmp_path, monkeypatch, capsys):
+    def no_flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", no_flock)
+    with files.claim(tmp_path), files.claim(tmp_path):  # the first stands for a killed job
+        assert "has no locks" in capsys.readouterr().err
+
+
+def test_a_stale_handle_is_waited_out(finished, copy, monkeypatch):
+    load, calls = np.load, itertools.count()
+
+    def stale_once_while_waiting(*arguments):
+        if next(calls) == 1:
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return load(*arguments)
+
+    monkeypatch.setattr(np, "load", stale_once_while_waiting)
+    assert_identical(train(copy, f"{SHORT} --resume"), finished)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's always-full device")
+def test_tensorboard_on_a_full_disk_is_dropped_in_a_line(finished, tmp_path, monkeypatch, capsys):
+    from tensorboardX import record_writer
+
+    full = record_writer.RecordWriter("/dev/full")
+    monkeypatch.setattr(record_writer, "RecordWriter", lambda path: full)
+    assert_identical(train(tmp_path, f"{SHORT} --tensorboard"), finished)
+    assert capsys.readouterr().err.count("without TensorBoard, which failed") == 1
+
+
+def test_a_real_algorithm_resumes_bit_for_bit(tmp_path):
+    flags = "--env DelayedEffect --total-steps 4000 --hidden-size 4 --hidden-layers 1 --seeds 2"
+    whole = train(tmp_path / "whole", flags, ppo_iae)
+    with stopped_after(3):
+        train(tmp_path / "broken", f"{flags} --checkpoint-seconds 0", ppo_iae)
+    assert_identical(train(tmp_path / "broken", f"{flags} --resume", ppo_iae), whole)
 
 
 @pytest.mark.parametrize("name", ["config.json", "summary.csv", "curves.npz"])
@@ -172,5 +225,5 @@ def test_a_damaged_checkpoint_is_named(copy):
 
 
 def test_a_newer_format_is_refused(copy):
-    (copy / "config.json").write_text('{"format_version": 2}')
+    (copy / "config.json").write_text('{"format_version": 3}')
     assert "newer purepg" in refusal(command, f"{SHORT} --resume --out {copy}")

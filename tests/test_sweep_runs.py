@@ -1,21 +1,29 @@
 """What a sweep computes, and that the hardware and the logging do not change it."""
 
+import gc
+import itertools
 import re
+import signal
 import socket
 import sys
+import weakref
 from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
 import common
 import envs
 import sweep
-from sweep import devices, summary
-from sweep.checkpoint import Wave
+from sweep.store import log
+from sweep.store.algorithm import Algorithm
+from sweep.store.checkpoint import Wave
+from sweep.train import devices, loggers, program
+from sweep.train.options import Options
 from tests import toy_algorithm as toy
 from tests.commands import SHORT_CHAIN, command, finish, process, train
 
@@ -51,16 +59,22 @@ def test_the_command_line_agrees_with_a_plain_vmap(reference, plain):
     for name in ("steps", "return", "mean_reward"):
         np.testing.assert_allclose(reference.curves[name], curves[name], rtol=1e-5)
     table = reference.summary
-    assert list(table) == ["lr", "seed", "episodes", "auc", "final_return", "diverged"]
+    assert list(table) == ["lr", "seed", "episodes", "auc", "final_return", "diverged", "stuck"]
     assert table[["lr", "seed"]].values.tolist() == [[lr, s] for lr in RATES for s in SEEDS]
     np.testing.assert_array_equal(table["episodes"], curves["episodes"].sum(1))
-    np.testing.assert_allclose(table["auc"], np.nanmean(curves["return"], 1), rtol=1e-5)
+    episodes = curves["episodes"].reshape(9, 10, 10)
+    totals = np.nansum(episodes * curves["return"].reshape(9, 10, 10), -1)
+    with np.errstate(invalid="ignore"):
+        windows = totals / episodes.sum(-1)
+    scored = table["stuck"] == 0
+    assert scored.sum() > 6
+    np.testing.assert_allclose(table["auc"][scored], np.nanmean(windows, 1)[scored], rtol=1e-5)
     assert table["auc"].nunique() > 6
 
 
-def test_scores_by_hand():
+def test_scores_of_format_1_by_hand():
     curves = np.array([[np.nan] * 5 + [*range(1, 21)], [np.nan] * 24 + [3], [np.nan] * 25])
-    np.testing.assert_equal(summary.scores(curves), ([10.5, 3, np.nan], [19.5, 3, np.nan]))
+    np.testing.assert_equal(log.point_scores(curves)[:2], ([10.5, 3, np.nan], [19.5, 3, np.nan]))
 
 
 def test_waves_change_nothing_and_each_policy_loads_from_its_own(reference, plain, tmp_path):
@@ -76,7 +90,7 @@ def test_waves_change_nothing_and_each_policy_loads_from_its_own(reference, plai
 def test_log_points_change_nothing_learned(reference, plain, tmp_path):
     run = train(tmp_path, f"{GRID} --log-points 3")
     assert run.curves["steps"][0].tolist() == [66, 133, 200]
-    assert run.summary["episodes"].equals(reference.summary["episodes"])
+    assert_same_results(run, reference)
     np.testing.assert_allclose(run.policy(6, 2).state.logits, plain[0].logits[2, 2], rtol=1e-5)
 
 
@@ -117,11 +131,87 @@ def test_two_processes_share_a_sweep(reference, tmp_path):
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     flags = f"{GRID} --out {tmp_path} --distributed --coordinator {address} --num-processes 2"
-    with process(f"{flags} --process-id 0") as first, process(f"{flags} --process-id 1") as second:
+    unequal = process(f"{flags} --process-id 1", JAX_NUM_CPU_DEVICES="1")
+    with process(f"{flags} --process-id 0") as first, unequal as second:
         outputs = finish(first), finish(second)
     assert ["results in" in output for output in outputs] == [True, False]
     assert "100% 1.00k/1.00k steps" in outputs[0] and "100% 800/800 steps" in outputs[1]
     assert_same_results(sweep.load(tmp_path), reference)
+
+
+@pytest.mark.parametrize(("host", "binds"), [("127.0.0.1", True), ("node7", False)])
+def test_a_coordinator_binds_to_loopback_only_when_asked(monkeypatch, host, binds):
+    asked = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **details: asked.update(details))
+    given = {"coordinator": f"{host}:1", "num_processes": 2, "process_id": 1, "gpu": 3}
+    devices.join(Options(distributed=True, **given))
+    assert ("coordinator_bind_address" in asked) == binds and asked["local_device_ids"] == 3
+
+
+def test_from_python_it_is_the_same_run_and_the_handlers_stay(reference, tmp_path):
+    before = [signal.getsignal(code) for code in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]
+    settings = {"seeds": 3, "first_seed": 4, "env_params": {"length": 3}, "out": tmp_path}
+    run = sweep.run(toy, sweep={"lr": np.array(RATES)}, **settings)
+    assert before == [signal.getsignal(c) for c in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]
+    assert (tmp_path / "summary.csv").read_bytes() == (reference.path / "summary.csv").read_bytes()
+    assert_same_results(run, sweep.load(tmp_path))
+    with pytest.raises(sweep.UsageError, match="did you mean seeds"):
+        sweep.run(toy, seed=3)
+
+
+def test_running_out_of_memory_halves_the_wave(reference, tmp_path, monkeypatch):
+    advance, calls = program.Program.advance, itertools.count()
+
+    def fail_midway(self, *arguments):
+        if self.size > 3 and next(calls) > 20:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
+        return advance(self, *arguments)
+
+    monkeypatch.setattr(program.Program, "advance", fail_midway)
+    run = train(tmp_path, f"{GRID} --checkpoint-seconds 0")
+    assert max(map(len, Wave.saved_in(tmp_path))) == 3
+    assert_same_results(run, reference)
+
+
+def test_on_an_accelerator_waves_grow_to_fill_it(monkeypatch):
+    algorithm, config = Algorithm(toy.Config, toy.init, toy.update, toy.act), toy.Config()
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    assert devices.memory_budget() > 0  # a CPU has no statistics, like the platform allocator
+    monkeypatch.setattr(devices, "memory_budget", lambda: 10**6)
+    monkeypatch.setattr(program, "WORKING_MEMORY_GUESS", 100)
+    assert 0.7e6 < program.fit_program(algorithm, config, 10**6).memory <= 1e6
+
+
+def test_only_one_program_is_alive_at_a_time(tmp_path, monkeypatch):
+    alive, most, build = weakref.WeakSet(), [], program.Program.__init__
+
+    def counted(self, *arguments):
+        gc.collect()
+        alive.add(self)
+        most.append(len(alive))
+        build(self, *arguments)
+
+    monkeypatch.setattr(program.Program, "__init__", counted)
+    train(tmp_path, "--sweep length=2,3,4")
+    assert most == [1, 1, 1]
+
+
+def test_wandb_logs_offline(tmp_path, monkeypatch):
+    wandb = pytest.importorskip("wandb")
+    for name in ("CONFIG", "CACHE", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    run = train(tmp_path / "run", f"{SHORT_CHAIN} {ALWAYS_RIGHT} --wandb --log-points 5")
+    wandb.teardown()
+    (file,) = run.path.glob("wandb/offline-run-*/*.wandb")
+    assert file.read_bytes().count(b"mean_reward") >= 5
+
+
+def test_a_logger_that_fails_never_stops_training(reference, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(loggers.TensorBoard, "add", lambda *_: 1 / 0)
+    assert_same_results(train(tmp_path, f"{GRID} --tensorboard"), reference)
+    assert "training goes on without TensorBoard" in capsys.readouterr().err
 
 
 def test_tensorboard_gets_each_cells_mean_curve(reference):
@@ -145,9 +235,9 @@ def test_a_nan_run_is_marked_and_counted_and_leaves_the_others_alone(reference, 
     np.testing.assert_array_equal(run.curves["return"][:3], healthy)
     frozen = healthy[:, np.minimum(np.arange(100), 49)]
     np.testing.assert_array_equal(run.curves["return"][3:6], frozen)
-    assert run.summary["auc"].isna().tolist() == [False] * 6 + [True] * 3
+    assert run.summary["auc"].isna().tolist() == [False] * 3 + [True] * 6
     header, *rows = (line.split()[-2:] for line in capsys.readouterr().out.splitlines()[:4])
-    assert (header, rows) == (["diverged", "unscored"], [["0", "0"], ["3", "0"], ["3", "3"]])
+    assert (header, rows) == (["diverged", "stuck"], [["0", "0"], ["3", "0"], ["3", "0"]])
 
 
 def test_sweeping_environment_parameters_and_rounding_steps(tmp_path, capsys):
@@ -166,6 +256,7 @@ def test_sweeping_environments_scores_a_continuing_one_by_mean_reward(tmp_path, 
     (path,) = Path("runs").glob("toy_algorithm-*")
     # Always left never ends the chain; always staying pays 1 a step.
     np.testing.assert_equal(sweep.load(path).summary["auc"].to_numpy(), [np.nan, 1])
+    assert Image.open(path / "curves.png").width == 2 * 7 * 130  # a panel for each
 
 
 OWN_ENVIRONMENT = """
@@ -190,4 +281,4 @@ def test_a_users_own_environments(tmp_path, monkeypatch):
     for cell in range(2):
         policy = run.policy(cell=cell)
         assert envs.make(policy.config.env)[1].goal_reward == 7
-        assert policy(0, jax.random.key(0)) == 1
+        assert jax.jit(policy)(0, jax.random.key(0)) == 1

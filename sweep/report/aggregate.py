@@ -1,4 +1,4 @@
-"""Scores across tasks, after Agarwal et al. (2021), with a bootstrap that resamples within tasks."""
+"""Scores across tasks, after Agarwal et al. (2021), with a bootstrap within each task."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -60,7 +60,7 @@ def describe(pool: Pool, chosen: pd.DataFrame, by: list[str]) -> pd.DataFrame:
             label({name: _value(cell, name) for name in swept[cell.method]}) for cell in cells
         ],
         folder=[str(cell.run.path) for cell in cells],
-        cell=[cell.index for cell in cells],
+        cell=[cell.number for cell in cells],
     )
     columns = "cell settings best_of seeds mean low high iqm diverged unscored diverged_in_sweep"
     more = "stuck stuck_in_sweep failed picked_on reused too_few_seeds folder"

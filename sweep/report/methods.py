@@ -50,7 +50,7 @@ class Cell(NamedTuple):
     task: dict[str, Any]
     settings: dict[str, Any]
     run: Run
-    index: int
+    number: int
 
 
 class Pool:

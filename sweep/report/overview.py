@@ -85,7 +85,7 @@ def draw(run: Run) -> None:
     for cell in _ranked(run):
         by_env.setdefault(run.cells[cell]["env"], []).append(cell)
     names = [env for env in dict.fromkeys(c["env"] for c in run.cells)][: plots.MOST_PANELS]  # noqa: C416
-    failed = sum(failures(run).values())
+    failed = np.add(*failures(run).values())
     with plots.figure(run.path / "curves.png", panels=len(names), size=(7, 4.4)) as panels:
         for axes, env in zip(panels, names, strict=True):
             shown = sorted(by_env[env][:MOST_CURVES])

@@ -107,7 +107,7 @@ def _add_module(found: Sources, module: str, beside: Path | None, to: str) -> No
             spec = importlib.util.find_spec(top)
         except ValueError:  # a module that was made in memory
             return
-    places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
+    places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
     if not places or not places[0] or not Path(places[0]).exists():
         return
     if places[0].startswith(_INSTALLED) and not (is_ours or top == "algos"):

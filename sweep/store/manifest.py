@@ -87,7 +87,8 @@ class Manifest:
             record = _from_format_1(record)
         names = {field.name for field in dataclasses.fields(cls)}
         known = {name: value for name, value in record.items() if name in names}
-        return cls(**known | {"blocks": [Block(**block) for block in record["blocks"]]})
+        known["blocks"] = [Block(**block) for block in record["blocks"]]
+        return cls(**known)
 
     def as_dict(self) -> dict[str, Any]:
         record = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -48,7 +48,7 @@ class Run:
         return self.manifest.swept_values(cell)
 
     def score_curves(self, cell: int, name: str | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """A cell's steps [points], and its curves [seeds, points]: by default those that score it."""
+        """A cell's steps [points], and curves [seeds, points]: by default those that score it."""
         steps = self.curves["steps"][self.rows(cell)].max(0)
         points = np.count_nonzero(steps)
         curves = self.curves[name or score_name(self.cells[cell])]

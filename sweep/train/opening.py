@@ -74,7 +74,7 @@ def _describe(
     for env, name in names.items():
         own = code.of_environment(env, f"environments/{numbered.index(name)}")
         sources, env_code[name], rules[name] = sources | own, list(own), _rules(env)
-    parent = options.init_from and {"run": str(options.init_from), "cell": options.init_cell}
+    parent = {"run": str(options.init_from), "cell": options.init_cell}
     manifest = Manifest(
         algorithm=algorithm.path.stem,
         names=[part.__name__ for part in algorithm[:4]],
@@ -82,7 +82,7 @@ def _describe(
         first_seed=grid.seeds.start,
         log_points=options.log_points,
         swept=list(grid.cells[0].swept),
-        init_from=parent,
+        init_from=parent if options.init_from else None,
         versions={n: _version(n) for n in LIBRARIES} | {"python": platform.python_version()},
         devices=devices.describe(),
         x64=jax.config.values["jax_enable_x64"],

@@ -24,6 +24,8 @@ COMPILER_OPTIONS: dict[str, Any] = {
     # Without it, XLA copies the parameters and the trace at every step of an online loop.
     "xla_cpu_copy_insertion_use_region_analysis": True,
     "xla_cpu_prefer_vector_width": 512,
+    # YNNPACK for products alone: its sums over a short axis take most of an update of IAE.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
 
 

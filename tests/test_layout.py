@@ -1,0 +1,45 @@
+"""Imports run one way, as docs/architecture.md draws them."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).parents[1]
+BELOW_SWEEP = ("common", "envs", "sweep.errors", "sweep.text", "sweep.values")
+MAY_IMPORT = {
+    "envs": ("envs",),
+    "common.py": ("envs",),
+    "algos": ("common", "envs", "sweep"),
+    "sweep/store": (*BELOW_SWEEP, "sweep.store"),
+    "sweep/report": (*BELOW_SWEEP, "sweep.store", "sweep.report"),
+    "sweep/train": (*BELOW_SWEEP, "sweep.store", "sweep.train"),
+}
+
+
+def imports(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize(("part", "allowed"), MAY_IMPORT.items())
+def test_imports_run_one_way(part, allowed):
+    files = [*(REPOSITORY / part).rglob("*.py")] or [REPOSITORY / part]
+    ours = [
+        (file.name, name)
+        for file in files
+        for name in imports(file)
+        if name.partition(".")[0] in ("algos", "common", "envs", "sweep")
+    ]
+    prefixes = tuple(f"{name}." for name in allowed)
+    assert ours and not [pair for pair in ours if not f"{pair[1]}.".startswith(prefixes)]
+
+
+def test_the_architecture_page_names_all_of_common():
+    import common
+
+    page = (REPOSITORY / "docs" / "architecture.md").read_text()
+    assert not [name for name in common.__all__ if f"`{name}" not in page]

@@ -1,0 +1,124 @@
+"""What earlier releases wrote must go on working: their run folders, and their algorithm files."""
+
+import importlib
+import re
+import runpy
+import shutil
+import types
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import common
+import sweep
+from sweep import finish, play, report
+from tests.commands import train
+
+FIXTURES = Path(__file__).parent / "fixtures"
+FOLDER = FIXTURES / "format-1"
+PPO = "--total-steps 2560 --hidden-size 4 --hidden-layers 1 --num-steps 16 --lr 0.01"
+FLAGS = {
+    "ipg": "--policy linear --total-steps 2000 --lr 0.003",
+    "ppo_gae": PPO,
+    "ppo_iae": f"{PPO} --pair-width 2",
+}
+NAMES = ["ipg", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ppo_gae", "ppo_iae"))]
+
+
+def resume(name, folder, more=""):
+    flags = f"--env CartPole-v0 --seeds 2 --log-points 10 {FLAGS[name]} --resume {more}"
+    return train(folder, flags, importlib.import_module(f"algos.{name}"))
+
+
+def test_it_loads_as_the_docs_show():
+    page = (Path(__file__).parents[1] / "docs" / "run-folder.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(example.replace('"runs/ipg"', repr(str(FOLDER))), names := {})
+    run = names["run"]
+    assert run.config["format_version"] == 1 and run.curves["return"].shape == (8, 10)
+    assert run.summary["auc"].to_numpy() == pytest.approx(run.curves["return"].mean(1))
+    assert names["action"] in (0, 1) and names["policy"].config.lr == 0.003
+
+
+def test_it_reports(tmp_path):
+    report.main([str(FOLDER), "--out", str(tmp_path)])
+    (row,) = pd.read_csv(tmp_path / "table.csv").itertuples()
+    assert row.settings == "lr=0.003"
+    assert row.mean == pytest.approx(sweep.load(FOLDER).summary["auc"][-2:].mean())
+
+
+def test_its_trained_policy_plays_far_better_than_chance(capsys):
+    seed = sweep.load(FOLDER).summary.query("lr > 0").set_index("seed")["final_return"].idxmax()
+    play.main([str(FOLDER), "--cell", "1", "--seed", str(seed), "--no-gif"])
+    assert float(re.search(r"return (\S+)", capsys.readouterr().out)[1]) > 50  # chance is 22
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_format_1_loads_reports_plays_and_resumes(name, tmp_path, capsys):
+    done, begun = (
+        shutil.copytree(FIXTURES / f"format-1-{name}-{state}", tmp_path / state)
+        for state in ("finished", "unfinished")
+    )
+    whole, part = sweep.load(done), sweep.load(begun)
+    points = part.curves["steps"].shape[1]
+    assert part.partial and 0 < points < 10
+    np.testing.assert_array_equal(part.curves["return"], whole.curves["return"][:, :points])
+    both = report.compare({"done": done, "begun": begun})
+    assert both.table["mean"][0] == pytest.approx(whole.summary["auc"].mean())
+    play.main([str(done), "--no-gif", "--episodes", "4"])
+
+    pd.testing.assert_frame_equal(resume(name, done).summary, whole.summary)
+    resumed = resume(name, begun)
+    assert "began in format 1" in capsys.readouterr().err
+    assert resumed.config["format_version"] == 2 and resumed.config["began_in_format"] == 1
+    pd.testing.assert_frame_equal(resumed.summary, whole.summary, rtol=0.02)
+    play.main([str(begun), "--no-gif", "--episodes", "4"])
+    assert "over 4 episode(s)" in capsys.readouterr().out
+
+
+def test_format_1_gains_seeds_but_not_steps(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-1-ipg-finished", tmp_path / "run")
+    before = sweep.load(folder).summary
+    pd.testing.assert_frame_equal(resume("ipg", folder, "--seeds 3").summary[:2], before)
+    with pytest.raises(SystemExit, match="2"):
+        resume("ipg", folder, "--seeds 3 --total-steps 4000")
+
+
+def test_format_2_finishes_from_its_copies_and_plays(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-2-unfinished", tmp_path / "run")
+    assert sweep.load(folder).partial
+    finish.main([str(folder)])
+    run = sweep.load(folder)
+    expected = pd.read_csv(FIXTURES / "format-2-summary.csv")
+    pd.testing.assert_frame_equal(run.summary, expected, rtol=0.02)
+    assert run.policy(1).state.params["out"]["w"].any()
+
+
+def test_the_report_says_when_scores_have_two_definitions(tmp_path):
+    new = resume("ipg", tmp_path)
+    notes = report.compare({"old": FIXTURES / "format-1-ipg-finished", "new": new}).notes
+    assert any("two definitions" in note for note in notes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*FLAGS, "ac_lambda", "ipg_omega", "reinforce"])
+def test_a_copy_of_a_released_algorithm_still_runs(name, tmp_path):
+    source = FIXTURES / f"format-1-{name}-finished" / "algorithm.py"
+    source = source if name in FLAGS else FIXTURES / "format-1-algos" / f"{name}.py"
+    copied = types.SimpleNamespace(**runpy.run_path(shutil.copy(source, tmp_path / "mine.py")))
+    flags = f"--env CartPole-v0 --seeds 2 --log-points 10 {FLAGS.get(name, FLAGS['ipg'])}"
+    run = train(tmp_path / "run", flags, copied)
+    assert (run.summary["auc"] > 10).all()
+    if name in FLAGS:
+        released = sweep.load(source.parent).curves["return"]
+        np.testing.assert_allclose(run.curves["return"][:, :3], released[:, :3], rtol=1e-4)
+
+
+def test_the_modules_of_common_still_import():
+    from common.config import BaseConfig
+    from common.loop import run
+    from common.task import Task
+
+    assert (BaseConfig, run, Task) == (common.BaseConfig, common.run, common.Task)

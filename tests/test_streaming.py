@@ -1,0 +1,163 @@
+"""The two streaming files: the bounded step, a naive loop, episode ends, and learning."""
+
+import ast
+import inspect
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+
+import sweep
+from algos import stream_ac, stream_ipg
+
+BOTH = (stream_ac, stream_ipg)
+
+
+def flat(tree):
+    return ravel_pytree(tree)[0]
+
+
+def history(module, config, steps):
+    """The states after each of so many updates."""
+
+    def step(state, _):
+        state = module.update(config, state)[0]
+        return state, state
+
+    run = jax.jit(lambda key: jax.lax.scan(step, module.init(config, key), length=steps)[1])
+    return run(jax.random.key(0))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_step_is_bounded_whatever_the_error_and_the_trace(seed):
+    rng = np.random.default_rng(seed)
+    size, error, lr, kappa = 10.0 ** rng.uniform([-6, -6, -3, -1], [6, 6, 3, 2])
+    trace = {"a": size * rng.normal(size=(3, 4)), "b": size * rng.normal(size=5)}
+    moved = flat(
+        stream_ac.bounded_step(jax.tree.map(np.zeros_like, trace), trace, -error, lr, kappa)
+    )
+    plain = lr * error * abs(flat(trace)).sum()
+    assert abs(moved).sum() == pytest.approx(min(plain, min(error, 1) / kappa), 1e-4)
+    assert moved @ flat(trace) < 0
+
+
+@pytest.mark.parametrize("module", BOTH)
+def test_no_update_moves_a_network_by_more_than_one_over_kappa(module):
+    config = module.Config(env="Pendulum-v1", norm_reward=False)
+    states = history(module, config, 450)
+    bounds = {"params": config.kappa} | ({"critic": 2.0} if module is stream_ac else {})
+    for name, kappa in bounds.items():
+        moves = abs(np.diff(jax.vmap(flat)(getattr(states, name)), axis=0)).sum(1)
+        assert moves.max() == pytest.approx(1 / kappa, 1e-3)
+
+
+@pytest.mark.parametrize("module", BOTH)
+def test_learning_matches_a_naive_loop(float64, module):
+    """Plain arrays, with the scales from all that was seen, through both kinds of ending."""
+    config = module.Config(hidden_size=5, sparsity=0.3, env_params={"max_steps_in_episode": 14})
+    task, state = module.make_task(config), module.init(config, jax.random.key(3))
+    has_critic = module is stream_ac
+    actor, unflatten = ravel_pytree(state.params)
+    critic, unflatten_critic = ravel_pytree(state.critic) if has_critic else (0.0, None)
+
+    def forward(params, x):
+        for layer in params["layers"]:
+            x = x @ layer["w"] + layer["b"]
+            x = (x - x.mean()) / jnp.sqrt(x.var() + 1e-5)
+            x = jnp.maximum(x, 0.01 * x)
+        return x @ params["out"]["w"] + params["out"]["b"]
+
+    @jax.jit
+    @jax.grad
+    def score(weights, x, action, sign):
+        log_policy = jax.nn.log_softmax(forward(unflatten(weights), x))
+        return log_policy[action] - config.ent_coef * sign * jnp.exp(log_policy) @ log_policy
+
+    value = jax.jit(jax.value_and_grad(lambda w, x: forward(unflatten_critic(w), x)[0]))
+
+    def moments(seen):
+        """With the prior of the running scales: a ten-thousandth of a standard normal."""
+        mean = np.sum(seen, 0) / (len(seen) + 1e-4)
+        squares = (np.square(seen).sum(0) + 1e-4) / (len(seen) + 1e-4)
+        return mean, np.sqrt(squares - mean**2 + 1e-8)
+
+    def bounded(error, trace, kappa):
+        return min(1, 1 / (kappa * max(abs(error), 1) * abs(trace).sum())) * error * trace
+
+    @jax.jit
+    def next_step(state):
+        _, action_key, env_key = jax.random.split(state.key, 3)
+        seeing = state._replace(obs_moments=state.obs_moments.including(state.episode.obs))
+        action = module.act(config, seeing, state.episode.obs, action_key)
+        return task.step(env_key, state.episode, action)[1], module.update(config, state)[0]
+
+    seen, sums, total, traces, endings = [], [], 0, [0, 0], set()
+    for _ in range(150):
+        step, state = next_step(state)
+        seen.append(step.obs)
+        sums.append(total := config.gamma * total + step.reward)
+        mean, deviation = moments(seen)
+        now, later = (np.clip((x - mean) / deviation, -10, 10) for x in (step.obs, step.final_obs))
+        reward, discount = min(step.reward / moments(sums)[1], 10), config.gamma * ~step.terminated
+        decay = config.gamma * (config.lam if has_critic else 1)
+        if has_critic:
+            estimate, gradient = value(critic, now)
+            error = reward + discount * value(critic, later)[0] - estimate
+            traces[1] = decay * traces[1] + gradient
+            critic = critic + bounded(error, traces[1], config.critic_kappa)
+        else:
+            error = reward + discount * critic - critic
+            critic += config.baseline_lr * error
+        traces[0] = decay * traces[0] + score(actor, now, step.action, np.sign(error))
+        actor = actor + bounded(error, traces[0], config.kappa)
+        if step.done:
+            total, traces = 0, [0, 0]
+            endings.add(bool(step.terminated))
+        assert flat(state.trace).any() != step.done
+    assert endings == {True, False}
+    np.testing.assert_allclose(flat(state.params), actor, atol=1e-6)
+    np.testing.assert_allclose(
+        flat(state.critic if has_critic else state.baseline), critic, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("params", "expected"), [({}, 10), ({"terminates_at": 1}, 1)])
+def test_a_time_limit_bootstraps_and_a_termination_does_not(params, expected):
+    settings = {"gamma": 0.9, "norm_reward": False, "total_steps": 5000, "hidden_layers": 0}
+    config = stream_ac.Config(env="tests.probes:OneState", env_params=params, **settings)
+    state, _ = jax.jit(stream_ac.train)(config, jax.random.key(0))
+    assert stream_ac.value(config, state, state.critic, jnp.ones(1)) == pytest.approx(
+        expected, 0.01
+    )
+
+
+@pytest.mark.parametrize(("inputs", "kept"), [(1, 1), (4, 1), (32, 4), (100, 10)])
+def test_each_unit_starts_with_a_tenth_of_its_inputs(inputs, kept):
+    weights = stream_ac.sparse_weights(jax.random.key(0), (inputs, 7), 0.9)
+    assert ((weights != 0).sum(0) == kept).all() and abs(weights).max() <= inputs**-0.5
+
+
+def test_the_two_files_differ_in_the_critic_alone():
+    def definitions(module):
+        body = ast.parse(inspect.getsource(module)).body
+        return {node.name: ast.dump(node) for node in body if hasattr(node, "name")}
+
+    ac, ipg = map(definitions, BOTH)
+    changed = {name for name in ac if ac[name] != ipg.get(name)}
+    assert changed == {"Config", "State", "value", "criticise", "learn", "init"}
+
+
+@pytest.mark.parametrize("module", BOTH)
+def test_there_is_one_setting_and_memory_ignores_steps(module):
+    short, long = (module.Config(total_steps=steps) for steps in (10, 10**9))
+    state = jax.eval_shape(module.init, long, jax.random.key(0))
+    assert state == jax.eval_shape(module.update, short, state)[0] and not module.Config.tuned
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", BOTH)
+def test_every_seed_learns_cart_pole(module, tmp_path):
+    run = sweep.run(module, total_steps=150_000, seeds=4, out=tmp_path)
+    assert run.summary["final_return"].min() > 400
