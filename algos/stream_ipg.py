@@ -32,7 +32,7 @@ class Config(common.BaseConfig):
     kappa: float = setting(3.0, "an update moves the policy by at most 1/κ", at_least=0)
     baseline_lr: float = setting(0.1, "the baseline's step size", at_least=0, at_most=1)
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
-    ent_coef: float = setting(0.1, "weight of the entropy bonus", at_least=0)
+    ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
     sparsity: float = setting(0.9, "share of weights that start at zero", at_least=0, at_most=1)
     layer_norm: bool = setting(True, "normalise each hidden layer")
     norm_obs: bool = setting(True, "standardise observations")

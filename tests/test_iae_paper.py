@@ -1,4 +1,4 @@
-"""The paper's estimator against exact enumeration, and its models against what they should learn."""
+"""The paper's estimator against exact enumeration, and its models against their targets."""
 
 import collections
 import itertools
