@@ -4,6 +4,7 @@ Nothing here does I/O or starts JAX's backend. How an environment is read is in 
 """
 
 import dataclasses
+import fnmatch
 import functools
 import itertools
 import math
@@ -76,7 +77,8 @@ class BaseConfig:
     total_steps: int
     env_params: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    # Settings by environment. An inner table under "field=value" applies when that holds.
+    # Settings by environment, or by a pattern such as "brax/*"; later rows win. An inner table
+    # under "field=value" applies when that holds.
     tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -91,7 +93,8 @@ class BaseConfig:
     @classmethod
     def for_env(cls, name: str, /, **overrides: Any) -> Self:
         """The defaults tuned for an environment, with `overrides` on top."""
-        table = cls.tuned.get(name, {})
+        keys = [key for key in cls.tuned if key == name or fnmatch.fnmatchcase(name, key)]
+        table = {field: value for key in keys for field, value in cls.tuned[key].items()}
         tuned = {field: value for field, value in table.items() if "=" not in field}
         config = cls(env=name, **(tuned | overrides))
         for condition, values in table.items():
@@ -183,26 +186,34 @@ def point_ends(num_updates: int, points: int = POINTS) -> np.ndarray:
     return np.arange(1, points + 1) * num_updates // points
 
 
-def advance(update: Update, config: BaseConfig, state: Any, updates: Any) -> tuple[Any, Metrics]:
-    """Apply `update` so many times. Return the state, and every metric as a `Pooled` sum."""
+def advance(
+    update: Update, config: BaseConfig, state: Any, updates: Any, at_most: int | None = None
+) -> tuple[Any, Metrics]:
+    """Apply `update` so many times. Return the state, and every metric as a `Pooled` sum.
+
+    With `at_most`, the loops have fixed lengths and discard their spare updates.
+    """
     update = jax.jit(update, inline=True)  # so that its shape and the loop share one trace
-
-    def add_one(_: Any, carry: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
-        state, metrics = update(config, carry[0])
-        return state, jax.tree.map(jnp.add, carry[1], metrics)
-
+    chunks = -(-(at_most or updates) // CHUNK)
+    size = -(-at_most // chunks) if at_most else CHUNK
     shapes = jax.eval_shape(update, config, state)[1]
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.result_type(x.dtype, 0.0)), shapes)
 
     def add_chunk(index: Any, carry: tuple) -> tuple:
         """Kahan's sum: a plain one of millions of float32 terms drifts by a tenth."""
         state, sums, lost = carry
-        count = jnp.minimum(updates - index * CHUNK, CHUNK)
-        state, chunk = jax.lax.fori_loop(0, count, add_one, (state, lost))
+        count = jnp.minimum(updates - index * size, size)
+
+        def add_one(done: Any, old: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
+            state, metrics = update(config, old[0])
+            new = state, jax.tree.map(jnp.add, old[1], metrics)
+            return where(done < count, new, old) if at_most else new
+
+        state, chunk = jax.lax.fori_loop(0, size if at_most else count, add_one, (state, lost))
         more = jax.tree.map(jnp.add, sums, chunk)
         return state, more, jax.tree.map(lambda a, b, c: c - (b - a), sums, more, chunk)
 
-    state, sums, _ = jax.lax.fori_loop(0, -(-updates // CHUNK), add_chunk, (state, zeros, zeros))
+    state, sums, _ = jax.lax.fori_loop(0, chunks, add_chunk, (state, zeros, zeros))
     count = jnp.asarray(updates, float)
     return state, {k: v if isinstance(v, Pooled) else Pooled(v, count) for k, v in sums.items()}
 
@@ -225,12 +236,16 @@ def next_point(sums: Metrics, last: Curves, diverged: Any, xp: Any = jnp) -> Cur
 def run(update: Update, config: BaseConfig, state: Any, points: int = POINTS) -> tuple[Any, Curves]:
     """Train for `config.total_steps`. Return the last state and the curves, each [points]."""
     BaseConfig.check(config)
-    ends = point_ends(config.num_updates, points)
-    update = jax.jit(update, inline=True)
+    lengths = np.diff(ends := point_ends(config.num_updates, points), prepend=0)
+    update, most = jax.jit(update, inline=True), lengths.max()
 
     def one_point(carry: tuple, updates: jax.Array) -> tuple[tuple, Curves]:
         state, point, diverged = carry
-        state, sums = advance(update, config, state, updates)
+        loop = functools.partial(advance, update, config, state, updates)
+        if config.steps_per_update > 1:
+            state, sums = loop()
+        else:  # an accelerator waits for the host at each turn of a loop of unknown length
+            state, sums = jax.lax.platform_dependent(cpu=loop, default=lambda: loop(int(most)))
         diverged |= has_diverged(state, sums)
         point = next_point(sums, point, diverged)
         episodes = jnp.where(diverged, 0, sums["return"].events)
@@ -238,7 +253,7 @@ def run(update: Update, config: BaseConfig, state: Any, points: int = POINTS) ->
 
     before_first = dict.fromkeys(jax.eval_shape(update, config, state)[1], jnp.full((), jnp.nan))
     carry = (state, before_first, jnp.bool(False))
-    (state, _, _), curves = jax.lax.scan(one_point, carry, jnp.diff(ends, prepend=0))
+    (state, _, _), curves = jax.lax.scan(one_point, carry, lengths)
     return state, curves | {"steps": jnp.asarray(ends * config.steps_per_update)}
 
 
@@ -292,11 +307,10 @@ def init_dense(key: jax.Array, inputs: int, outputs: int, scale: float = math.sq
 
     # One seed at a time: on CPU a batched QR waits for the thread pool that it runs on, and a
     # few of them at once hang the process.
-    @jax.custom_batching.sequential_vmap
-    def orthogonal(key: jax.Array) -> jax.Array:
-        return jax.nn.initializers.orthogonal(scale)(key, (inputs, outputs))
-
-    return {"w": orthogonal(key), "b": jnp.zeros(outputs)}
+    orthogonal = functools.partial(jax.nn.initializers.orthogonal(scale), shape=(inputs, outputs))
+    in_turn = jax.custom_batching.sequential_vmap(lambda key: orthogonal(key))
+    weights = jax.lax.platform_dependent(key, cpu=in_turn, default=orthogonal)
+    return {"w": weights, "b": jnp.zeros(outputs)}
 
 
 def dense(layer: Params, x: jax.Array) -> jax.Array:
@@ -361,12 +375,9 @@ def encode(encoder: Params, x: jax.Array, activation: str, dtype: str = "float32
 
 def _convolve(layer: Params, x: jax.Array, kernel: int, stride: int) -> jax.Array:
     weights = layer["w"].reshape(kernel, kernel, x.shape[-1], -1).astype(x.dtype)
-    # Inside a loop on CPU, the gradient of XLA's convolution is many times slower than a product.
-    y = jax.lax.platform_dependent(
-        cpu=lambda: convolve_by_patches(x, weights, stride),
-        default=lambda: convolve_natively(x, weights, stride),
-    )
-    return y + layer["b"].astype(x.dtype)
+    # XLA's convolution has a slow gradient in a loop on CPU. On a GPU, a vmap over seeds makes it
+    # a grouped one, which loses cuDNN's backward kernels.
+    return convolve_by_patches(x, weights, stride) + layer["b"].astype(x.dtype)
 
 
 def convolve_natively(x: jax.Array, weights: jax.Array, stride: int) -> jax.Array:

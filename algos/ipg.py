@@ -26,7 +26,7 @@ from common import Params, setting
 
 @dataclass(frozen=True, kw_only=True)
 class Config(common.BaseConfig):
-    env: str = setting("CartPole-v0", "ours, a gymnax id, module:Class or path.py:Class")
+    env: str = setting("CartPole-v0", "ours, a gymnax id, suite/id or path.py:Class")
     total_steps: int = setting(100_000, "environment steps for each seed")
     lr: float = setting(2**-15, "the policy's step size", at_least=0)
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)

@@ -31,7 +31,8 @@ MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48}
 CREDIT = {"total_steps": 30_000, "lr": 3e-3, "anneal_lr": False, "num_envs": 8, "num_steps": 48}
 MINATAR = {"total_steps": 10_000_000, "activation": "relu"}
 MINATAR |= {"lr": 5e-3, "num_envs": 64, "num_minibatches": 8}
-GAMES = ("Asterix", "Breakout", "Freeway", "SpaceInvaders")
+SUITE = {"total_steps": 1_000_000, "lr": 2e-3, "norm_reward": True, "activation": "relu"}
+SUITE |= {"num_envs": 32, "num_steps": 64}
 CART_POLE = {"norm_obs": True, "norm_reward": True, "num_envs": 8, "num_steps": 64}
 
 PAPER_ONLY = ("centre", "keep_near", "mc_decay")
@@ -47,7 +48,7 @@ PAPER_TUNED = {
 
 @dataclass(frozen=True, kw_only=True)
 class Config(common.BaseConfig):
-    env: str = setting("PixelGrid-mini", "ours, a gymnax id, module:Class or path.py:Class")
+    env: str = setting("PixelGrid-mini", "ours, a gymnax id, suite/id or path.py:Class")
     total_steps: int = setting(500_000, "environment steps for each seed")
     lr: float = setting(2.5e-4, "Adam's step size", at_least=0)
     anneal_lr: bool = setting(True, "lower the step size linearly to zero")
@@ -89,9 +90,10 @@ class Config(common.BaseConfig):
         "PixelGrid": GRID | {"total_steps": 2_048_000, "shared_torso": True},
         "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
         "PixelGrid-mini": MINI_GRID,
-        "DelayedEffect": CREDIT,
+        "DelayedEffect": CREDIT | {"gamma": 1.0, "gae_lambda": 0.0},
         "KeyToDoor": CREDIT | {"total_steps": 60_000},
-        **{f"{game}-MinAtar": MINATAR for game in GAMES},
+        "*-MinAtar": MINATAR,
+        **{f"{suite}/*": SUITE for suite in ("craftax", "jumanji", "navix", "pgx")},
     }
 
     def __post_init__(self) -> None:

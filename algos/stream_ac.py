@@ -27,7 +27,7 @@ from common import Params, setting
 
 @dataclass(frozen=True, kw_only=True)
 class Config(common.BaseConfig):
-    env: str = setting("CartPole-v1", "ours, a gymnax id, module:Class or path.py:Class")
+    env: str = setting("CartPole-v1", "ours, a gymnax id, suite/id or path.py:Class")
     total_steps: int = setting(300_000, "environment steps for each seed")
     lr: float = setting(1.0, "the largest step size", at_least=0)
     kappa: float = setting(3.0, "an update moves the policy by at most 1/κ", at_least=0)

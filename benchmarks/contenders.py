@@ -36,7 +36,7 @@ def ours(module: ModuleType, config: Any, seeds: int, updates: int) -> Call:
 
 def with_convolution(convolve: Callable, *arguments: Any) -> Call:
     """Ours, with one kind of convolution whatever the backend."""
-    common.convolve_natively = common.convolve_by_patches = convolve
+    common.convolve_by_patches = convolve
     return ours(*arguments)
 
 

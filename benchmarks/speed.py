@@ -26,7 +26,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from algos import ipg, ppo_gae, ppo_iae
-from common import convolve_by_patches, convolve_natively
+from common import convolve_natively
 from sweep.errors import Parser, UsageError, one_line_errors
 from sweep.train import devices
 from sweep.values import argument
@@ -71,7 +71,7 @@ WORKLOADS = {
     "ipg": Workload(
         beside(ipg, "CartPole-v0", "plain", contenders.plain_ipg),
         (1, 64, 1024),
-        (1, 64, 1024, 4096),
+        (1, 64, 1024, 16_384),
         2**20,
     ),
     "pixels": Workload(
@@ -85,9 +85,6 @@ WORKLOADS = {
             "seed by seed": on_pixels(partial(contenders.with_tile, lambda *_: 1), **SHORT),
             "vmapped": on_pixels(partial(contenders.with_tile, lambda *a: a[-1]), **SHORT),
             "native": on_pixels(partial(contenders.with_convolution, convolve_natively), **SHORT),
-            "patches": on_pixels(
-                partial(contenders.with_convolution, convolve_by_patches), **SHORT
-            ),
             "bfloat16": on_pixels(contenders.ours, compute_dtype="bfloat16", **SHORT),
         },
         (4,),
@@ -186,8 +183,7 @@ def main() -> None:
         entries, cpu_seeds, gpu_seeds, _ = WORKLOADS[workload]
         print(f"\n{workload:16} seeds      steps/s  compile s  peak MB   kFLOP      kB  × floor")
         for seeds in args.seeds or (cpu_seeds if backend == "cpu" else gpu_seeds):
-            names = [name for name in entries if backend == "cpu" or not name.endswith("tuned")]
-            race(workload, names, seeds, args.repeats, flops, bandwidth)
+            race(workload, list(entries), seeds, args.repeats, flops, bandwidth)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,18 @@
 """Names to environments. gymnax is imported late because importing it starts JAX's backend."""
 
 import dataclasses
-import difflib
 import functools
 import importlib
+import importlib.util
 import os
 import runpy
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from envs.errors import UnknownEnvironment, located
+from envs.errors import UnknownEnvironment, hint, located
 
 _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "PixelGrid": ("envs.pixel_grid:PixelGrid", {}),
@@ -39,13 +38,16 @@ _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     },
 }
 NAMES = tuple(_OURS)
+# What `pip install` needs for each.
+SUITES = {suite: suite for suite in ("craftax", "pgx", "navix", "jumanji")}
+SUITES["brax"] = "brax 'mujoco==3.17.*' 'mujoco-mjx==3.17.*'"
 
 
 def make(name: str, /, **overrides: Any) -> tuple[Any, Any]:
     """Return `(env, params)`, with `overrides` applied to the parameters.
 
-    `name` is one of `NAMES`, a gymnax id, `module:Name` or `path.py:Name`. `Name` is a class, or
-    a function that returns an environment or `(env, params)`.
+    `name` is one of `NAMES`, a gymnax id, `suite/id`, `module:Name` or `path.py:Name`. `Name` is
+    a class, or a function that returns an environment or `(env, params)`.
     """
     source = source_of(name)
     is_file = source.endswith(".py") and os.path.isfile(source)
@@ -56,13 +58,20 @@ def make(name: str, /, **overrides: Any) -> tuple[Any, Any]:
     )
     for field in overrides:
         if field not in fields:
-            raise UnknownEnvironment(f"{name} has no parameter {field!r}; {_hint(field, fields)}")
+            raise UnknownEnvironment(f"{name} has no parameter {field!r}; {hint(field, fields)}")
     return env, dataclasses.replace(params, **overrides) if overrides else params
 
 
 def source_of(name: str) -> str:
     """The module or the file that defines an environment; empty for one of gymnax's."""
+    if suite := suite_of(name):
+        return f"envs.suites.{suite}"
     return _OURS.get(name, (name,))[0].rpartition(":")[0]
+
+
+def suite_of(name: str) -> str | None:
+    suite = name.partition("/")[0].lower()
+    return suite if suite in SUITES and ":" not in name else None
 
 
 @functools.cache
@@ -75,10 +84,15 @@ def _construct(name: str, file_version: Any) -> tuple[Any, Any]:
         if ":" in path:
             env, params = _load(*path.rsplit(":", 1))
             return env, dataclasses.replace(params, **defaults) if defaults else params
+        if suite := suite_of(name):
+            if not getattr(importlib.util.find_spec(suite), "origin", None):
+                raise UnknownEnvironment(f"{name} needs a package: pip install {SUITES[suite]}")
+            env = importlib.import_module(source_of(name)).make(name.partition("/")[2])
+            return env, env.default_params
         if name in gymnax.registered_envs:
             return gymnax.make(name)
     known = dict.fromkeys([*NAMES, *gymnax.registered_envs])
-    raise UnknownEnvironment(f"unknown environment {name!r}; {_hint(name, known)}")
+    raise UnknownEnvironment(f"unknown environment {name!r}; {hint(name, known)}")
 
 
 def _load(source: str, name: str) -> tuple[Any, Any]:
@@ -92,7 +106,7 @@ def _load(source: str, name: str) -> tuple[Any, Any]:
     if not hasattr(env, "step"):
         candidates = [key for key, value in names.items() if hasattr(value, "step")]
         raise UnknownEnvironment(
-            f"{source} has no gymnax environment {name!r}; {_hint(name, candidates)}"
+            f"{source} has no gymnax environment {name!r}; {hint(name, candidates)}"
         )
     return env, params[0] if params else getattr(env, "default_params", None)
 
@@ -112,11 +126,3 @@ def _run_file(file: Path) -> dict[str, Any]:
             origin = Path(getattr(sys.modules[name], "__file__", None) or "")
             if origin == top.with_suffix(".py") or top in origin.parents and top.name != "envs":
                 del sys.modules[name]
-
-
-def _hint(wrong: str, options: Iterable[str]) -> str:
-    by_lower_case = {option.lower(): option for option in options}
-    nearest = difflib.get_close_matches(wrong.lower(), by_lower_case, n=1)
-    if nearest:
-        return f"did you mean {by_lower_case[nearest[0]]}?"
-    return f"it has: {', '.join(by_lower_case.values()) or 'none'}"

@@ -1,5 +1,6 @@
 """What the tabular environments share, and exact values and gradients from their tables."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -58,17 +59,31 @@ class TabularEnvironment(environment.Environment):
         return spaces.Discrete(self.num_states(params))
 
 
+def exactly(solver: Callable[..., Any]) -> Callable[..., Any]:
+    """An accelerator would otherwise round a float32 product's inputs to TF32 or bfloat16."""
+
+    @functools.wraps(solver)
+    def solve(*args: Any, **kwargs: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return solver(*args, **kwargs)
+
+    return solve
+
+
+@exactly
 def values(tables: Tables, policy: jax.Array, gamma: float) -> jax.Array:
     """V[state] of a policy [state, action], with no time limit."""
     reward = (policy * tables.reward).sum(-1)
     return jnp.linalg.solve(_bellman_matrix(tables, policy, gamma), reward)
 
 
+@exactly
 def visitation(tables: Tables, policy: jax.Array, gamma: float) -> jax.Array:
     """d[state] = Σₜ γᵗ Pr(Sₜ = state)."""
     return jnp.linalg.solve(_bellman_matrix(tables, policy, gamma).T, tables.start)
 
 
+@exactly
 def policy_gradient(
     tables: Tables, policy_of: Callable[[Any], jax.Array], params: Any, gamma: float
 ) -> Any:

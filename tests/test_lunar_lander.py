@@ -47,17 +47,20 @@ def test_mean_return_is_box2ds(name):
     difference = np.mean(
         [a.rewards.sum() - b.rewards.sum() for a, b in zip(ours, theirs, strict=True)]
     )
-    assert abs(difference) < 25
+    assert abs(difference) < 3
     if name == "heuristic":
         assert np.mean([episode.ending == "at rest" for episode in ours]) >= 0.85
 
 
-@pytest.mark.parametrize("angle", [0.0, 0.1, -0.1, 0.2])
+@pytest.mark.parametrize("angle", [0.0, 0.1, -0.1, 0.15, 0.2])
 def test_hull_crashes_at_box2ds_speed(angle):
     theirs = fidelity.crash_speed(box2d_episode, Drop(angle=angle))
     ours = fidelity.crash_speed(our_episode, Drop(angle=angle))
     assert theirs > 0.1
-    assert ours == pytest.approx(theirs, abs=0.05)
+    if angle == 0.15:  # the limit that docs/lunar-lander.md states
+        assert (ours, theirs) == pytest.approx((0.70, 1.27), abs=0.05)
+    else:
+        assert ours == pytest.approx(theirs, abs=0.05)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 
 import envs
 import sweep
-from algos import ppo_gae, ppo_iae
+from algos import ppo_gae, ppo_gru, ppo_iae
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -123,6 +123,9 @@ def test_the_twins_differ_in_iae_alone():
     changed = {name for name in gae if gae[name] != iae[name]}
     assert changed == {"Config", "State", "make_task", "init", "update"}
     assert vars(ppo_gae.Config()).items() <= vars(ppo_iae.Config()).items()
+    assert vars(ppo_gae.Config(env="")).items() <= vars(ppo_gru.Config(env="")).items()
+    for name in ("gae", "ppo_loss", "make_optimizer", "torso", "encode", "train"):
+        assert definitions(ppo_gru)[name] == gae[name]
     for name in (*ppo_iae.Config.tuned, "CartPole-v1", "Acrobot-v1"):
         ours, theirs = (vars(file.Config.for_env(name)) for file in (ppo_gae, ppo_iae))
         assert {key for key in ours if ours[key] != theirs[key]} <= {"gamma", "gae_lambda", "lr"}

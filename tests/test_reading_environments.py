@@ -17,7 +17,7 @@ from envs.spaces import Actions, Observations
 from tests.commands import command, refusal
 
 FILES = ("ppo_gae", "ppo_iae", "ipg", "ipg_omega", "reinforce", "ac_lambda")
-FILES += ("stream_ac", "stream_ipg")
+FILES += ("ppo_gru", "stream_ac", "stream_ipg")
 
 
 def steps_of(task, count, choose=lambda key, episode: jnp.int32(0)):

@@ -74,6 +74,7 @@ def _describe(
     for env, name in names.items():
         own = code.of_environment(env, f"environments/{numbered.index(name)}")
         sources, env_code[name], rules[name] = sources | own, list(own), _rules(env)
+    libraries = [*LIBRARIES, *filter(None, map(envs.registry.suite_of, names))]
     parent = {"run": str(options.init_from), "cell": options.init_cell}
     manifest = Manifest(
         algorithm=algorithm.path.stem,
@@ -83,7 +84,7 @@ def _describe(
         log_points=options.log_points,
         swept=list(grid.cells[0].swept),
         init_from=parent if options.init_from else None,
-        versions={n: _version(n) for n in LIBRARIES} | {"python": platform.python_version()},
+        versions={n: _version(n) for n in libraries} | {"python": platform.python_version()},
         devices=devices.describe(),
         x64=jax.config.values["jax_enable_x64"],
         env_defaults=_plain(

@@ -26,6 +26,8 @@ COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     # YNNPACK for products alone: its sums over a short axis take most of an update of IAE.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    # Loops go inside CUDA graphs, or each turn of one of unknown length would wait for the host.
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
 }
 
 

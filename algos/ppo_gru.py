@@ -1,0 +1,337 @@
+"""Proximal policy optimisation with memory, for tasks whose observation does not show the state.
+
+It is ppo_gae.py with a GRU after each encoder; the heads read both. The memory is cleared when an
+episode ends, and carries over from slice to slice. Learning replays stretches of `--memory-steps`,
+each from the memory that the rollout had there, so a gradient reaches back no further than that.
+
+Papers: Schulman et al., arXiv:1707.06347 (PPO); Cho et al., arXiv:1406.1078 (the GRU, here with
+its reset gate applied after the product). `diff algos/ppo_gae.py algos/ppo_gru.py` shows the idea.
+
+    python algos/ppo_gru.py --env MemoryChain-bsuite --seeds 16
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import chex
+import distrax
+import jax
+import jax.numpy as jnp
+import optax
+
+import common
+import envs
+import sweep
+from common import Params, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(common.BaseConfig):
+    env: str = setting("MemoryChain-bsuite", "ours, a gymnax id, suite/id or path.py:Class")
+    total_steps: int = setting(500_000, "environment steps for each seed")
+    lr: float = setting(2.5e-4, "Adam's step size", at_least=0)
+    anneal_lr: bool = setting(True, "lower the step size linearly to zero")
+    gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
+    gae_lambda: float = setting(0.95, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
+    critic_lambda: float = setting(-1.0, "λ of the critic's target; -1 is gae_lambda", at_most=1)
+    num_envs: int = setting(4, "environments stepped side by side", at_least=1)
+    num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
+    update_epochs: int = setting(4, "passes over each slice", at_least=1)
+    num_minibatches: int = setting(4, "gradient steps in each pass", at_least=1)
+    clip_coef: float = setting(0.2, "how far the probability ratio may move", above=0)
+    clip_vloss: bool = setting(True, "clip the critic's change in the same way")
+    norm_adv: bool = setting(True, "standardise the advantages of each minibatch")
+    ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
+    max_grad_norm: float = setting(0.5, "largest norm of a gradient", above=0)
+    norm_obs: bool = setting(False, "standardise observations")
+    norm_reward: bool = setting(False, "scale rewards by the spread of their discounted sum")
+    network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
+    hidden_size: int = setting(64, "width of an MLP", at_least=1)
+    hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
+    activation: Literal["tanh", "relu"] = setting("tanh", "an MLP's nonlinearity")
+    shared_torso: bool = setting(False, "one encoder for actor and critic")
+    compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
+    memory_size: int = setting(32, "width of a GRU", at_least=1)
+    memory_steps: int = setting(32, "steps that a gradient goes back through", at_least=1)
+
+    tuned = {"MemoryChain-bsuite": {"total_steps": 50_000, "lr": 1e-3}}
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.num_envs * self.num_steps
+
+    def check(self) -> None:
+        super().check()
+        if self.num_steps % self.memory_steps:
+            cause = f"{self.memory_steps} does not divide the slice of {self.num_steps} steps"
+            raise common.SettingError("memory_steps", cause)
+        if (stretches := self.steps_per_update // self.memory_steps) % self.num_minibatches:
+            cause = f"{self.num_minibatches} does not divide the batch's {stretches} stretches"
+            raise common.SettingError("num_minibatches", cause)
+        if self.norm_adv and self.steps_per_update == self.num_minibatches:
+            cause = "a minibatch of one step cannot be standardised; add --no-norm-adv"
+            raise common.SettingError("num_minibatches", cause)
+
+
+def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam: Any) -> jax.Array:
+    """Aₜ = δₜ + γλ·Aₜ₊₁ within an episode (GAE paper, equation 16).
+
+    reward, done and the result are [T]. value is [T + 1]; its last entry follows the slice.
+    """
+    chex.assert_shape([reward, done], (len(value) - 1,))
+    discount = gamma * ~done
+    td_error = reward + discount * value[1:] - value[:-1]
+
+    def step_back(later: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
+        advantage = now[0] + now[1] * later
+        return advantage, advantage
+
+    return jax.lax.scan(step_back, jnp.zeros(()), (td_error, lam * discount), reverse=True)[1]
+
+
+Memory = dict[str, jax.Array]  # [..., memory_size] for each encoder
+
+
+def gru(cell: Params, memory: jax.Array, drive: jax.Array) -> jax.Array:
+    """h′ = z·h + (1 − z)·tanh(Wx + r·Uh). h is [..., H], and drive is Wx for r, z and h′."""
+    reset, keep, new = jnp.split(drive, 3, axis=-1)
+    own_reset, own_keep, own_new = jnp.split(common.dense(cell["recurrent"], memory), 3, axis=-1)
+    keep, reset = jax.nn.sigmoid(keep + own_keep), jax.nn.sigmoid(reset + own_reset)
+    return keep * memory + (1 - keep) * jnp.tanh(new + reset * own_new)
+
+
+def replay(cell: Params, memory: jax.Array, drive: jax.Array, done: jax.Array) -> jax.Array:
+    """The memory after each step [B, T, H], from that before the first [B, H]. done is [B, T]."""
+
+    def step(memory: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
+        memory = gru(cell, memory, now[0])
+        return memory * ~now[1][:, None], memory
+
+    return jax.lax.scan(step, memory, (drive.swapaxes(0, 1), done.T))[1].swapaxes(0, 1)
+
+
+class Batch(NamedTuple):
+    obs: jax.Array
+    action: jax.Array
+    log_prob: jax.Array
+    value: jax.Array
+    advantage: jax.Array
+    value_target: jax.Array
+    memory: Memory  # before the step
+    done: jax.Array
+
+
+def ppo_loss(
+    config: Config, policy: distrax.Distribution, value: jax.Array, batch: Batch
+) -> tuple[jax.Array, common.Metrics]:
+    """The clipped objective (PPO paper, equation 9), negated, on a minibatch [B]."""
+    advantage, clip = batch.advantage, config.clip_coef
+    if config.norm_adv:
+        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    log_ratio = policy.log_prob(batch.action) - batch.log_prob
+    ratio = jnp.exp(log_ratio)
+    gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
+
+    value_error = (value - batch.value_target) ** 2
+    if config.clip_vloss:
+        clipped = batch.value + jnp.clip(value - batch.value, -clip, clip)
+        value_error = jnp.maximum(value_error, (clipped - batch.value_target) ** 2)
+    value_loss, entropy = value_error.mean() / 2, policy.entropy().mean()
+
+    return -gain + config.vf_coef * value_loss - config.ent_coef * entropy, {
+        "policy_loss": -gain,
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "approx_kl": (ratio - 1 - log_ratio).mean(),
+        "clip_fraction": (jnp.abs(ratio - 1) > clip).mean(),
+    }
+
+
+class State(NamedTuple):
+    params: Params
+    opt_state: optax.OptState
+    episodes: common.Episode  # [envs]
+    memory: Memory  # [envs]
+    obs_moments: common.Moments
+    return_scale: common.ReturnScale
+    updates: jax.Array
+    key: jax.Array
+
+
+def make_task(config: Config) -> common.Task:
+    return common.Task(*envs.make(config.env, **config.env_params), config.network)
+
+
+def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
+
+
+def torso(config: Config) -> common.Torso:
+    """The network before its heads. A convolution is (kernel, stride, channels)."""
+    return {
+        "mlp": common.Torso((), (config.hidden_size,) * config.hidden_layers, config.activation),
+        "cnn": common.Torso(((3, 1, 16),), (128,), "relu"),
+        "nature": common.Torso(((8, 4, 32), (4, 2, 64), (3, 1, 64)), (512,), "relu"),
+    }[make_task(config).network]
+
+
+def encode(config: Config, state: State, encoder: Params, obs: jax.Array) -> jax.Array:
+    features = make_task(config).features(obs)
+    if config.norm_obs:
+        features = state.obs_moments.standardise(features)
+    return torso(config).apply(encoder, features, config.compute_dtype)
+
+
+def actor_critic(
+    config: Config, state: State, memory: Memory, obs: jax.Array, done: jax.Array | None = None
+) -> tuple[distrax.Distribution, jax.Array, Memory]:
+    """The policy, the value and the next memory. With `done`, obs is [B, T] and is replayed."""
+    params, after, seen = state.params, {}, {}
+    for name, before in memory.items():
+        hidden, cell = encode(config, state, params[name], obs), params["grus"][name]
+        drive = common.dense(cell["input"], hidden)
+        after[name] = (
+            gru(cell, before, drive) if done is None else replay(cell, before, drive, done)
+        )
+        seen[name] = jnp.concatenate([hidden, after[name]], axis=-1)
+    mask = make_task(config).mask(obs)
+    policy = common.action_distribution(common.dense(params["actor"], seen["torso"]), params, mask)
+    value = common.dense(params["critic"], seen.get("critic_torso", seen["torso"]))[..., 0]
+    return policy, value, after
+
+
+def blank_memory(config: Config, *batch: int) -> Memory:
+    names = ["torso"] if config.shared_torso else ["torso", "critic_torso"]
+    return {name: jnp.zeros((*batch, config.memory_size)) for name in names}
+
+
+def init_gru(key: jax.Array, inputs: int, size: int) -> Params:
+    keys = jax.random.split(key)
+    return {
+        "input": common.init_dense(keys[0], inputs, 3 * size, scale=1.0),
+        "recurrent": common.init_dense(keys[1], size, 3 * size, scale=1.0),
+    }
+
+
+def init(config: Config, key: jax.Array) -> State:
+    task = make_task(config)
+    keys = jax.random.split(key, 6)
+    encoder, size = torso(config).init(keys[0], task.feature_shape)
+    memory, width = blank_memory(config, config.num_envs), config.memory_size
+    gru_keys = dict(zip(memory, jax.random.split(jax.random.fold_in(key, 9)), strict=False))
+    params = common.init_spread(task) | {
+        "torso": encoder,
+        "actor": common.init_dense(keys[1], size + width, task.action_size, scale=0.01),
+        "critic": common.init_dense(keys[2], size + width, 1, scale=1.0),
+        "grus": {name: init_gru(key, size, width) for name, key in gru_keys.items()},
+    }
+    if not config.shared_torso:
+        params["critic_torso"], _ = torso(config).init(keys[3], task.feature_shape)
+    return State(
+        params=params,
+        opt_state=make_optimizer(config, config.lr).init(params),
+        episodes=jax.vmap(task.reset)(jax.random.split(keys[4], config.num_envs)),
+        memory=memory,
+        obs_moments=common.Moments.start(task.feature_shape if config.norm_obs else ()),
+        return_scale=common.ReturnScale.start(config.num_envs),
+        updates=jnp.int32(0),
+        key=keys[5],
+    )
+
+
+def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
+    """An episode's first action. The later ones need `policy_step`."""
+    return policy_step(config, state, None, obs)[1].sample(seed=key)
+
+
+def policy_step(config: Config, state: State, carry: Memory | None, obs: Any) -> tuple[Memory, Any]:
+    policy, _, memory = actor_critic(config, state, carry or blank_memory(config), obs)
+    return memory, policy
+
+
+def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common.Step, Memory]:
+    """One slice of steps, and the memory before each, as [envs, T]."""
+    task, shape = make_task(config), (config.num_steps, config.num_envs)
+    noise_key, env_key = jax.random.split(key)
+
+    def step(carry: tuple, draws: tuple) -> tuple[tuple, tuple]:
+        (episodes, before), (noise, env_keys) = carry, draws
+        policy, _, after = actor_critic(config, state, before, episodes.obs)
+        episodes, step = jax.vmap(task.step)(env_keys, episodes, common.sample(policy, noise))
+        return (episodes, jax.tree.map(lambda h: h * ~step.done[:, None], after)), (step, before)
+
+    draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
+    (episodes, memory), seen = jax.lax.scan(step, (state.episodes, state.memory), draws)
+    steps, memories = jax.tree.map(lambda x: x.swapaxes(0, 1), seen)
+    return state._replace(episodes=episodes, memory=memory), steps, memories
+
+
+def time_limit_value(config: Config, state: State, steps: common.Step, after: Memory) -> jax.Array:
+    """V(final_obs) where a time limit cut an episode short, else 0, for one trajectory [T]."""
+    cut_short = steps.truncated & ~steps.terminated
+    _, candidates = jax.lax.top_k(cut_short, make_task(config).most_truncations(len(cut_short)))
+    _, value, _ = actor_critic(config, state, *common.select((after, steps.final_obs), candidates))
+    return jnp.zeros_like(steps.reward).at[candidates].set(value) * cut_short
+
+
+def improve_policy(
+    config: Config, state: State, batch: Batch, key: jax.Array
+) -> tuple[State, common.Metrics]:
+    """PPO's epochs on a batch [envs, T]. A minibatch is made of whole stretches."""
+    batch = jax.tree.map(lambda x: x.reshape(-1, config.memory_steps, *x.shape[2:]), batch)
+    batch = batch._replace(memory=common.select(batch.memory, (slice(None), 0)))
+    remaining = 1 - state.updates / config.num_updates if config.anneal_lr else 1
+    optimizer = make_optimizer(config, config.lr * remaining)
+
+    def loss(params: Params, minibatch: Batch) -> tuple[jax.Array, common.Metrics]:
+        seen = (minibatch.memory, minibatch.obs, minibatch.done)
+        policy, value, _ = actor_critic(config, state._replace(params=params), *seen)
+        return ppo_loss(config, policy, value, minibatch)
+
+    order = common.minibatches(key, len(batch.action), config.update_epochs, config.num_minibatches)
+    params, opt_state, metrics = common.descend(
+        loss, optimizer, state.params, state.opt_state, batch, order
+    )
+    unexplained = (batch.value_target - batch.value).var() / (batch.value_target.var() + 1e-8)
+    metrics["explained_variance"] = 1 - unexplained
+    return state._replace(params=params, opt_state=opt_state), metrics
+
+
+def update(config: Config, state: State) -> tuple[State, common.Metrics]:
+    key, rollout_key, shuffle_key = jax.random.split(state.key, 3)
+    state, steps, memory = rollout(config, state, rollout_key)
+    policy, value, after = actor_critic(config, state, memory, steps.obs)
+
+    reward = steps.reward
+    if config.norm_reward:
+        state = state._replace(return_scale=state.return_scale.including(steps, config.gamma))
+        reward = state.return_scale.scale(reward)
+    at_limit = jax.vmap(lambda *seen: time_limit_value(config, state, *seen))(steps, after)
+    reward += config.gamma * at_limit
+
+    last_value = actor_critic(config, state, state.memory, state.episodes.obs)[1]
+    value = jnp.column_stack([value, last_value])
+    estimate = jax.vmap(gae, (0, 0, 0, None, None))
+    lam = jnp.where(config.critic_lambda < 0, config.gae_lambda, config.critic_lambda)
+    value_target = estimate(reward, steps.done, value, config.gamma, lam) + value[:, :-1]
+    advantage = estimate(reward, steps.done, value, config.gamma, config.gae_lambda)
+
+    log_prob = policy.log_prob(steps.action)
+    learned = (value[:, :-1], advantage, value_target)
+    batch = Batch(steps.obs, steps.action, log_prob, *learned, memory, steps.done)
+    state, metrics = improve_policy(config, state, batch, shuffle_key)
+    if config.norm_obs:
+        features = make_task(config).features(steps.obs)
+        state = state._replace(obs_moments=state.obs_moments.including(features))
+    state = state._replace(updates=state.updates + 1, key=key)
+    return state, common.episode_metrics(steps) | metrics
+
+
+def train(config: Config, key: jax.Array) -> tuple[State, common.Curves]:
+    """A whole run for one seed. It composes with `jit` and `vmap`."""
+    return common.run(update, config, init(config, key))
+
+
+if __name__ == "__main__":
+    sweep.main(Config, init, update, act)

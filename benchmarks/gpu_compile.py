@@ -1,0 +1,157 @@
+"""Compile every algorithm for one H100 and for four, with no card, and check the programs.
+
+    pip install 'jax[cuda13]'
+    python benchmarks/gpu_compile.py [FILE ...]
+
+It fails if a training loop waits for the host, if the seeds communicate, if seeds are
+initialised one by one, or if a convolution is grouped. It shows no times, and with no card to
+tune on, the matrix products' kernels may differ from those of a real run.
+"""
+
+import functools
+import importlib
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+
+from sweep.store.algorithm import Algorithm
+from sweep.train import devices, program
+
+FILES = "ipg ipg_omega reinforce ac_lambda stream_ac stream_ipg ppo_gae ppo_iae ppo_gru".split()  # noqa: SIM905
+CASES = {name: (name, None, 1024) for name in FILES} | {"pixels": ("ppo_iae", "PixelGrid", 16)}
+KIB, VERSION = 1024, '"13.0.0"'
+H100: dict[str, Any] = {
+    "core_count": 132,
+    "fpus_per_core": 128,
+    "clock_rate_ghz": 1.98,
+    "cuda_compute_capability": "{ major: 9 feature_extension: ACCELERATED_FEATURES }",
+    "device_memory_size": 84_942_979_072,
+    "memory_bandwidth": 3_352_320_000_000,
+    "l2_cache_size": 50 * KIB * KIB,
+    "shared_memory_per_core": 228 * KIB,
+    "shared_memory_per_block": 48 * KIB,
+    "shared_memory_per_block_optin": 227 * KIB,
+    "threads_per_warp": 32,
+    "threads_per_block_limit": 1024,
+    "threads_per_core_limit": 2048,
+    **{f"registers_per_{unit}_limit": 2**16 for unit in ("core", "block")},
+    "block_dim_limit_x": 2**31 - 1,
+    **{f"block_dim_limit_{axis}": 2**16 - 1 for axis in "yz"},
+    # Without these, XLA never puts a loop in a CUDA graph.
+    **{f"{part}_version": VERSION for part in ("driver", "runtime", "compile_time_toolkit")},
+    "dnn_version": '"9.12.0"',
+}
+COLLECTIVE = re.compile(r" (all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)")
+LAUNCH = re.compile(r" (fusion|custom-call|sort|copy)\(")
+
+
+def cards(count: int) -> list[Any]:
+    fields = " ".join(f"{name}: {value}" for name, value in H100.items())
+    card = f'gpu_device_info {{ {fields} }} platform_name: "CUDA" dnn_version_info {{ major: 9 }}'
+    found = topologies.get_topology_desc(
+        "h100", "cuda", target_config=card, topology=f"1x1x{count}"
+    )
+    return found.devices
+
+
+def launches(hlo: str) -> int:
+    """The kernels of one turn of the outermost loops, and all turns of the loops inside."""
+    bodies = dict(
+        re.findall(r"^(?:ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}", hlo, re.MULTILINE | re.DOTALL)
+    )
+
+    @functools.cache
+    def count(name: str) -> int:
+        total = 0
+        for line in bodies[name].splitlines():
+            if body := re.search(r" while\(.*body=%([\w.-]+)", line):
+                turns = re.search(r'known_trip_count":\{"n":"(\d+)"', line)
+                total += int(turns[1] if turns else 1) * count(body[1])
+            elif call := re.search(r" call\(.*to_apply=%([\w.-]+)", line):
+                total += count(call[1])
+            else:
+                total += bool(LAUNCH.search(line))
+        return total
+
+    entry = re.findall(r"^ENTRY %(\S+)", hlo, re.MULTILINE)[0]
+    return max(map(count, re.findall(r"body=%([\w.-]+)", bodies[entry])), default=count(entry))
+
+
+def host_loops(thunks: str) -> int:
+    """Loops and branches that lie outside every command buffer, where the host decides them."""
+    inside, count = None, 0
+    for line in thunks.splitlines():
+        depth = len(line) - len(line.lstrip())
+        if line.strip() and inside is not None and depth <= inside:
+            inside = None
+        if inside is None and "kCommandBuffer" in line:
+            inside = depth
+        count += inside is None and bool(re.search("kWhile|kConditional", line))
+    return count
+
+
+def unknown_loops(hlo: str) -> int:
+    return sum(" while(" in line and "known_trip_count" not in line for line in hlo.splitlines())
+
+
+def check(name: str, count: int) -> Iterator[str]:
+    """Print a row, and yield each fault."""
+    file, env, seeds = CASES[name]
+    module, gpus = importlib.import_module(f"algos.{file}"), cards(count)
+    algorithm = Algorithm(module.Config, module.init, module.update, module.act)
+    config = module.Config.for_env(env or algorithm.default_env)
+
+    def place(lanes: program.Lanes, rows: np.ndarray) -> jax.ShapeDtypeStruct:
+        dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
+        return jax.ShapeDtypeStruct((lanes.count,), dtype, sharding=lanes.sharding)
+
+    with (
+        tempfile.TemporaryDirectory() as dump,
+        mock.patch.object(jax, "local_devices", lambda: gpus),
+        mock.patch.object(devices, "on_cpu", lambda: False),
+        mock.patch.object(program.Lanes, "place", place),
+        mock.patch.dict(program.COMPILER_OPTIONS, xla_dump_to=dump),
+    ):
+        compiled = program.Program(algorithm, config, seeds)
+        (thunks,) = (file.read_text() for file in Path(dump).glob("*thunk_sequence.txt"))
+    hlo, start = compiled._advance.as_text() or "", compiled._init.as_text() or ""
+    state = program.state_bytes(algorithm, config)
+    print(
+        f"{name:12}{config.env:20}{count:5}{seeds:7}{launches(hlo):10,}"
+        f"{compiled.memory / seeds / 1e3:12,.0f}{compiled.memory / seeds / state:9.1f}",
+        flush=True,
+    )
+    faults = {
+        "the training loop waits for the host": host_loops(thunks),
+        "the seeds communicate": COLLECTIVE.search(hlo + start),
+        "seeds are initialised one by one": f'"n":"{seeds // count}"' in start and not env,
+        "a convolution is grouped": "feature_group_count" in hlo,
+    }
+    if config.steps_per_update == 1 and count == 1:
+        on_card = jax.sharding.SingleDeviceSharding(gpus[0])
+        keys = jax.ShapeDtypeStruct((seeds,), jax.random.key(0).dtype, sharding=on_card)
+        train = jax.jit(jax.vmap(functools.partial(module.train, config))).lower(keys).compile()
+        faults["train waits for the host"] = unknown_loops(train.as_text() or "")
+    yield from (f"{name} on {count}: {fault}" for fault, found in faults.items() if found)
+
+
+def main() -> None:
+    if set(sys.argv[1:]) - CASES.keys():
+        sys.exit(f"{__doc__}\nFiles: {', '.join(CASES)}")
+    jax.config.update("jax_platforms", "cpu")
+    print(f"{'file':12}{'environment':20}cards  seeds  launches   kB a seed  ÷ state")
+    names = sys.argv[1:] or CASES
+    faults = [fault for name in names for count in (1, 4) for fault in check(name, count)]
+    sys.exit("\n".join(faults) or 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Jumanji's tasks that have one reward. The observation is a dict of its arrays."""
+
+import copy
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jumanji
+import numpy as np
+from gymnax.environments import spaces
+from jumanji import specs
+
+from envs.errors import UnknownEnvironment, require_known
+from envs.spaces import MASK
+from envs.suites.adapter import Adapter, Outcome
+from envs.task import NO_TIME_LIMIT
+
+
+class Jumanji(Adapter):
+    def __init__(self, env: Any) -> None:
+        # Jumanji reports its time limit as a termination, so a copy without one does the stepping.
+        endless = copy.copy(env)
+        endless.time_limit = NO_TIME_LIMIT
+        limit = getattr(env, "time_limit", NO_TIME_LIMIT)
+        super().__init__(endless, _action_space(env.action_spec), limit)
+        self.observation_spec = env.observation_spec
+
+    def begin(self, key: jax.Array, params: Any) -> tuple[Any, Any]:
+        state, timestep = self.env.reset(key)
+        return self.read(timestep.observation), state
+
+    def advance(self, key: jax.Array, state: Any, action: Any, params: Any) -> Outcome:
+        spec = self.env.action_spec
+        state, now = self.env.step(state, jnp.asarray(action, spec.dtype).reshape(spec.shape))
+        return Outcome(self.read(now.observation), state, now.reward, now.last(), now.extras or {})
+
+    def read(self, obs: Any) -> dict[str, jax.Array]:
+        """Whole numbers are divided by their bound: a step count runs to thousands."""
+        entries = {}
+        for path, x in jax.tree.leaves_with_path(obs):
+            name = jax.tree_util.keystr(path, simple=True, separator=".")
+            spec = functools.reduce(getattr, name.split("."), self.observation_spec)
+            is_whole = jnp.issubdtype(jnp.result_type(x), jnp.integer) and name != MASK
+            if is_whole and isinstance(spec, specs.BoundedArray):
+                x = x / max(np.abs(spec.minimum).max(), np.abs(spec.maximum).max(), 1)
+            entries[name] = jnp.asarray(x)
+        return entries
+
+
+def _action_space(spec: Any) -> Any:
+    if isinstance(spec, specs.DiscreteArray):
+        return spaces.Discrete(spec.num_values)
+    if isinstance(spec, specs.MultiDiscreteArray):
+        return spaces.Tuple([spaces.Discrete(int(n)) for n in np.ravel(spec.num_values)])
+    return spaces.Box(spec.minimum, spec.maximum, spec.shape, spec.dtype)
+
+
+def make(task: str) -> Jumanji:
+    require_known(task, sorted(jumanji.registered_environments()), "jumanji")
+    env = jumanji.make(task)
+    if jax.eval_shape(env.reset, jax.random.key(0))[1].reward.shape:
+        raise UnknownEnvironment(f"jumanji/{task} pays several agents, and purepg trains one")
+    return Jumanji(env)
