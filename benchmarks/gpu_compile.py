@@ -88,9 +88,9 @@ def launches(hlo: str) -> int:
 def host_loops(thunks: str) -> int:
     """Loops and branches that lie outside every command buffer, where the host decides them."""
     inside, count = None, 0
-    for line in thunks.splitlines():
+    for line in re.findall(r"^ *\d+: k.*", thunks, re.MULTILINE):
         depth = len(line) - len(line.lstrip())
-        if line.strip() and inside is not None and depth <= inside:
+        if inside is not None and depth <= inside:
             inside = None
         if inside is None and "kCommandBuffer" in line:
             inside = depth
@@ -121,7 +121,7 @@ def check(name: str, count: int) -> Iterator[str]:
         mock.patch.dict(program.COMPILER_OPTIONS, xla_dump_to=dump),
     ):
         compiled = program.Program(algorithm, config, seeds)
-        (thunks,) = (file.read_text() for file in Path(dump).glob("*thunk_sequence.txt"))
+        (thunks,) = (file.read_text() for file in Path(dump).glob("*after_thunk_passes.txt"))
     hlo, start = compiled._advance.as_text() or "", compiled._init.as_text() or ""
     state = program.state_bytes(algorithm, config)
     print(
