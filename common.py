@@ -187,7 +187,7 @@ def point_ends(num_updates: int, points: int = POINTS) -> np.ndarray:
 
 
 def advance(
-    update: Update, config: BaseConfig, state: Any, updates: Any, at_most: int | None = None
+    update: Update, config: Any, state: Any, updates: Any, at_most: int | None = None
 ) -> tuple[Any, Metrics]:
     """Apply `update` so many times. Return the state, and every metric as a `Pooled` sum.
 

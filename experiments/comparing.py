@@ -3,12 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
+import jax
 import numpy as np
 from scipy.stats import sem
 
+import common
+import envs
 import sweep
 from sweep.report import overview, plots
 from sweep.report.stats import mean_interval
+from sweep.train.program import over_seeds
 
 # Settings are chosen on these, and reported on those from 0.
 OTHER_SEEDS: dict[str, Any] = {"first_seed": 1000}
@@ -57,6 +61,23 @@ def compare(axes: Any, lines: Lines, own_score: str | None = None) -> list[dict[
     plots.steps_axis(axes)
     axes.legend()
     return scores(lines, own_score)
+
+
+def random_return(env: str, env_params: dict[str, Any], steps: int = 20_000) -> float:
+    """The mean return of legal actions taken at random, over 8 seeds of so many steps."""
+    task = common.Task(*envs.make(env, **env_params))
+
+    def update(_: Any, state: tuple) -> tuple[tuple, common.Metrics]:
+        (key, action_key, env_key), episode = jax.random.split(state[0], 3), state[1]
+        action = common.fixed_explorer(task, task.mask(episode.obs)).sample(seed=action_key)
+        episode, step = task.step(env_key, episode, action)
+        return (key, episode), common.episode_metrics(step)
+
+    def one_seed(key: jax.Array) -> common.Pooled:
+        return common.advance(update, None, (key, task.reset(key)), steps)[1]["return"]
+
+    total, episodes = over_seeds(one_seed, range(8))
+    return total.sum() / episodes.sum()
 
 
 def powers_of_two(exponents: Iterable[int]) -> list[float]:

@@ -1,7 +1,7 @@
 """IAE beside its placebo, GAE and Monte Carlo: where hindsight wins, and that it costs nothing.
 
-Each method gets the same number of trials of γ, λ and the step size, on 4 seeds, and its best is
-scored on other seeds. On the four slow tasks only IAE and GAE run. `stress` keeps the settings
+Each method gets the same number of trials of γ, λ and the step size, and its best is
+scored on other seeds. On the slow tasks only IAE and GAE run. `stress` keeps the settings
 chosen on DelayedEffect and moves its delay and its noise.
 """
 
@@ -28,6 +28,7 @@ class Task(NamedTuple):
     score: str | None = None
     is_slow: bool = False
     seeds: int | None = None  # at most
+    tuning_seeds: int = 4
 
 
 BLURRED = f"{Path(__file__).with_name('blurred_effect.py')}:BlurredEffect"
@@ -36,6 +37,9 @@ UNTUNED = {"gamma": (0.99,), "gae_lambda": (0.0, 0.5, 0.9, 0.95), "lr": (1e-3, 3
 GRID = {"gamma": (0.8, 0.9), "gae_lambda": (0.5, 0.8, 0.95), "lr": (1e-3, 3e-3)}
 CONTROL = GRID | {"gamma": (0.98, 0.995)}
 MINATAR = GRID | {"gamma": (0.99,), "lr": (5e-3, 1e-2)}
+NATURE = {"gamma": (0.85,), "gae_lambda": (0.8,), "lr": (2.5e-4, 1e-3)}
+FORTY_PIXELS = {"env": "PixelGrid", "env_params": {"cell_pixels": 5}, "total_steps": 120_000}
+FORTY_PIXELS |= {"anneal_lr": False}
 TASKS = {
     "DelayedEffect": Task({}, CREDIT, "success"),
     "BlurredEffect": Task({"env": BLURRED, "total_steps": 60_000}, UNTUNED, "success"),
@@ -45,7 +49,10 @@ TASKS = {
     "PixelGrid-lowres": Task({"total_steps": 200_000}, GRID, is_slow=True, seeds=8),
     "CartPole-v1": Task({"total_steps": 100_000}, CONTROL, is_slow=True),
     "Acrobot-v1": Task({"total_steps": 100_000}, CONTROL, is_slow=True),
-    "Breakout-MinAtar": Task({"total_steps": 1_000_000}, MINATAR, is_slow=True, seeds=8),
+    "Breakout-MinAtar": Task(
+        {"total_steps": 1_000_000}, MINATAR, is_slow=True, seeds=8, tuning_seeds=2
+    ),
+    "PixelGrid-40": Task(FORTY_PIXELS, NATURE, is_slow=True, seeds=4, tuning_seeds=2),
 }
 METHODS: dict[str, tuple[ModuleType, dict[str, Any]]] = {
     "IAE": (ppo_iae, {}),
@@ -78,7 +85,8 @@ def tuned(args: argparse.Namespace, name: str) -> dict[str, dict[str, Any]]:
     shared = {"env": name, "wave_size": 2 if args.quick else 8, **task.settings}
     shared |= QUICK if args.quick else {}
     for method, (module, own) in list(METHODS.items())[: 2 if task.is_slow else None]:
-        search = {"seeds": 2 if args.quick else 4, "sweep": trials(task, method, args.quick)}
+        search: dict[str, Any] = {"sweep": trials(task, method, args.quick)}
+        search["seeds"] = 2 if args.quick else task.tuning_seeds
         out = args.out / name / f"{method}-trials"
         run = harness.train(module, out, shared, own, comparing.OTHER_SEEDS, search)
         metric = f"{task.score}_auc" if task.score else "auc"
@@ -101,8 +109,10 @@ def draw_task(args: argparse.Namespace, axes: Any, name: str) -> list[dict[str, 
     lines = {method: (run, 0) for method, run in runs.items()}
     rows = comparing.compare(axes, lines, TASKS[name].score)
     axes.set_title(f"{name}: {rows[0]['seeds']} seeds, 95% band")
+    cell = runs["IAE"].cells[0]
+    chance = {"random_return": comparing.random_return(cell["env"], cell["env_params"])}
     return [
-        {"task": name} | row | {key: run.cells[0][key] for key in ("gamma", "gae_lambda", "lr")}
+        {"task": name} | row | {key: run.cells[0][key] for key in GRID} | chance
         for row, run in zip(rows, runs.values(), strict=True)
     ]
 

@@ -58,7 +58,8 @@ def test_it_is_unbiased_with_the_true_c_and_an_exact_i(float64, monkeypatch, lam
     means = [np.average(estimate, weights=chance * (action[:, 0] == a)) for a in range(ACTIONS)]
     baseline = np.average(estimate, weights=chance)
     np.testing.assert_allclose(means - baseline, mdp.advantage[1], atol=1e-10)
-    assert abs(exact_i[:, 0]).min() > 1e-5  # so the I term was needed
+    # An exact critic's TD errors average to zero. Any other needs the I term.
+    assert (abs(exact_i[:, 0]).min() > 1e-5) == (critic != "exact")
 
 
 @jax.jit

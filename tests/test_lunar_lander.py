@@ -37,11 +37,13 @@ def test_each_action_earns_box2ds_rewards(action):
     assert ours.rewards[-1] == theirs.rewards[-1] == -100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["random", "do nothing", "heuristic"])
 def test_mean_return_is_box2ds(name):
+    """A rough landing is chaotic, so it takes the docs' 500 episodes to pin the mean down."""
     make_policy = fidelity.FIXED_POLICIES[name]
     theirs, ours = (
-        [play(make_policy(seed), seed) for seed in range(60)]
+        [play(make_policy(seed), seed) for seed in range(500)]
         for play in (box2d_episode, our_episode)
     )
     difference = np.mean(

@@ -3,6 +3,7 @@
 import collections
 import importlib
 
+import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -124,6 +125,26 @@ def test_unusual_time_limits_train(env, params):
     config = ppo_gae.Config(env=env, env_params=params)
     state = jax.eval_shape(ppo_gae.init, config, jax.random.key(0))
     assert jax.eval_shape(ppo_gae.update, config, state)[0] == state
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FILES)
+def test_every_file_takes_every_kind_of_gymnax_environment(name):
+    """By tracing, which finds whatever does not fit."""
+    module, kinds = importlib.import_module(f"algos.{name}"), set()
+    for env in sorted(set(gymnax.registered_envs) - {"MNISTBandit-bsuite"}):
+        task, config = common.Task(*envs.make(env)), module.Config.for_env(env)
+        (entry,) = task.observations.entries
+        kind = (task.discrete, task.action_size == 1, len(entry.shape), bool(entry.categories))
+        if kind in kinds and name != "ipg":
+            continue
+        kinds.add(kind)
+        if name == "ppo_iae" and not task.discrete:
+            with pytest.raises(common.SettingError, match="needs discrete actions"):
+                module.make_task(config)
+        else:
+            state = jax.eval_shape(module.init, config, jax.random.key(0))
+            assert jax.eval_shape(module.update, config, state)[0] == state
 
 
 def test_a_saved_policy_acts_as_training_did(tmp_path):
