@@ -253,7 +253,7 @@ def run(update: Update, config: BaseConfig, state: Any, points: int = POINTS) ->
 
     before_first = dict.fromkeys(jax.eval_shape(update, config, state)[1], jnp.full((), jnp.nan))
     carry = (state, before_first, jnp.bool(False))
-    (state, _, _), curves = jax.lax.scan(one_point, carry, lengths)
+    (state, _, _), curves = jax.lax.scan(one_point, carry, jnp.asarray(lengths))
     return state, curves | {"steps": jnp.asarray(ends * config.steps_per_update)}
 
 

@@ -59,6 +59,8 @@ def make(name: str, /, **overrides: Any) -> tuple[Any, Any]:
     for field in overrides:
         if field not in fields:
             raise UnknownEnvironment(f"{name} has no parameter {field!r}; {hint(field, fields)}")
+        if type(overrides[field]) is int and type(getattr(params, field)) is float:
+            overrides[field] = float(overrides[field])  # or `lax.select` would refuse it
     return env, dataclasses.replace(params, **overrides) if overrides else params
 
 

@@ -192,7 +192,7 @@ class FiveValues:
 
 class Logged(LogWrapper):
     def __init__(self):
-        super().__init__(Drift())
+        super().__init__(OneState())
 
 
 def factory():

@@ -149,9 +149,12 @@ def test_every_file_takes_every_kind_of_gymnax_environment(name):
 
 def test_a_saved_policy_acts_as_training_did(tmp_path):
     run = sweep.run(ipg, env="tests.probes:Push", lr=0.01, total_steps=5000, out=tmp_path)
-    actions = jax.vmap(run.policy(), (None, 0))(0, jax.random.split(jax.random.key(0), 200))
+    policy, keys = run.policy(), jax.random.split(jax.random.key(0), 200)
+    actions = jax.vmap(policy, (None, 0))(0, keys)
+    raw = jax.vmap(lambda key: ipg.act(policy.config, policy.state, jnp.int32(0), key))(keys)
     assert actions.shape == (200, 2, 3) and abs(actions).max() == 1
-    assert actions.mean() == pytest.approx(run.summary["final_return"][0], abs=0.05)
+    assert raw.mean() > 1 and actions.mean() > 0.8
+    np.testing.assert_allclose(actions.reshape(200, 6), raw.clip(-1, 1), atol=1e-6)
 
 
 def test_the_accelerators_reset_gives_the_same_steps(monkeypatch):

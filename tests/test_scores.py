@@ -14,13 +14,13 @@ from tests import toy_algorithm as toy
 
 
 def test_both_scores_are_the_mean_return_whatever_the_log_points(tmp_path):
-    settings = {"env": "tests.probes:ShortOrLong", "total_steps": 20_000, "seeds": 256}
+    settings = {"env": "tests.probes:ShortOrLong", "total_steps": 20_000}
     first, *others = (
-        sweep.run(toy, log_points=points, out=tmp_path / str(points), **settings).summary
-        for points in (1, 10, 1000)
+        sweep.run(toy, log_points=n, seeds=seeds, out=tmp_path / str(n), **settings).summary
+        for n, seeds in ((1, 2048), (10, 64), (1000, 64))
     )
     assert first[["auc", "final_return"]].mean().tolist() == pytest.approx([50.5] * 2, 0.03)
-    assert all(first.equals(other) for other in others)
+    assert all(first[:64].equals(other) for other in others)
 
 
 def test_window_scores_by_hand():

@@ -38,8 +38,8 @@ def test_a_step_is_bounded_whatever_the_error_and_the_trace(seed):
     moved = flat(
         stream_ac.bounded_step(jax.tree.map(np.zeros_like, trace), trace, -error, lr, kappa)
     )
-    plain = lr * error * abs(flat(trace)).sum()
-    assert abs(moved).sum() == pytest.approx(min(plain, min(error, 1) / kappa), 1e-4)
+    plain = lr * error * float(abs(flat(trace)).sum())
+    assert float(abs(moved).sum()) == pytest.approx(min(plain, min(error, 1) / kappa), 1e-4)
     assert moved @ flat(trace) < 0
 
 

@@ -123,7 +123,7 @@ MISTAKES = {
     "--seeds 1e7 --sweep lr=1,2": "--seeds times --sweep: 20,000,000 runs",
     "--first-seed 2147483648": "--first-seed: seeds must stay below",
     "--wave-size 0": "--wave-size: must be at least 1",
-    "--checkpoint-seconds nan": "--checkpoint-seconds: must be at least 0",
+    "--checkpoint-seconds nan": "--checkpoint-seconds: must be finite",
     "--total-steps 2e9 --log-points 2e9": "--log-points: 2,000,000,000 is past the limit",
     "--total-steps 1e6 --log-points 1e6 --seeds 1e7": "more than this machine has",
     "--gpu 0": "--gpu: needs --distributed",
