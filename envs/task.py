@@ -135,9 +135,11 @@ class Task:
 
         key = jax.random.key(0)
         types = jax.eval_shape(lambda: _strongly_typed(tuple(self.env.reset(key, self.params))))
-        while (wider := jax.eval_shape(after_step, key, types)) != types:
+        while True:
+            wider = jax.eval_shape(after_step, key, types)
+            if jax.tree.leaves(wider) == jax.tree.leaves(types):  # a state may define its own ==
+                return types
             types = wider
-        return types
 
     def _own_step(self, key: jax.Array, state: Any, action: Any) -> tuple:
         """The environment's `step`, with five values or with six."""

@@ -46,7 +46,7 @@ TASKS = {
     "KeyToDoor": Task({}, CREDIT, "success"),
     "UmbrellaChain-bsuite": Task(ppo_gae.CREDIT, CREDIT),
     "PixelGrid-mini": Task({}, GRID),
-    "PixelGrid-lowres": Task({"total_steps": 200_000}, GRID, is_slow=True, seeds=8),
+    "PixelGrid-lowres": Task({"total_steps": 100_000}, GRID, is_slow=True, seeds=8),
     "CartPole-v1": Task({"total_steps": 100_000}, CONTROL, is_slow=True),
     "Acrobot-v1": Task({"total_steps": 100_000}, CONTROL, is_slow=True),
     "Breakout-MinAtar": Task(

@@ -3,11 +3,28 @@ import os
 import jax
 import pytest
 
+from sweep.train import program
+
 # On a machine with a GPU, each worker and each subprocess would claim most of the card.
 os.environ["JAX_PLATFORMS"] = "cpu"
 jax.config.update("jax_platforms", "cpu")
 # Two devices, so that every test of the command line is sharded whatever the machine.
 jax.config.update("jax_num_cpu_devices", 2)
+
+# Most tests spend their time compiling, which these cut to a third. jaxlib 0.11 lost the second.
+OPTIMISED = {"xla_backend_optimization_level": 3}
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):
+    OPTIMISED["xla_cpu_use_fusion_emitters"] = True
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """A sweep compiles as it does for users. Tests that train for long take this."""
+    for name, value in OPTIMISED.items():
+        monkeypatch.setitem(program.COMPILER_OPTIONS, name, value)
+    return OPTIMISED
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -163,6 +163,7 @@ import jax, common
 layer = lambda key, x: common.dense(common.init_dense(key, 128, 4, scale=0), x).sum(-1)
 print(abs(jax.jit(layer)(jax.random.key(0), jax.numpy.ones((8, 128, 128)))).max())
 """
-    poisoned = os.environ | {"MALLOC_PERTURB_": "128"}  # glibc fills new memory with 3e38
+    # glibc fills new memory with 3e38, and XLA compiles as it does for users.
+    poisoned = os.environ | {"MALLOC_PERTURB_": "128", "XLA_FLAGS": ""}
     printed = subprocess.check_output([sys.executable, "-c", script], env=poisoned)
     assert float(printed) == 0

@@ -101,7 +101,7 @@ def test_hindsight_learns_a_delayed_effect_and_its_placebo_does_not(tmp_path):
 
 
 @pytest.mark.slow
-def test_no_seed_stalls_on_acrobot_with_the_general_defaults(tmp_path):
+def test_no_seed_stalls_on_acrobot_with_the_general_defaults(tmp_path, optimised):
     assert "Acrobot-v1" not in iae.Config.tuned
     run = sweep.run(iae, env="Acrobot-v1", total_steps=300_000, seeds=2, out=tmp_path)
     assert run.summary["final_return"].min() > -120

@@ -197,7 +197,7 @@ def test_continuous_actions_are_refused():
 
 
 @pytest.mark.slow
-def test_every_seed_of_the_papers_estimator_learns_cart_pole(tmp_path):
+def test_every_seed_of_the_papers_estimator_learns_cart_pole(tmp_path, optimised):
     run = sweep.run(iae, env="CartPole-v1", estimator="paper", seeds=2, out=tmp_path)
     assert run.summary["final_return"].min() > 450 and run.curves["sampled_share"].mean() > 0.2
 

@@ -158,6 +158,6 @@ def test_there_is_one_setting_and_memory_ignores_steps(module):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("module", BOTH)
-def test_every_seed_learns_cart_pole(module, tmp_path):
+def test_every_seed_learns_cart_pole(module, tmp_path, optimised):
     run = sweep.run(module, total_steps=150_000, seeds=4, out=tmp_path)
     assert run.summary["final_return"].min() > 400
