@@ -228,6 +228,7 @@ class Slice(NamedTuple):
     done: jax.Array
     steps_left: jax.Array
     log_policy: jax.Array  # [A, T], of the policy that acted
+    mean_error: jax.Array | None = None  # m: the batch's mean TD error
 
 
 class Predictions(NamedTuple):
@@ -339,7 +340,12 @@ def model_inputs(config: Config, state: State, obs: Any) -> jax.Array:
 
 
 def pairs_of(config: Config, data: Slice) -> Pairs:
-    return make_pairs(data.reward, data.done, data.steps_left, config.gamma)
+    """Later TD errors are measured from m, which an error in C would turn into a steady push."""
+    pairs = make_pairs(data.reward, data.done, data.steps_left, config.gamma)
+    if data.mean_error is None:
+        return pairs
+    is_step = jnp.arange(len(data.done)) < len(data.done) - 1
+    return pairs._replace(reward=pairs.reward - data.mean_error * is_step)
 
 
 def init_models(config: Config, key: jax.Array) -> Params:
@@ -354,6 +360,7 @@ def init_models(config: Config, key: jax.Array) -> Params:
         "torso": encoder,
         "now": common.init_dense(key, hidden, task.action_size * width, scale=0),
         "later": common.init_dense(keys[1], seen, width, scale=1.0),
+        "ended": jnp.zeros(width),  # the code of a step that never came
         "lag_scale": jnp.ones(config.num_steps),
         "sampled": common.init_dense(key, hidden, task.action_size, scale=0),
     }
@@ -365,22 +372,26 @@ def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predicti
         return paper_predict(config, state, data, pairs)
     models, size, width = state.models, len(data.action), config.pair_width
     hidden = model_torso(config).apply(models["torso"], data.obs)
-    now = common.dense(models["now"], hidden[:-1]).reshape(size, -1, width) / width**0.5
+    now = common.dense(models["now"], hidden[:-1]).reshape(size, -1, width).swapaxes(0, 1)
+    now /= width**0.5
     if config.condition_on == "transition":
         after = jnp.pad(hidden[2:] * ~data.done[1:, None], ((0, 1), (0, 0)))
         seen = jnp.hstack([hidden[1:], after])
     else:
         seen = jnp.tanh(data.reward[1:, None] * jax.lax.rsqrt((data.reward**2).mean() + 1e-12))
     later = 1 + common.dense(models["later"], seen)
-    evidence = by_lag(models["lag_scale"]) * (now.swapaxes(0, 1) @ later.T)
-    log_posterior = jax.nn.log_softmax(data.log_policy[..., None] + evidence, axis=0)
+    evidence = jnp.where(pairs.ended, (now @ models["ended"])[..., None], now @ later.T)
+    logits = data.log_policy[..., None] + by_lag(models["lag_scale"]) * evidence
+    log_posterior = jax.nn.log_softmax(logits, axis=0)
 
     policy = jnp.exp(data.log_policy)
     factor = config.hindsight * dependency_factor(jnp.exp(log_posterior), policy)
     share = gated_share(factor, policy, config.gae_lambda, config.gate)
     sampled = common.dense(models["sampled"], hidden[:-1]).T
     sampled -= (policy * sampled).sum(0)
-    return Predictions(log_posterior, share, jnp.zeros_like(share), jnp.zeros(size), sampled)
+    # GAE's own share of m goes back in, so that only hindsight's part is measured from it.
+    offset = -data.mean_error * (pairs.weight * powers(config.gae_lambda, size))[:, :-1].sum(-1)
+    return Predictions(log_posterior, share, jnp.zeros_like(share), offset, sampled)
 
 
 def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
@@ -389,16 +400,15 @@ def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, c
         return paper_loss(config, state, data)
     pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
     out = predict(config, state, data, pairs)
-    alive = pairs.valid & ~pairs.ended
     taken = jax.nn.one_hot(data.action, len(policy), axis=0)[..., None]
-    dependency = -(alive * (taken * out.log_posterior).sum(0)).sum()
+    dependency = -(pairs.valid * (taken * out.log_posterior).sum(0)).sum()
 
     factor = dependency_factor(jnp.exp(out.log_posterior), policy)
     sampled = jax.lax.stop_gradient(sampled_part(pairs, out.share, out.baseline, factor))
     sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
     sizes = pairs.weight * jnp.abs(pairs.reward)
     return dependency / len(data.action) + config.variance_coef * sampled_error, {
-        "dependency_loss": dependency / jnp.maximum(alive.sum(), 1),
+        "dependency_loss": dependency / jnp.maximum(pairs.valid.sum(), 1),
         "sampled_error": sampled_error,
         "sampled_share": (sizes * out.share).sum() / (sizes.sum() + 1e-8),
     }
@@ -443,13 +453,14 @@ def make_slices(
         during, after = function(steps.obs), function(state.episodes.obs)
         return jax.tree.map(lambda a, b: jnp.concatenate([a, b[:, None]], axis=1), during, after)
 
+    mean_error = None
     if config.estimator == "paper":
         obs = and_after(lambda obs: obs)
     else:
         obs = and_after(lambda obs: model_inputs(config, state, obs))
         value = jnp.column_stack([actor_critic(config, state, steps.obs)[1], last_value])
         reward += config.gamma * ~steps.done * value[:, 1:] - value[:, :-1]
-        last_value = jnp.zeros_like(last_value)
+        last_value, mean_error = jnp.zeros_like(last_value), jnp.full(len(reward), reward.mean())
     return Slice(
         obs=obs,
         reward=jnp.column_stack([reward, last_value]),
@@ -457,6 +468,7 @@ def make_slices(
         done=steps.done,
         steps_left=make_task(config).time_limit - steps.age,
         log_policy=policy.logits.swapaxes(1, 2),
+        mean_error=mean_error,
     )
 
 

@@ -41,7 +41,8 @@ def test_it_is_unbiased_with_the_true_c_and_an_exact_i(float64, monkeypatch, lam
     config = iae.Config(gamma=GAMMA, gae_lambda=lam, gate=gate)
     policy = mdp.policy[state].swapaxes(1, 2)
     reward, left = np.pad(td_error, ((0, 0), (0, 1))), np.full(done.shape, 99)
-    slices = iae.Slice(posterior, reward, action, done == 1, left, np.log(policy))
+    any_mean = np.full(len(chance), 0.0 if critic == "exact" else 0.7)
+    slices = iae.Slice(posterior, reward, action, done == 1, left, np.log(policy), any_mean)
 
     def parts(data):
         factor = iae.dependency_factor(data.obs, jnp.exp(data.log_policy))
@@ -101,7 +102,8 @@ def test_hindsight_learns_a_delayed_effect_and_its_placebo_does_not(tmp_path):
 
 
 @pytest.mark.slow
-def test_no_seed_stalls_on_acrobot_with_the_general_defaults(tmp_path, optimised):
-    assert "Acrobot-v1" not in iae.Config.tuned
-    run = sweep.run(iae, env="Acrobot-v1", total_steps=300_000, seeds=2, out=tmp_path)
-    assert run.summary["final_return"].min() > -120
+def test_no_seed_stalls_on_acrobot_while_the_critic_lags(tmp_path, optimised):
+    """Every TD error is near −1 at first. Unless hindsight ignores that, half the seeds stall."""
+    settings = {"gamma": 0.995, "gae_lambda": 0.8, "lr": 3e-3, "total_steps": 50_000}
+    run = sweep.run(iae, env="Acrobot-v1", seeds=8, out=tmp_path, **settings)
+    assert run.summary["final_return"].min() > -250

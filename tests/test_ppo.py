@@ -64,7 +64,7 @@ def test_time_limit_takes_the_true_last_observation(env, env_params, ends, boots
 
 
 @pytest.mark.slow
-def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path):
+def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path, optimised):
     flags = ["--seeds", "4", "--first-seed", "7", "--out", str(tmp_path)]
     sweep.main(ppo_iae.Config, ppo_iae.init, ppo_iae.update, ppo_iae.act, flags)
     run = sweep.load(tmp_path)
