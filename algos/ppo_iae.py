@@ -87,7 +87,7 @@ class Config(common.BaseConfig):
     pair_width: int = setting(16, "features of a state in a pair", at_least=1)
 
     tuned = {
-        "PixelGrid": GRID | {"total_steps": 2_048_000, "shared_torso": True},
+        "PixelGrid": GRID | {"total_steps": 2_048_000, "shared_torso": True, "model_lr": 2e-3},
         "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
         "PixelGrid-mini": MINI_GRID,
         "DelayedEffect": CREDIT | {"gamma": 1.0, "gae_lambda": 0.0},
@@ -334,7 +334,9 @@ def model_torso(config: Config) -> common.Torso:
 def model_inputs(config: Config, state: State, obs: Any) -> jax.Array:
     """The features, or for a CNN the critic's code of them, which spares training another."""
     if torso(config).convolutions:
-        return encode(config, state, state.params.get("critic_torso", state.params["torso"]), obs)
+        code = encode(config, state, state.params.get("critic_torso", state.params["torso"]), obs)
+        # At its own length, which grows, the models' steps would be far too large.
+        return code * jax.lax.rsqrt((code**2).sum(-1, keepdims=True) + 1e-8)
     features = make_task(config).features(obs)
     return state.obs_moments.standardise(features) if config.norm_obs else features
 
