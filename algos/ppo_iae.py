@@ -90,7 +90,7 @@ class Config(common.BaseConfig):
         "PixelGrid": GRID | {"total_steps": 2_048_000, "shared_torso": True, "model_lr": 2e-3},
         "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
         "PixelGrid-mini": MINI_GRID,
-        "DelayedEffect": CREDIT | {"gamma": 1.0, "gae_lambda": 0.0},
+        "DelayedEffect": CREDIT | {"gae_lambda": 0.0},
         "KeyToDoor": CREDIT | {"total_steps": 60_000},
         "*-MinAtar": MINATAR,
         **{f"{suite}/*": SUITE for suite in ("craftax", "jumanji", "navix", "pgx")},
