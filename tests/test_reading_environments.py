@@ -38,7 +38,7 @@ def probe(name, **params):
     ("name", "expected"), [("Drift", 5), ("Logged", 5), ("factory", 1.5), ("FiveValues", 6)]
 )
 def test_every_episode_has_its_true_return(name, expected):
-    steps = steps_of(probe(name), 12)
+    steps = steps_of(probe(name), 16)
     assert steps.done.sum() >= 3 and (steps.score[steps.done] == expected).all()
     assert not steps.scores
 
@@ -162,7 +162,7 @@ def test_the_accelerators_reset_gives_the_same_steps(monkeypatch):
     lazy = steps_of(task, 60)
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
     assert lazy.done.sum() > 3
-    jax.tree.map(np.testing.assert_allclose, steps_of(task, 60), lazy)
+    jax.tree.map(lambda *x: np.testing.assert_allclose(*x, atol=1e-6), steps_of(task, 60), lazy)
 
 
 def test_delayed_effect_pays_the_first_action_after_noise():

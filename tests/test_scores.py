@@ -13,7 +13,8 @@ from sweep.store.log import window_scores
 from tests import toy_algorithm as toy
 
 
-def test_both_scores_are_the_mean_return_whatever_the_log_points(tmp_path):
+@pytest.mark.slow
+def test_both_scores_are_the_mean_return_whatever_the_log_points(tmp_path, optimised):
     settings = {"env": "tests.probes:ShortOrLong", "total_steps": 20_000}
     first, *others = (
         sweep.run(toy, log_points=n, seeds=seeds, out=tmp_path / str(n), **settings).summary

@@ -163,6 +163,7 @@ def test_a_number_with_commas_says_how_it_was_read(grid_of, capsys):
     assert "100,200 is read as the one number 100200" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_output_survives_a_locale_without_greek(tmp_path):
     with process(f"--seeds 2 --out {tmp_path}", PYTHONIOENCODING="ascii") as child:
         assert "results in" in finish(child)

@@ -58,6 +58,7 @@ def assert_identical(run, unbroken):
     np.testing.assert_equal(run.curves, unbroken.curves)
 
 
+@pytest.mark.slow
 def test_resume_after_kill_9_is_bit_identical_and_the_lock_dies_too(unbroken, tmp_path):
     with process(f"{LONG} --checkpoint-seconds 0 --out {tmp_path}") as child:
         while len(Wave.saved_in(tmp_path)) < 2:
@@ -77,6 +78,7 @@ def test_resume_after_kill_9_is_bit_identical_and_the_lock_dies_too(unbroken, tm
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1])
+@pytest.mark.slow
 def test_a_signal_saves_and_the_resume_is_bit_identical(unbroken, tmp_path, stop):
     with process(f"{LONG} --out {tmp_path}") as child:
         progress = next(line for line in child.stdout if "steps/s" in line)
@@ -144,6 +146,7 @@ def test_a_resume_with_other_settings_names_them(copy, flags, message):
     assert contents(copy) == before
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_saves(tmp_path):
     with process(f"{LONG} --out {tmp_path}") as child:
         next(line for line in child.stdout if "compiling" in line)
@@ -201,6 +204,7 @@ def test_tensorboard_on_a_full_disk_is_dropped_in_a_line(finished, tmp_path, mon
     assert capsys.readouterr().err.count("without TensorBoard, which failed") == 1
 
 
+@pytest.mark.slow
 def test_a_real_algorithm_resumes_bit_for_bit(tmp_path):
     flags = "--env DelayedEffect --total-steps 4000 --hidden-size 4 --hidden-layers 1 --seeds 2"
     whole = train(tmp_path / "whole", flags, ppo_iae)

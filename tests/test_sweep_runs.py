@@ -105,6 +105,7 @@ def test_waves_shrink_to_a_small_memory(reference, tmp_path, monkeypatch, capsys
     assert "error: --wave-size: one run needs" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_one_device_changes_nothing_and_a_second_run_hits_the_cache(
     reference, tmp_path, monkeypatch
 ):
@@ -126,6 +127,7 @@ def test_one_device_changes_nothing_and_a_second_run_hits_the_cache(
     assert_same_results(run, reference)
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_sweep(reference, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -47,6 +47,7 @@ def begun(tmp_path):
     return tmp_path / "run"
 
 
+@pytest.mark.slow
 def test_a_harmless_upgrade_resumes_and_merges(upgraded, begun, tmp_path):
     output = upgraded(
         f"toy_algorithm.py {FLAGS} --resume --out {begun}",

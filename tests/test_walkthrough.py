@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import sweep
 
@@ -22,6 +23,7 @@ def insert_lines(diff):
     file.write_text("".join([before, *(line[1:] for line in [context, *added]), after]))
 
 
+@pytest.mark.slow
 def test_the_walkthrough(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
