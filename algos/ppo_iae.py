@@ -392,7 +392,8 @@ def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predicti
     sampled = common.dense(models["sampled"], hidden[:-1]).T
     sampled -= (policy * sampled).sum(0)
     # GAE's own share of m goes back in, so that only hindsight's part is measured from it.
-    offset = -data.mean_error * (pairs.weight * powers(config.gae_lambda, size))[:, :-1].sum(-1)
+    gae_weight = (pairs.weight * powers(config.gae_lambda, size))[:, :-1].sum(-1)
+    offset = -gae_weight * (0 if data.mean_error is None else data.mean_error)
     return Predictions(log_posterior, share, jnp.zeros_like(share), offset, sampled)
 
 
