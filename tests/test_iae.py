@@ -108,3 +108,10 @@ def test_few_seeds_stall_on_acrobot_while_the_critic_lags(tmp_path, optimised):
     run = sweep.run(iae, env="Acrobot-v1", seeds=8, out=tmp_path, **settings)
     # About one in twenty still does, a limit that docs/credit-assignment.md states.
     assert (run.summary["final_return"] < -250).sum() <= 2
+
+
+@pytest.mark.slow
+def test_no_seed_stalls_on_acrobot_with_the_general_defaults(tmp_path, optimised):
+    assert "Acrobot-v1" not in iae.Config.tuned
+    run = sweep.run(iae, env="Acrobot-v1", total_steps=300_000, seeds=2, out=tmp_path)
+    assert run.summary["final_return"].min() > -120
