@@ -185,8 +185,8 @@ def make_pairs(reward: jax.Array, done: jax.Array, steps_left: jax.Array, gamma:
     chex.assert_shape([reward[1:], done, steps_left], (size,))
     lag = jnp.arange(1, size + 1) - jnp.arange(size)[:, None]
     valid = (lag >= 1) & (lag < steps_left[:, None])
-    ends = jnp.cumsum(done)
-    ended = ends > (ends - done)[:, None]
+    next_end = jax.lax.cummin(jnp.where(done, jnp.arange(size), size), reverse=True)
+    ended = jnp.arange(size) >= next_end[:, None]
     weight = jnp.where(valid, powers(gamma, size), 0)
     return Pairs(valid, ended, jnp.where(ended, 0, reward[1:]), weight, reward[:-1])
 
@@ -382,7 +382,8 @@ def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predicti
     else:
         seen = jnp.tanh(data.reward[1:, None] * jax.lax.rsqrt((data.reward**2).mean() + 1e-12))
     later = 1 + common.dense(models["later"], seen)
-    evidence = jnp.where(pairs.ended, (now @ models["ended"])[..., None], now @ later.T)
+    ended = pairs.ended.astype(float)  # a `where` would not vectorise on CPU
+    evidence = (1 - ended) * (now @ later.T) + ended * (now @ models["ended"])[..., None]
     logits = data.log_policy[..., None] + by_lag(models["lag_scale"]) * evidence
     log_posterior = jax.nn.log_softmax(logits, axis=0)
 
