@@ -237,6 +237,7 @@ class Predictions(NamedTuple):
     baseline: jax.Array  # [T, T]: b
     monte_carlo: jax.Array  # [T]: V_w₁
     sampled: jax.Array  # [A, T]: I_w₂
+    trust: Any = 1.0  # β: how much of I the Monte Carlo sum that it replaces bears out
 
 
 class Batch(NamedTuple):
@@ -365,6 +366,7 @@ def init_models(config: Config, key: jax.Array) -> Params:
         "ended": jnp.zeros(width),  # the code of a step that never came
         "lag_scale": jnp.ones(config.num_steps),
         "sampled": common.init_dense(key, hidden, task.action_size, scale=0),
+        "trust": jnp.zeros(()),
     }
 
 
@@ -395,11 +397,12 @@ def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predicti
     # GAE's own share of m goes back in, so that only hindsight's part is measured from it.
     gae_weight = (pairs.weight * powers(config.gae_lambda, size))[:, :-1].sum(-1)
     offset = -gae_weight * (0 if data.mean_error is None else data.mean_error)
-    return Predictions(log_posterior, share, jnp.zeros_like(share), offset, sampled)
+    no_baseline = jnp.zeros_like(share)
+    return Predictions(log_posterior, share, no_baseline, offset, sampled, models["trust"])
 
 
 def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
-    """The losses of P and I on one slice, in one sum."""
+    """The losses of P, I and β on one slice, in one sum."""
     if config.estimator == "paper":
         return paper_loss(config, state, data)
     pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
@@ -410,8 +413,13 @@ def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, c
     factor = dependency_factor(jnp.exp(out.log_posterior), policy)
     sampled = jax.lax.stop_gradient(sampled_part(pairs, out.share, out.baseline, factor))
     sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
+    # Î is biased where C is wrong. The sum that it stands for is noisy, but never biased.
+    removed = (pairs.weight * out.share * pairs.reward).sum(-1)
+    removed, claimed = jax.lax.stop_gradient((removed, (taken[..., 0] * out.sampled).sum(0)))
+    errors = sampled_error + ((removed - out.trust * claimed) ** 2).mean()
     sizes = pairs.weight * jnp.abs(pairs.reward)
-    return dependency / len(data.action) + config.variance_coef * sampled_error, {
+    return dependency / len(data.action) + config.variance_coef * errors, {
+        "trust": out.trust,
         "dependency_loss": dependency / jnp.maximum(pairs.valid.sum(), 1),
         "sampled_error": sampled_error,
         "sampled_share": (sizes * out.share).sum() / (sizes.sum() + 1e-8),
@@ -436,11 +444,12 @@ def improve_models(
 
 
 def iae(config: Config, state: State, data: Slice) -> jax.Array:
-    """Âₜ = Ĵ − V_w₁(sₜ) + I_w₂(sₜ, aₜ) (equation 12), as [T]."""
+    """Âₜ = Ĵ − V_w₁(sₜ) + β·I_w₂(sₜ, aₜ) (equation 12, where β is 1), as [T]."""
     pairs = pairs_of(config, data)
     out = predict(config, state, data, pairs)
     sampled = jnp.take_along_axis(out.sampled, data.action[None], axis=0)[0]
-    return monte_carlo_part(pairs, out.share) - out.monte_carlo + config.hindsight * sampled
+    sampled *= config.hindsight * jnp.clip(out.trust, 0, 1)
+    return monte_carlo_part(pairs, out.share) - out.monte_carlo + sampled
 
 
 def make_slices(

@@ -62,6 +62,21 @@ def test_it_is_unbiased_with_the_true_c_and_an_exact_i(float64, monkeypatch, lam
     # An exact critic's TD errors average to zero. Any other needs the I term.
     assert (abs(exact_i[:, 0]).min() > 1e-5) == (critic != "exact")
 
+    # β's loss is least at 1 for the exact I, and at ½ for one that claims twice the truth.
+    def slope(trust, claimed, data):
+        def loss(trust):
+            first_step = jnp.arange(size) == 0
+            out = iae.Predictions(jnp.log(data.obs), parts(data)[0], 0, 0, claimed * first_step)
+            out = out._replace(baseline=0 * out.share, trust=trust)
+            monkeypatch.setattr(iae, "predict", lambda *_: out)
+            return iae.models_loss(config, None, data)[0]
+
+        return jax.grad(loss)(trust)
+
+    for trust, scale in [(1.0, 1), (0.5, 2), (0.9, 1)] if critic != "exact" else []:
+        slopes = jax.vmap(slope, (None, None, 0))(trust, scale * exact_i, slices)
+        assert (abs(np.average(slopes, weights=chance)) < 1e-12) == (trust * scale == 1)
+
 
 @jax.jit
 def advantages(config, trained_with):
