@@ -115,7 +115,7 @@ def _vmapped(init: Callable, update: Callable, seeds: int, updates: int, tuned: 
     by_seed = jax.NamedSharding(jax.sharding.Mesh(local, "seeds"), jax.P("seeds"))
     keys = jax.random.split(jax.random.key(0), seeds)
     states = jax.device_put(jax.jit(jax.vmap(init))(keys), by_seed)
-    options = program.COMPILER_OPTIONS if tuned else None
+    options = program.compile_effort() | program.COMPILER_OPTIONS if tuned else None
 
     @functools.partial(jax.jit, donate_argnums=0, compiler_options=options)
     @jax.vmap

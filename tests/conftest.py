@@ -12,7 +12,7 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 
 # Most tests spend their time compiling, which these cut to a third. jaxlib 0.11 lost the second.
-OPTIMISED = {"xla_backend_optimization_level": 3}
+OPTIMISED = {"xla_backend_optimization_level": 1}
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):
     OPTIMISED["xla_cpu_use_fusion_emitters"] = True

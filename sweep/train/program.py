@@ -1,6 +1,7 @@
 """An algorithm compiled for a wave of runs, spread over the local devices."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -29,6 +30,12 @@ COMPILER_OPTIONS: dict[str, Any] = {
     # Loops go inside CUDA graphs, or each turn of one of unknown length would wait for the host.
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
 }
+
+
+def compile_effort() -> dict[str, Any]:
+    """On CPU, LLVM's first level compiles in little over half the time, and runs as fast."""
+    level = "xla_backend_optimization_level"
+    return {level: 1} if devices.on_cpu() and level not in os.environ.get("XLA_FLAGS", "") else {}
 
 
 class Lanes:
@@ -85,13 +92,13 @@ class Program:
         configs, seeds = self.stack([config]), self.place(np.zeros(1, np.int32))
         with ThreadPoolExecutor(1) as background:
             lowered = jax.jit(init).lower(None, configs, seeds)
-            compiling = background.submit(lowered.compile)
+            compiling = background.submit(lowered.compile, compile_effort())
             self.state_shapes = jax.tree.map(
                 lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=lanes.sharding),
                 lowered.out_info,
             )
             lowered = jax.jit(step, donate_argnums=2).lower(np.int32(1), configs, self.state_shapes)
-            self._advance = lowered.compile(COMPILER_OPTIONS)
+            self._advance = lowered.compile(compile_effort() | COMPILER_OPTIONS)
             self._init = compiling.result()
         usage: Any = self._advance.memory_analysis()
         # Twice the state: a checkpoint copies it.
