@@ -29,6 +29,8 @@ COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     # Loops go inside CUDA graphs, or each turn of one of unknown length would wait for the host.
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
+    # A loop that holds this pass's copies cannot go inside a graph.
+    "xla_disable_hlo_passes": "fusion-dynamic-memcpy-rewriter",
 }
 
 
