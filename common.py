@@ -530,7 +530,7 @@ class ReturnScale(NamedTuple):
             return jnp.where(done, 0, total), total
 
         running_sum, sums = jax.lax.scan(
-            accumulate, self.running_sum, (steps.reward.T, steps.done.T)
+            accumulate, self.running_sum, (steps.reward.T, steps.done.T), unroll=16
         )
         return ReturnScale(self.moments.including(sums), running_sum)
 

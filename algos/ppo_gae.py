@@ -29,8 +29,9 @@ GRID = {"gamma": 0.85, "gae_lambda": 0.8, "num_envs": 8, "update_epochs": 5, "cl
 SMALL_GRID = GRID | {"lr": 3e-3, "anneal_lr": False, "activation": "relu"}
 MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48}
 CREDIT = {"total_steps": 30_000, "lr": 3e-3, "anneal_lr": False, "num_envs": 8, "num_steps": 48}
-MINATAR = {"total_steps": 10_000_000, "activation": "relu"}
-MINATAR |= {"lr": 5e-3, "num_envs": 64, "num_minibatches": 8}
+MINATAR = {"total_steps": 10_000_000, "activation": "relu", "shared_torso": True}
+MINATAR |= {"lr": 5e-3, "gae_lambda": 0.8, "norm_reward": True}
+MINATAR |= {"num_envs": 64, "num_minibatches": 8}
 SUITE = {"total_steps": 1_000_000, "lr": 2e-3, "norm_reward": True, "activation": "relu"}
 SUITE |= {"num_envs": 32, "num_steps": 64}
 NORMALISED = {"norm_obs": True, "norm_reward": True}
@@ -71,7 +72,8 @@ class Config(common.BaseConfig):
         "DelayedEffect": CREDIT | {"gamma": 0.997, "gae_lambda": 1.0},
         "KeyToDoor": CREDIT | {"total_steps": 60_000},
         "*-MinAtar": MINATAR,
-        **{f"{suite}/*": SUITE for suite in ("craftax", "jumanji", "navix", "pgx")},
+        **dict.fromkeys(("craftax/*", "navix/*"), SUITE),
+        **dict.fromkeys(("jumanji/*", "pgx/*"), SUITE | {"lr": 5e-4}),
         "brax/*": SUITE | NORMALISED | {"lr": 1e-3, "activation": "tanh", "ent_coef": 0.0},
         "Pendulum-v1": NORMALISED
         | {"total_steps": 200_000, "lr": 1e-3, "gamma": 0.95, "update_epochs": 10, "ent_coef": 0.0},
@@ -107,7 +109,8 @@ def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam:
         advantage = now[0] + now[1] * later
         return advantage, advantage
 
-    return jax.lax.scan(step_back, jnp.zeros(()), (td_error, lam * discount), reverse=True)[1]
+    steps = (td_error, lam * discount)
+    return jax.lax.scan(step_back, jnp.zeros(()), steps, reverse=True, unroll=16)[1]
 
 
 class Batch(NamedTuple):

@@ -87,7 +87,8 @@ def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam:
         advantage = now[0] + now[1] * later
         return advantage, advantage
 
-    return jax.lax.scan(step_back, jnp.zeros(()), (td_error, lam * discount), reverse=True)[1]
+    steps = (td_error, lam * discount)
+    return jax.lax.scan(step_back, jnp.zeros(()), steps, reverse=True, unroll=16)[1]
 
 
 Memory = dict[str, jax.Array]  # [..., memory_size] for each encoder
