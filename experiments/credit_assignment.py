@@ -21,12 +21,21 @@ import sweep
 from algos import ppo_gae, ppo_iae
 from sweep.report import overview
 
+METHODS: dict[str, tuple[ModuleType, dict[str, Any]]] = {
+    "IAE": (ppo_iae, {}),
+    "GAE": (ppo_gae, {}),
+    "placebo": (ppo_iae, {"hindsight": 0.0}),
+    "Monte Carlo": (ppo_gae, {"gae_lambda": 1.0}),
+    "IAE, td_error": (ppo_iae, {"condition_on": "td_error"}),
+}
+PAIR, USUAL, ALL = tuple(METHODS)[:2], tuple(METHODS)[:4], tuple(METHODS)
+
 
 class Task(NamedTuple):
     settings: dict[str, Any]
     trials: dict[str, tuple[float, ...]]
     score: str | None = None
-    is_slow: bool = False
+    methods: tuple[str, ...] = USUAL
     seeds: int | None = None  # at most
     tuning_seeds: int = 4
 
@@ -43,22 +52,16 @@ FORTY_PIXELS |= {"anneal_lr": False}
 TASKS = {
     "DelayedEffect": Task({}, CREDIT, "success"),
     "BlurredEffect": Task({"env": BLURRED, "total_steps": 60_000}, UNTUNED, "success"),
-    "KeyToDoor": Task({}, CREDIT, "success"),
-    "UmbrellaChain-bsuite": Task(ppo_gae.CREDIT, CREDIT),
+    "KeyToDoor": Task({}, CREDIT, "success", ALL),
+    "UmbrellaChain-bsuite": Task(ppo_gae.CREDIT, CREDIT, methods=ALL),
     "PixelGrid-mini": Task({}, GRID),
-    "PixelGrid-lowres": Task({"total_steps": 100_000}, GRID, is_slow=True, seeds=8),
-    "CartPole-v1": Task({"total_steps": 100_000}, CONTROL, is_slow=True),
-    "Acrobot-v1": Task({"total_steps": 100_000}, CONTROL, is_slow=True),
+    "PixelGrid-lowres": Task({"total_steps": 100_000}, GRID, methods=PAIR, seeds=8),
+    "CartPole-v1": Task({"total_steps": 100_000}, CONTROL, methods=PAIR),
+    "Acrobot-v1": Task({"total_steps": 100_000}, CONTROL, methods=PAIR),
     "Breakout-MinAtar": Task(
-        {"total_steps": 1_000_000}, MINATAR, is_slow=True, seeds=8, tuning_seeds=2
+        {"total_steps": 1_000_000}, MINATAR, methods=PAIR, seeds=8, tuning_seeds=2
     ),
-    "PixelGrid-40": Task(FORTY_PIXELS, NATURE, is_slow=True, seeds=4, tuning_seeds=2),
-}
-METHODS: dict[str, tuple[ModuleType, dict[str, Any]]] = {
-    "IAE": (ppo_iae, {}),
-    "GAE": (ppo_gae, {}),
-    "placebo": (ppo_iae, {"hindsight": 0.0}),
-    "Monte Carlo": (ppo_gae, {"gae_lambda": 1.0}),
+    "PixelGrid-40": Task(FORTY_PIXELS, NATURE, methods=PAIR, seeds=4, tuning_seeds=2),
 }
 STRESS: dict[str, tuple] = {"length": (4, 12, 24, 40), "noise": (0.0, 1.0, 2.0, 4.0)}
 QUICK = {"total_steps": 768, "hidden_size": 4, "hidden_layers": 1}
@@ -84,7 +87,8 @@ def tuned(args: argparse.Namespace, name: str) -> dict[str, dict[str, Any]]:
     # One size of wave, so that trials and scoring share a compilation.
     shared = {"env": name, "wave_size": 2 if args.quick else 8, **task.settings}
     shared |= QUICK if args.quick else {}
-    for method, (module, own) in list(METHODS.items())[: 2 if task.is_slow else None]:
+    for method in task.methods:
+        module, own = METHODS[method]
         search: dict[str, Any] = {"sweep": trials(task, method, args.quick)}
         search["seeds"] = 2 if args.quick else task.tuning_seeds
         out = args.out / name / f"{method}-trials"
@@ -162,6 +166,7 @@ def draw_credit(args: argparse.Namespace, axes: Any) -> None:
     axes.figure.colorbar(picture, ax=axes, label="weight of its TD error")
     axes.set(xlabel="later step", ylabel="step of the action")
     axes.set_title(f"IAE's credit after {early['total_steps']:,} steps")
+    axes.xaxis.get_major_locator().set_params(integer=True)
     axes.grid(False)
 
 

@@ -14,7 +14,7 @@ from tests.commands import refusal
 
 FOLDER = Path(__file__).parents[1] / "experiments"
 SCRIPTS = sorted(path.stem for path in FOLDER.glob("*.py") if "harness.main(" in path.read_text())
-TABLE_ONLY = ("ipg_reference", "ipg_tuning")
+TABLE_ONLY = ("iae_untuned", "ipg_reference", "ipg_tuning")
 
 
 @pytest.fixture
