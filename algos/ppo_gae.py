@@ -25,9 +25,10 @@ import envs
 import sweep
 from common import Params, setting
 
-GRID = {"gamma": 0.85, "gae_lambda": 0.8, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1}
-SMALL_GRID = GRID | {"lr": 3e-3, "anneal_lr": False, "activation": "relu"}
-MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48}
+GRID = {"gamma": 0.85, "gae_lambda": 0.8, "lr": 5e-4, "anneal_lr": False}
+GRID |= {"num_envs": 8, "update_epochs": 5, "clip_coef": 0.1}
+SMALL_GRID = GRID | {"lr": 3e-3, "activation": "relu"}
+MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48, "gamma": 0.8}
 CREDIT = {"total_steps": 30_000, "lr": 3e-3, "anneal_lr": False, "num_envs": 8, "num_steps": 48}
 MINATAR = {"total_steps": 10_000_000, "activation": "relu", "shared_torso": True}
 MINATAR |= {"lr": 5e-3, "gae_lambda": 0.8, "norm_reward": True}
@@ -67,10 +68,10 @@ class Config(common.BaseConfig):
 
     tuned = {
         "PixelGrid": GRID | {"total_steps": 2_048_000, "shared_torso": True},
-        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
+        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128, "gamma": 0.9, "gae_lambda": 0.5},
         "PixelGrid-mini": MINI_GRID,
         "DelayedEffect": CREDIT | {"gamma": 0.997, "gae_lambda": 1.0},
-        "KeyToDoor": CREDIT | {"total_steps": 60_000},
+        "KeyToDoor": CREDIT | {"total_steps": 60_000, "gamma": 1.0},
         "*-MinAtar": MINATAR,
         **dict.fromkeys(("craftax/*", "navix/*"), SUITE),
         **dict.fromkeys(("jumanji/*", "pgx/*"), SUITE | {"lr": 5e-4}),

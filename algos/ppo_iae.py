@@ -25,9 +25,10 @@ import envs
 import sweep
 from common import Params, setting
 
-GRID = {"gamma": 0.85, "gae_lambda": 0.8, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1}
-SMALL_GRID = GRID | {"lr": 3e-3, "anneal_lr": False, "activation": "relu"}
-MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48}
+GRID = {"gamma": 0.85, "gae_lambda": 0.8, "lr": 5e-4, "anneal_lr": False}
+GRID |= {"num_envs": 8, "update_epochs": 5, "clip_coef": 0.1}
+SMALL_GRID = GRID | {"lr": 3e-3, "activation": "relu"}
+MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48, "gamma": 0.8}
 CREDIT = {"total_steps": 30_000, "lr": 3e-3, "anneal_lr": False, "num_envs": 8, "num_steps": 48}
 MINATAR = {"total_steps": 10_000_000, "activation": "relu", "shared_torso": True}
 MINATAR |= {"lr": 5e-3, "gae_lambda": 0.8, "norm_reward": True}
@@ -39,7 +40,7 @@ CART_POLE = {"norm_obs": True, "norm_reward": True, "num_envs": 8, "num_steps": 
 PAPER_ONLY = ("centre", "keep_near", "mc_decay")
 PAPER_PPO = {"gamma": 0.999, "gae_lambda": 0.95, "shared_torso": True}
 PAPER_TUNED = {
-    "PixelGrid": PAPER_PPO | {"lr": 2.5e-4, "model_lr": 2.5e-4},
+    "PixelGrid": PAPER_PPO | {"lr": 2.5e-4, "anneal_lr": True, "model_lr": 2.5e-4},
     "PixelGrid-lowres": PAPER_PPO | {"lr": 1e-3, "model_lr": 6e-3},
     "PixelGrid-mini": PAPER_PPO | {"lr": 1e-3, "model_lr": 6e-3, "keep_near": 0.7},
     # Far rewards depend on the action here, too faintly for C to learn, so most are kept.
@@ -89,10 +90,10 @@ class Config(common.BaseConfig):
 
     tuned = {
         "PixelGrid": GRID | {"total_steps": 2_048_000, "shared_torso": True, "model_lr": 2e-3},
-        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128},
+        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128, "gamma": 0.9, "gae_lambda": 0.5},
         "PixelGrid-mini": MINI_GRID,
-        "DelayedEffect": CREDIT | {"gae_lambda": 0.0},
-        "KeyToDoor": CREDIT | {"total_steps": 60_000},
+        "DelayedEffect": CREDIT | {"gamma": 1.0, "gae_lambda": 0.0},
+        "KeyToDoor": CREDIT | {"total_steps": 60_000, "gamma": 1.0, "gae_lambda": 0.0},
         "*-MinAtar": MINATAR,
         **dict.fromkeys(("craftax/*", "navix/*"), SUITE),
         **dict.fromkeys(("jumanji/*", "pgx/*"), SUITE | {"lr": 5e-4}),

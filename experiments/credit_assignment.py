@@ -46,9 +46,8 @@ UNTUNED = {"gamma": (0.99,), "gae_lambda": (0.0, 0.5, 0.9, 0.95), "lr": (1e-3, 3
 GRID = {"gamma": (0.8, 0.9), "gae_lambda": (0.5, 0.8, 0.95), "lr": (1e-3, 3e-3)}
 CONTROL = GRID | {"gamma": (0.98, 0.995)}
 MINATAR = GRID | {"gamma": (0.99,), "lr": (2.5e-3, 5e-3)}
-NATURE = {"gamma": (0.85,), "gae_lambda": (0.8,), "lr": (2.5e-4, 1e-3)}
-FORTY_PIXELS = {"env": "PixelGrid", "env_params": {"cell_pixels": 5}, "total_steps": 120_000}
-FORTY_PIXELS |= {"anneal_lr": False}
+NATURE = {"gamma": (0.85,), "gae_lambda": (0.8,), "lr": (5e-4, 1e-3)}
+FORTY_PIXELS = {"env": "PixelGrid", "env_params": {"cell_pixels": 5}, "total_steps": 80_000}
 TASKS = {
     "DelayedEffect": Task({}, CREDIT, "success"),
     "BlurredEffect": Task({"env": BLURRED, "total_steps": 60_000}, UNTUNED, "success"),

@@ -21,7 +21,7 @@ def paper_ppo(args: argparse.Namespace) -> dict[str, Any]:
     """The PPO settings that go with the paper's estimator, for either file."""
     require_grid(args)
     config = iae.Config.for_env(args.env, estimator="paper")
-    settings = {name: getattr(config, name) for name in ("env", "lr", *iae.PAPER_PPO)}
+    settings = {name: getattr(config, name) for name in ("env", "lr", "anneal_lr", *iae.PAPER_PPO)}
     return settings | (QUICK if args.quick else {})
 
 
