@@ -109,7 +109,7 @@ def test_with_no_c_it_is_gae(lam):
 
 
 @pytest.mark.slow
-def test_hindsight_learns_a_delayed_effect_and_its_placebo_does_not(tmp_path):
+def test_hindsight_learns_a_delayed_effect_and_its_placebo_does_not(tmp_path, optimised):
     run = sweep.run(iae, env="DelayedEffect", seeds=4, sweep={"hindsight": [1, 0]}, out=tmp_path)
     method, placebo = run.summary["success_final"].to_numpy().reshape(2, 4)
     assert method.min() > 0.8 and placebo.max() < 0.5

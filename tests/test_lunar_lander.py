@@ -39,8 +39,10 @@ def test_each_action_earns_box2ds_rewards(action):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["random", "do nothing", "heuristic"])
-def test_mean_return_is_box2ds(name):
+def test_mean_return_is_box2ds(name, optimised, monkeypatch):
     """A rough landing is chaotic, so it takes the docs' 500 episodes to pin the mean down."""
+    transition = jax.jit(fidelity._transition.__wrapped__, compiler_options=optimised)
+    monkeypatch.setattr(fidelity, "_transition", transition)
     make_policy = fidelity.FIXED_POLICIES[name]
     theirs, ours = (
         [play(make_policy(seed), seed) for seed in range(500)]

@@ -72,7 +72,8 @@ def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path, op
 
     keys = jax.vmap(jax.random.key)(jnp.array([7, 8]))
     config = ppo_iae.Config.for_env("PixelGrid-mini")
-    _, curves = jax.jit(jax.vmap(ppo_iae.train, (None, 0)))(config, keys)
+    train = jax.jit(jax.vmap(ppo_iae.train, (None, 0)), compiler_options=optimised)
+    _, curves = train(config, keys)
     np.testing.assert_array_equal(curves["steps"], run.curves["steps"][:2])
     for name in ("return", "mean_reward", "entropy", "dependency_loss", "sampled_error"):
         # Training amplifies rounding, so only the first points can be compared closely.
@@ -80,13 +81,14 @@ def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path, op
 
 
 @pytest.mark.slow
-def test_continuous_actions_learn_under_vmap_over_a_float():
+def test_continuous_actions_learn_under_vmap_over_a_float(optimised):
     config = ppo_gae.Config.for_env("Pendulum-v1", total_steps=100_000)
 
     def returns(lr):
         return ppo_gae.train(dataclasses.replace(config, lr=lr), jax.random.key(0))[1]["return"]
 
-    frozen, trained = jax.jit(jax.vmap(returns))(jnp.array([0.0, config.lr]))[:, -10:].mean(1)
+    both = jax.jit(jax.vmap(returns), compiler_options=optimised)
+    frozen, trained = both(jnp.array([0.0, config.lr]))[:, -10:].mean(1)
     assert frozen < -1000 and trained > -400
 
 

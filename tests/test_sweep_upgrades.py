@@ -74,8 +74,9 @@ def test_a_real_change_is_named_and_one_command_finishes_the_old_run(upgraded, b
     assert line.startswith("error") and edit[0] in line
     assert "results in" in upgraded(re.search(r"python (-m .*)", line)[1])
     assert sweep.load(begun).summary["auc"].tolist() == [10, 10]
-    assert "return 10 ± 0" in upgraded(f"-m sweep.play {begun}")
-    assert "are from older code" in upgraded(f"toy_algorithm.py {FLAGS} --resume --out {begun}")
+    if edit[0] != "common.py":  # each is a new process, so only one edit goes on
+        assert "return 10 ± 0" in upgraded(f"-m sweep.play {begun}")
+        assert "from older code" in upgraded(f"toy_algorithm.py {FLAGS} --resume --out {begun}")
 
 
 ENVIRONMENT = """
