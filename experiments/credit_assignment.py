@@ -86,7 +86,7 @@ def tuned(args: argparse.Namespace, name: str) -> dict[str, dict[str, Any]]:
     # One size of wave, so that trials and scoring share a compilation.
     shared = {"env": name, "wave_size": 2 if args.quick else 8, **task.settings}
     shared |= QUICK if args.quick else {}
-    for method in task.methods:
+    for method in PAIR if args.quick else task.methods:
         module, own = METHODS[method]
         search: dict[str, Any] = {"sweep": trials(task, method, args.quick)}
         search["seeds"] = 2 if args.quick else task.tuning_seeds

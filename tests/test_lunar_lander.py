@@ -37,23 +37,36 @@ def test_each_action_earns_box2ds_rewards(action):
     assert ours.rewards[-1] == theirs.rewards[-1] == -100
 
 
+def our_returns(policies, compiler_options):
+    """`our_episode` for seeds 0, 1, … side by side, which is far quicker. And who came to rest."""
+    states, rngs = zip(*(fidelity._start(seed, None) for seed in range(len(policies))), strict=True)
+    state = jax.tree.map(lambda *leaves: np.stack(leaves), *states)
+    step = jax.jit(jax.vmap(fidelity._transition), compiler_options=compiler_options)
+    obs, actions = np.asarray(jax.vmap(ENV.get_obs)(state)), np.zeros(len(rngs), np.int32)
+    returns, noise = np.zeros(len(rngs)), np.zeros((len(rngs), 2), np.float32)
+    flying, at_rest = np.ones(len(rngs), bool), np.zeros(len(rngs), bool)
+    for _ in range(PARAMS.max_steps_in_episode):
+        for seed in np.flatnonzero(flying):
+            actions[seed], noise[seed] = policies[seed](obs[seed]), rngs[seed].uniform(-1, 1, 2)
+        obs, state, reward, terminated, _ = jax.device_get(step(state, actions, noise))
+        returns += np.where(flying, reward, 0)
+        at_rest |= flying & terminated & (reward > 0)
+        flying &= ~terminated
+        if not flying.any():
+            break
+    return returns, at_rest
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["random", "do nothing", "heuristic"])
-def test_mean_return_is_box2ds(name, optimised, monkeypatch):
+def test_mean_return_is_box2ds(name, optimised):
     """A rough landing is chaotic, so it takes the docs' 500 episodes to pin the mean down."""
-    transition = jax.jit(fidelity._transition.__wrapped__, compiler_options=optimised)
-    monkeypatch.setattr(fidelity, "_transition", transition)
     make_policy = fidelity.FIXED_POLICIES[name]
-    theirs, ours = (
-        [play(make_policy(seed), seed) for seed in range(500)]
-        for play in (box2d_episode, our_episode)
-    )
-    difference = np.mean(
-        [a.rewards.sum() - b.rewards.sum() for a, b in zip(ours, theirs, strict=True)]
-    )
-    assert abs(difference) < 3
+    theirs = [box2d_episode(make_policy(seed), seed).rewards.sum() for seed in range(500)]
+    ours, at_rest = our_returns([make_policy(seed) for seed in range(500)], optimised)
+    assert abs(np.mean(ours - theirs)) < 3
     if name == "heuristic":
-        assert np.mean([episode.ending == "at rest" for episode in ours]) >= 0.85
+        assert at_rest.mean() >= 0.85
 
 
 @pytest.mark.parametrize("angle", [0.0, 0.1, -0.1, 0.15, 0.2])

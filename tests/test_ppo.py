@@ -72,8 +72,7 @@ def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path, op
 
     keys = jax.vmap(jax.random.key)(jnp.array([7, 8]))
     config = ppo_iae.Config.for_env("PixelGrid-mini")
-    train = jax.jit(jax.vmap(ppo_iae.train, (None, 0)), compiler_options=optimised)
-    _, curves = train(config, keys)
+    _, curves = jax.jit(jax.vmap(ppo_iae.train, (None, 0)))(config, keys)
     np.testing.assert_array_equal(curves["steps"], run.curves["steps"][:2])
     for name in ("return", "mean_reward", "entropy", "dependency_loss", "sampled_error"):
         # Training amplifies rounding, so only the first points can be compared closely.

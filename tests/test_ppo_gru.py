@@ -41,7 +41,7 @@ def test_memory_matches_a_naive_loop_across_slices_and_episodes():
 
 
 @pytest.mark.slow
-def test_it_learns_what_needs_memory_through_a_resume_and_a_replay(tmp_path, capsys, optimised):
+def test_it_learns_what_needs_memory_through_a_resume_and_plays_with_it(tmp_path, capsys):
     flags = "--env MemoryChain-bsuite --seeds 2 --total-steps 25600 --lr 0.001"
     whole = train(tmp_path / "whole", flags, ppo_gru)
     with stopped_after(3):
