@@ -117,12 +117,11 @@ def test_hindsight_learns_a_delayed_effect_and_its_placebo_does_not(tmp_path, op
 
 
 @pytest.mark.slow
-def test_few_seeds_stall_on_acrobot_while_the_critic_lags(tmp_path, optimised):
+def test_no_seed_stalls_on_acrobot_while_the_critic_lags(tmp_path, optimised):
     """Every TD error is near −1 at first. Unless hindsight ignores that, half the seeds stall."""
     settings = {"gamma": 0.995, "gae_lambda": 0.8, "lr": 3e-3, "total_steps": 50_000}
     run = sweep.run(iae, env="Acrobot-v1", seeds=8, out=tmp_path, **settings)
-    # About one in twenty still does, a limit that docs/credit-assignment.md states.
-    assert (run.summary["final_return"] < -250).sum() <= 2
+    assert run.summary["final_return"].min() > -250
 
 
 @pytest.mark.slow
