@@ -6,7 +6,8 @@
 
 Each line is a fresh process with no compilation cache; a speed is the median of its timed calls.
 A "tuned" peer is given what purepg gives itself: one CPU device a core, and the same compiler
-options. Keep the machine idle.
+options. "age" checks learning: how many steps the episodes in progress have lasted at the end. On
+CartPole it grows with the return. Keep the machine idle.
 """
 
 import multiprocessing
@@ -30,6 +31,8 @@ from common import convolve_natively
 from sweep.errors import Parser, UsageError, one_line_errors
 from sweep.train import devices
 from sweep.values import argument
+
+HEADINGS = " seeds      steps/s  compile s  peak MB   kFLOP      kB  × floor   age"
 
 contender: contenders.Call  # each worker process holds one
 
@@ -116,6 +119,13 @@ def time_contender() -> float:
     return seconds(contender)
 
 
+def mean_age() -> float:
+    """Read from gymnax's own clock, so that no contender pays for keeping a score."""
+    leaves = jax.tree.leaves_with_path(contender())
+    (clock,) = (leaf for path, leaf in leaves if jax.tree_util.keystr(path).endswith(".time"))
+    return float(clock.mean())
+
+
 def peak_bytes() -> int:
     if not devices.on_cpu():
         return sum(device.memory_stats()["peak_bytes_in_use"] for device in jax.local_devices())
@@ -155,13 +165,14 @@ def race(
         ]
         turns = [[p.submit(time_contender).result() for p in processes] for _ in range(repeats)]
         peaks = [process.submit(peak_bytes).result() for process in processes]
-    for name, median, peak, (set_up, steps, operations, traffic) in zip(
-        names, np.median(turns, axis=0), peaks, built, strict=True
+        ages = [process.submit(mean_age).result() for process in processes]
+    for name, median, peak, age, (set_up, steps, operations, traffic) in zip(
+        names, np.median(turns, axis=0), peaks, ages, built, strict=True
     ):
         floor = steps * max(operations / flops, traffic / bandwidth)
         print(
             f"{name:16}{seeds:6}{steps / median:13,.0f}{set_up - median:11.1f}{peak / 1e6:9,.0f}"
-            f"{operations / 1e3:8.0f}{traffic / 1e3:8.1f}{median / floor:9.1f}",
+            f"{operations / 1e3:8.0f}{traffic / 1e3:8.1f}{median / floor:9.1f}{age:6.0f}",
             flush=True,
         )
 
@@ -181,7 +192,7 @@ def main() -> None:
 
     for workload in args.workloads:
         entries, cpu_seeds, gpu_seeds, _ = WORKLOADS[workload]
-        print(f"\n{workload:16} seeds      steps/s  compile s  peak MB   kFLOP      kB  × floor")
+        print(f"\n{workload:16}{HEADINGS}")
         for seeds in args.seeds or (cpu_seeds if backend == "cpu" else gpu_seeds):
             race(workload, list(entries), seeds, args.repeats, flops, bandwidth)
 
