@@ -162,7 +162,6 @@ class BaseConfig:
 # The loop
 
 POINTS = 100
-CHUNK = 256  # updates whose metrics are summed plainly
 
 
 class Pooled(NamedTuple):
@@ -191,29 +190,23 @@ def advance(
 ) -> tuple[Any, Metrics]:
     """Apply `update` so many times. Return the state, and every metric as a `Pooled` sum.
 
-    With `at_most`, the loops have fixed lengths and discard their spare updates.
+    With `at_most`, the loop has that fixed length and discards its spare updates.
     """
     update = jax.jit(update, inline=True)  # so that its shape and the loop share one trace
-    chunks = -(-(at_most or updates) // CHUNK)
-    size = -(-at_most // chunks) if at_most else CHUNK
     shapes = jax.eval_shape(update, config, state)[1]
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.result_type(x.dtype, 0.0)), shapes)
 
-    def add_chunk(index: Any, carry: tuple) -> tuple:
-        """Kahan's sum: a plain one of millions of float32 terms drifts by a tenth."""
-        state, sums, lost = carry
-        count = jnp.minimum(updates - index * size, size)
+    # Kahan's sum, since a plain one of millions of float32 terms drifts by a tenth. Summing in
+    # chunks would need nested loops, in which XLA copies the state at every update.
+    def add_one(done: Any, old: tuple) -> tuple:
+        state, sums, lost = old
+        state, metrics = update(config, state)
+        term = jax.tree.map(jnp.add, metrics, lost)
+        more = jax.tree.map(jnp.add, sums, term)
+        new = state, more, jax.tree.map(lambda t, a, b: t - (b - a), term, sums, more)
+        return where(done < updates, new, old) if at_most else new
 
-        def add_one(done: Any, old: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
-            state, metrics = update(config, old[0])
-            new = state, jax.tree.map(jnp.add, old[1], metrics)
-            return where(done < count, new, old) if at_most else new
-
-        state, chunk = jax.lax.fori_loop(0, size if at_most else count, add_one, (state, lost))
-        more = jax.tree.map(jnp.add, sums, chunk)
-        return state, more, jax.tree.map(lambda a, b, c: c - (b - a), sums, more, chunk)
-
-    state, sums, _ = jax.lax.fori_loop(0, chunks, add_chunk, (state, zeros, zeros))
+    state, sums, _ = jax.lax.fori_loop(0, at_most or updates, add_one, (state, zeros, zeros))
     count = jnp.asarray(updates, float)
     return state, {k: v if isinstance(v, Pooled) else Pooled(v, count) for k, v in sums.items()}
 

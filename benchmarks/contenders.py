@@ -71,7 +71,7 @@ def rejax_ppo(tuned: bool, _: ModuleType, config: Any, seeds: int, updates: int)
         learning_rate=config.lr,
         max_grad_norm=config.max_grad_norm,
     )
-    return _vmapped(peer.init_state, peer.train_iteration, seeds, updates, tuned)
+    return _vmapped(peer.init_state, peer.train_iteration, config, seeds, updates, tuned)
 
 
 def plain_ipg(tuned: bool, _: ModuleType, config: Any, seeds: int, updates: int) -> Call:
@@ -107,15 +107,17 @@ def plain_ipg(tuned: bool, _: ModuleType, config: Any, seeds: int, updates: int)
         trace = jax.tree.map(lambda e: jnp.where(terminated | truncated, 0, e), trace)
         return layers, trace, obs, state, key
 
-    return _vmapped(init, step, seeds, updates, tuned)
+    return _vmapped(init, step, config, seeds, updates, tuned)
 
 
-def _vmapped(init: Callable, update: Callable, seeds: int, updates: int, tuned: bool) -> Call:
+def _vmapped(
+    init: Callable, update: Callable, config: Any, seeds: int, updates: int, tuned: bool
+) -> Call:
     local = jax.local_devices()[: np.gcd(seeds, jax.local_device_count())]
     by_seed = jax.NamedSharding(jax.sharding.Mesh(local, "seeds"), jax.P("seeds"))
     keys = jax.random.split(jax.random.key(0), seeds)
     states = jax.device_put(jax.jit(jax.vmap(init))(keys), by_seed)
-    options = program.compile_effort() | program.COMPILER_OPTIONS if tuned else None
+    options = program.compile_effort(config) | program.COMPILER_OPTIONS if tuned else None
 
     @functools.partial(jax.jit, donate_argnums=0, compiler_options=options)
     @jax.vmap

@@ -19,6 +19,7 @@ from tensorboardX.proto.event_pb2 import Event
 import common
 import envs
 import sweep
+from algos import ipg, stream_ac
 from sweep.store import log
 from sweep.store.algorithm import Algorithm
 from sweep.store.checkpoint import Wave
@@ -173,6 +174,16 @@ def test_running_out_of_memory_halves_the_wave(reference, tmp_path, monkeypatch)
     run = train(tmp_path, f"{GRID} --checkpoint-seconds 0")
     assert max(map(len, Wave.saved_in(tmp_path))) == 3
     assert_same_results(run, reference)
+
+
+@pytest.mark.parametrize("file", [ipg, stream_ac])
+def test_an_online_loop_copies_no_weights(file):
+    algorithm = Algorithm(file.Config, file.init, file.update, file.act)
+    config = file.Config.for_env("CartPole-v0", hidden_size=32, hidden_layers=2)
+    computations = program.Program(algorithm, config, 64)._advance.as_text().split("\n\n")
+    (update,) = (text for text in computations if " dot(" in text and " while(" in text)
+    assert re.search(r"f32\[\d+,32,32\]\S* fusion\(", update)
+    assert not re.search(r"f32\[\d+,32,32\]\S* copy\(", update)
 
 
 def test_on_an_accelerator_waves_grow_to_fill_it(monkeypatch):

@@ -34,10 +34,11 @@ COMPILER_OPTIONS: dict[str, Any] = {
 }
 
 
-def compile_effort() -> dict[str, Any]:
-    """On CPU, LLVM's first level compiles in little over half the time, and runs as fast."""
+def compile_effort(config: BaseConfig) -> dict[str, Any]:
+    """On CPU, LLVM's first level compiles in little over half the time. It slows online loops."""
     level = "xla_backend_optimization_level"
-    return {level: 1} if devices.on_cpu() and level not in os.environ.get("XLA_FLAGS", "") else {}
+    is_free = devices.on_cpu() and config.steps_per_update > 1
+    return {level: 1} if is_free and level not in os.environ.get("XLA_FLAGS", "") else {}
 
 
 class Lanes:
@@ -94,13 +95,13 @@ class Program:
         configs, seeds = self.stack([config]), self.place(np.zeros(1, np.int32))
         with ThreadPoolExecutor(1) as background:
             lowered = jax.jit(init).lower(None, configs, seeds)
-            compiling = background.submit(lowered.compile, compile_effort())
+            compiling = background.submit(lowered.compile, compile_effort(config))
             self.state_shapes = jax.tree.map(
                 lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=lanes.sharding),
                 lowered.out_info,
             )
             lowered = jax.jit(step, donate_argnums=2).lower(np.int32(1), configs, self.state_shapes)
-            self._advance = lowered.compile(compile_effort() | COMPILER_OPTIONS)
+            self._advance = lowered.compile(compile_effort(config) | COMPILER_OPTIONS)
             self._init = compiling.result()
         usage: Any = self._advance.memory_analysis()
         # Twice the state: a checkpoint copies it.
