@@ -3,9 +3,12 @@
 Nothing here does I/O or starts JAX's backend. How an environment is read is in envs/task.py.
 """
 
+import abc
+import contextlib
 import dataclasses
 import fnmatch
 import functools
+import importlib.util
 import itertools
 import math
 import numbers
@@ -13,6 +16,7 @@ import operator
 import sys
 import typing
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import distrax
@@ -21,15 +25,22 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from envs.errors import SettingError
-from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where
+# Python looks beside a copied algorithm first, where a user's own module may have one of our names.
+for _name, _part in (("envs", "spaces.py"), ("sweep", "launch.py")):
+    if _spec := importlib.util.find_spec(_name):
+        _found = Path([*(_spec.submodule_search_locations or [str(_spec.origin)])][0])
+        if not (_found / _part).exists():
+            sys.exit(f"error: {_found} hides purepg's {_name}; rename it")
+
+from envs.errors import SettingError  # noqa: E402
+from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where  # noqa: E402
 
 __all__ = [
     "BaseConfig", "Curves", "Episode", "Metrics", "Moments", "Params", "Pooled", "ReturnScale",
-    "SettingError", "Step", "Task", "Torso", "action_distribution", "action_noise", "advance",
-    "dense", "descend", "encode", "episode_metrics", "fixed_explorer", "init_dense",
+    "SettingError", "Step", "Task", "Torso", "action_distribution", "action_noise", "actor",
+    "advance", "dense", "descend", "encode", "episode_metrics", "fixed_explorer", "init_dense",
     "init_encoder", "init_network", "init_spread", "minibatches", "network", "run", "sample",
-    "select", "setting", "where",
+    "select", "setting", "trainer", "where",
 ]  # fmt: skip
 
 Params = Any
@@ -66,8 +77,24 @@ def check_bounds(name: str, value: Any, metadata: Mapping[str, Any]) -> None:
             raise SettingError(name, f"must be {limit}, not {value}")
 
 
+class _Tuned(abc.ABCMeta):
+    """Makes `Config(...)` start from its environment's tuned row, and check each field."""
+
+    def __call__(cls: Any, **given: Any) -> Any:
+        defaults = {name: field.default for name, field in cls.__dataclass_fields__.items()}
+        env, row = str(given.get("env", defaults["env"])), dict[str, Any]()
+        for pattern, values in cls.tuned.items():
+            row |= values if pattern == env or fnmatch.fnmatchcase(env, pattern) else {}
+        for condition in [name for name in row if "=" in name]:
+            values, (field, _, wanted) = row.pop(condition), condition.partition("=")
+            row |= values if str((defaults | row | given)[field]) == wanted else {}
+        config = super().__call__(**row | given)
+        config._check_each_field()
+        return config
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BaseConfig:
+class BaseConfig(metaclass=_Tuned):
     """Each subclass is a pytree whose floats are leaves and whose other fields are static.
 
     So one compilation serves every value of a float, in `env_params` too, and `vmap` sweeps it.
@@ -92,18 +119,8 @@ class BaseConfig:
 
     @classmethod
     def for_env(cls, name: str, /, **overrides: Any) -> Self:
-        """The defaults tuned for an environment, with `overrides` on top."""
-        keys = [key for key in cls.tuned if key == name or fnmatch.fnmatchcase(name, key)]
-        table = {field: value for key in keys for field, value in cls.tuned[key].items()}
-        tuned = {field: value for field, value in table.items() if "=" not in field}
-        config = cls(env=name, **(tuned | overrides))
-        for condition, values in table.items():
-            field, _, wanted = condition.partition("=")
-            if wanted and str(getattr(config, field)) == wanted:
-                tuned |= values
-        config = cls(env=name, **(tuned | overrides))
-        config._check_each_field()
-        return config
+        """`Config(env=name, ...)`: the defaults tuned for it, with `overrides` on top."""
+        return cls(env=name, **overrides)
 
     @classmethod
     @functools.cache
@@ -154,7 +171,8 @@ class BaseConfig:
     @classmethod
     def _unflatten(cls, static: tuple[tuple, tuple], leaves: Any) -> Self:
         floats, env_floats = leaves
-        config = cls(**dict(static[0]), **floats, env_params=dict(static[1]) | env_floats)
+        fields = dict(static[0]) | floats | {"env_params": dict(static[1]) | env_floats}
+        config = type.__call__(cls, **fields)  # unchecked, since a leaf may be any object
         vars(config).update(static[0])  # whatever `__post_init__` made of the leaves
         return config
 
@@ -228,7 +246,7 @@ def next_point(sums: Metrics, last: Curves, diverged: Any, xp: Any = jnp) -> Cur
 
 def run(update: Update, config: BaseConfig, state: Any, points: int = POINTS) -> tuple[Any, Curves]:
     """Train for `config.total_steps`. Return the last state and the curves, each [points]."""
-    BaseConfig.check(config)
+    _check_if_known(config)
     lengths = np.diff(ends := point_ends(config.num_updates, points), prepend=0)
     update, most = jax.jit(update, inline=True), lengths.max()
 
@@ -248,6 +266,22 @@ def run(update: Update, config: BaseConfig, state: Any, points: int = POINTS) ->
     carry = (state, before_first, jnp.bool(False))
     (state, _, _), curves = jax.lax.scan(one_point, carry, jnp.asarray(lengths))
     return state, curves | {"steps": jnp.asarray(ends * config.steps_per_update)}
+
+
+def trainer(init: Callable, update: Update) -> Callable[[Any, jax.Array], tuple[Any, Curves]]:
+    """`train(config, key)`: a whole run for one seed, which composes with `jit` and `vmap`."""
+
+    def train(config: BaseConfig, key: jax.Array) -> tuple[Any, Curves]:
+        _check_if_known(config)  # before `init` can trip over a bad setting
+        return run(update, config, init(config, key))
+
+    return train
+
+
+def _check_if_known(config: BaseConfig) -> None:
+    """Under `jit` the floats are unknown, and a rule that compares them cannot be checked."""
+    with contextlib.suppress(jax.errors.ConcretizationTypeError):
+        config.check()
 
 
 def minibatches(key: jax.Array, size: int, epochs: int, count: int) -> jax.Array:
@@ -373,13 +407,8 @@ def _convolve(layer: Params, x: jax.Array, kernel: int, stride: int) -> jax.Arra
     return convolve_by_patches(x, weights, stride) + layer["b"].astype(x.dtype)
 
 
-def convolve_natively(x: jax.Array, weights: jax.Array, stride: int) -> jax.Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(x, weights, (stride, stride), "VALID", None, None, layout)
-
-
 def convolve_by_patches(x: jax.Array, weights: jax.Array, stride: int) -> jax.Array:
-    """The same, for a kernel that the stride divides. Each stride × stride block is one pixel."""
+    """A valid convolution whose stride divides its kernel. A stride × stride block is a pixel."""
 
     def blocks(images: jax.Array) -> jax.Array:
         count, rows, columns = len(images), images.shape[1] // stride, images.shape[2] // stride
@@ -453,6 +482,15 @@ def sample(policy: distrax.Distribution, noise: jax.Array) -> jax.Array:
     if isinstance(policy, distrax.Categorical):
         return jnp.argmax(policy.logits + noise, axis=-1).astype(jnp.int32)
     return policy.mean() + policy.distribution.scale * noise
+
+
+def actor(policy_step: Callable) -> Callable[[Any, Any, Any, jax.Array], jax.Array]:
+    """`act(config, state, obs, key)`: a sample of a policy that has no memory."""
+
+    def act(config: BaseConfig, state: Any, obs: Any, key: jax.Array) -> jax.Array:
+        return policy_step(config, state, None, obs)[1].sample(seed=key)
+
+    return act
 
 
 def fixed_explorer(task: Task, mask: jax.Array | None = None) -> distrax.Distribution:
@@ -529,8 +567,3 @@ class ReturnScale(NamedTuple):
 
     def scale(self, reward: jax.Array) -> jax.Array:
         return self.moments.scale(reward)
-
-
-# `from common.loop import run` and its like name parts of this file.
-for _part in "config descent loop networks normalise online policies task trees".split():  # noqa: SIM905
-    globals()[_part] = sys.modules[f"{__name__}.{_part}"] = sys.modules[__name__]

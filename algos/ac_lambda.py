@@ -41,26 +41,58 @@ class Config(common.BaseConfig):
 
     tuned = {
         "CartPole-v0": {"optimizer=adam": {"lr": 2**-11, "critic_lr": 2**-8}},
-        "CartPole-v1": {"lr": 2**-13, "critic_lr": 2**-16}
-        | {"optimizer=adam": {"lr": 2**-11, "critic_lr": 2**-8}},
-        "LunarLander": {"lr": 2**-15, "critic_lr": 2**-12}
-        | {"optimizer=adam": {"lr": 2**-11, "critic_lr": 2**-8}},
-        "PixelGrid-mini": {"lr": 2**-7, "critic_lr": 2**-12}
-        | {"optimizer=adam": {"lr": 2**-11, "critic_lr": 2**-12}},
-        "PixelGrid-lowres": {"lr": 2**-9, "critic_lr": 2**-8}
-        | {"optimizer=adam": {"lr": 2**-13, "critic_lr": 2**-12}},
-        "AdaptChain": {"total_steps": 25_000, "lam": 0.9, "lr": 2**-5, "critic_lr": 0.1}
-        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3}},
-        "SwitchStay": {"lr": 2**-9, "critic_lr": 2**-6}
-        | {"optimizer=adam": {"lr": 2**-9, "critic_lr": 2**-3}},
-        "ThreeState-connected-low": {"lr": 2**-9, "critic_lr": 2**-3}
-        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3}},
-        "ThreeState-connected-high": {"lr": 2**-7, "critic_lr": 2**-6}
-        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3}},
-        "ThreeState-isolated-low": {"lr": 2**-7, "critic_lr": 2**-6}
-        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3}},
-        "ThreeState-isolated-high": {"lr": 2**-5, "critic_lr": 2**-6}
-        | {"optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-9}},
+        "CartPole-v1": {
+            "lr": 2**-13,
+            "critic_lr": 2**-16,
+            "optimizer=adam": {"lr": 2**-11, "critic_lr": 2**-8},
+        },
+        "LunarLander": {
+            "lr": 2**-15,
+            "critic_lr": 2**-12,
+            "optimizer=adam": {"lr": 2**-11, "critic_lr": 2**-8},
+        },
+        "PixelGrid-mini": {
+            "lr": 2**-7,
+            "critic_lr": 2**-12,
+            "optimizer=adam": {"lr": 2**-11, "critic_lr": 2**-12},
+        },
+        "PixelGrid-lowres": {
+            "lr": 2**-9,
+            "critic_lr": 2**-8,
+            "optimizer=adam": {"lr": 2**-13, "critic_lr": 2**-12},
+        },
+        "AdaptChain": {
+            "total_steps": 25_000,
+            "lam": 0.9,
+            "lr": 2**-5,
+            "critic_lr": 0.1,
+            "optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3},
+        },
+        "SwitchStay": {
+            "lr": 2**-9,
+            "critic_lr": 2**-6,
+            "optimizer=adam": {"lr": 2**-9, "critic_lr": 2**-3},
+        },
+        "ThreeState-connected-low": {
+            "lr": 2**-9,
+            "critic_lr": 2**-3,
+            "optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3},
+        },
+        "ThreeState-connected-high": {
+            "lr": 2**-7,
+            "critic_lr": 2**-6,
+            "optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3},
+        },
+        "ThreeState-isolated-low": {
+            "lr": 2**-7,
+            "critic_lr": 2**-6,
+            "optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-3},
+        },
+        "ThreeState-isolated-high": {
+            "lr": 2**-5,
+            "critic_lr": 2**-6,
+            "optimizer=adam": {"lr": 2**-7, "critic_lr": 2**-9},
+        },
     }
 
 
@@ -100,14 +132,24 @@ def make_task(config: Config) -> common.Task:
     return common.Task(*envs.make(config.env, **config.env_params))
 
 
+def init_network(config: Config, key: jax.Array, outputs: int) -> Params:
+    """A table, a linear map or a tanh MLP. To use your own, replace this and `network`."""
+    shape = (config.policy, config.hidden_size, config.hidden_layers, outputs)
+    return common.init_network(key, make_task(config), *shape)
+
+
+def network(config: Config, params: Params, obs: Any) -> jax.Array:
+    return common.network(params, make_task(config), obs)
+
+
 def make_optimizer(config: Config, lr: float) -> optax.GradientTransformation:
     """Negating the step size turns descent into ascent."""
     return {"sgd": optax.sgd, "adam": optax.adam}[config.optimizer](-lr)
 
 
 def policy(config: Config, params: Params, obs: jax.Array) -> distrax.Distribution:
-    task = make_task(config)
-    return common.action_distribution(common.network(params, task, obs), params, task.mask(obs))
+    mask = make_task(config).mask(obs)
+    return common.action_distribution(network(config, params, obs), params, mask)
 
 
 def choose(
@@ -126,7 +168,7 @@ def choose(
 
 
 def value(config: Config, critic: Params, obs: jax.Array) -> jax.Array:
-    return common.network(critic, make_task(config), obs)[0]
+    return network(config, critic, obs)[0]
 
 
 def learn(config: Config, state: State, step: common.Step, score: Params) -> State:
@@ -153,9 +195,8 @@ def learn(config: Config, state: State, step: common.Step, score: Params) -> Sta
 def init(config: Config, key: jax.Array) -> State:
     task = make_task(config)
     keys = jax.random.split(key, 4)
-    shape = (task, config.policy, config.hidden_size, config.hidden_layers)
-    params = common.init_network(keys[0], *shape, task.action_size) | common.init_spread(task)
-    critic = common.init_network(keys[2], *shape, 1)
+    params = init_network(config, keys[0], task.action_size) | common.init_spread(task)
+    critic = init_network(config, keys[2], 1)
     return State(
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),
@@ -165,10 +206,6 @@ def init(config: Config, key: jax.Array) -> State:
         episode=task.reset(keys[1]),
         key=keys[3],
     )
-
-
-def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
-    return policy(config, state.params, obs).sample(seed=key)
 
 
 def policy_step(config: Config, state: State, carry: None, obs: jax.Array) -> tuple[None, Any]:
@@ -183,10 +220,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     return state._replace(episode=episode, key=key), common.episode_metrics(step)
 
 
-def train(config: Config, key: jax.Array) -> tuple[State, common.Curves]:
-    """A whole run for one seed. It composes with `jit` and `vmap`."""
-    return common.run(update, config, init(config, key))
-
+act, train = common.actor(policy_step), common.trainer(init, update)
 
 if __name__ == "__main__":
     sweep.main(Config, init, update, act)

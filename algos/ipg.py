@@ -46,10 +46,18 @@ class Config(common.BaseConfig):
         "LunarLander": {"lr": 2**-17, "optimizer=adam": {"lr": 2**-13}},
         "PixelGrid-mini": {"lr": 2**-7, "optimizer=adam": {"lr": 2**-11}},
         "PixelGrid-lowres": {"lr": 2**-19, "optimizer=adam": {"lr": 2**-15}},
-        "AdaptChain": {"total_steps": 25_000, "gamma": 0.9, "lr": 2**-5}
-        | {"optimizer=adam": {"lr": 2**-9}},
-        "SwitchStay": {"total_steps": 10_000, "gamma": 0.9, "lr": 2**-7}
-        | {"optimizer=adam": {"lr": 2**-7}},
+        "AdaptChain": {
+            "total_steps": 25_000,
+            "gamma": 0.9,
+            "lr": 2**-5,
+            "optimizer=adam": {"lr": 2**-9},
+        },
+        "SwitchStay": {
+            "total_steps": 10_000,
+            "gamma": 0.9,
+            "lr": 2**-7,
+            "optimizer=adam": {"lr": 2**-7},
+        },
         "ThreeState-connected-low": {"lr": 2**-1, "optimizer=adam": {"lr": 2**-9}},
         "ThreeState-connected-high": {"lr": 2**-9, "optimizer=adam": {"lr": 2**-9}},
         "ThreeState-isolated-low": {"lr": 2**-9, "optimizer=adam": {"lr": 2**-9}},
@@ -91,14 +99,24 @@ def make_task(config: Config) -> common.Task:
     return common.Task(*envs.make(config.env, **config.env_params))
 
 
+def init_network(config: Config, key: jax.Array, outputs: int) -> Params:
+    """A table, a linear map or a tanh MLP. To use your own, replace this and `network`."""
+    shape = (config.policy, config.hidden_size, config.hidden_layers, outputs)
+    return common.init_network(key, make_task(config), *shape)
+
+
+def network(config: Config, params: Params, obs: Any) -> jax.Array:
+    return common.network(params, make_task(config), obs)
+
+
 def make_optimizer(config: Config, lr: float) -> optax.GradientTransformation:
     """Negating the step size turns descent into ascent."""
     return {"sgd": optax.sgd, "adam": optax.adam}[config.optimizer](-lr)
 
 
 def policy(config: Config, params: Params, obs: jax.Array) -> distrax.Distribution:
-    task = make_task(config)
-    return common.action_distribution(common.network(params, task, obs), params, task.mask(obs))
+    mask = make_task(config).mask(obs)
+    return common.action_distribution(network(config, params, obs), params, mask)
 
 
 def behave(
@@ -157,8 +175,7 @@ def learn(
 def init(config: Config, key: jax.Array) -> State:
     task = make_task(config)
     keys = jax.random.split(key, 4)
-    shape = (task, config.policy, config.hidden_size, config.hidden_layers)
-    params = common.init_network(keys[0], *shape, task.action_size) | common.init_spread(task)
+    params = init_network(config, keys[0], task.action_size) | common.init_spread(task)
     return State(
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),
@@ -168,10 +185,6 @@ def init(config: Config, key: jax.Array) -> State:
         target_episode=None if config.behaviour == "target" else task.reset(keys[2]),
         key=keys[3],
     )
-
-
-def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
-    return policy(config, state.params, obs).sample(seed=key)
 
 
 def policy_step(config: Config, state: State, carry: None, obs: jax.Array) -> tuple[None, Any]:
@@ -196,10 +209,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     return state._replace(episode=episode, key=key), metrics
 
 
-def train(config: Config, key: jax.Array) -> tuple[State, common.Curves]:
-    """A whole run for one seed. It composes with `jit` and `vmap`."""
-    return common.run(update, config, init(config, key))
-
+act, train = common.actor(policy_step), common.trainer(init, update)
 
 if __name__ == "__main__":
     sweep.main(Config, init, update, act)

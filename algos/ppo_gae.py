@@ -25,18 +25,6 @@ import envs
 import sweep
 from common import Params, setting
 
-GRID = {"gamma": 0.85, "gae_lambda": 0.8, "lr": 5e-4, "anneal_lr": False}
-GRID |= {"num_envs": 8, "update_epochs": 5, "clip_coef": 0.1}
-SMALL_GRID = GRID | {"lr": 3e-3, "activation": "relu"}
-MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48, "gamma": 0.8}
-CREDIT = {"total_steps": 30_000, "lr": 3e-3, "anneal_lr": False, "num_envs": 8, "num_steps": 48}
-MINATAR = {"total_steps": 10_000_000, "activation": "relu", "shared_torso": True}
-MINATAR |= {"lr": 5e-3, "gae_lambda": 0.8, "norm_reward": True}
-MINATAR |= {"num_envs": 64, "num_minibatches": 8}
-SUITE = {"total_steps": 1_000_000, "lr": 2e-3, "norm_reward": True, "activation": "relu"}
-SUITE |= {"num_envs": 32, "num_steps": 64}
-NORMALISED = {"norm_obs": True, "norm_reward": True}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Config(common.BaseConfig):
@@ -46,7 +34,6 @@ class Config(common.BaseConfig):
     anneal_lr: bool = setting(True, "lower the step size linearly to zero")
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
     gae_lambda: float = setting(0.95, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
-    critic_lambda: float = setting(-1.0, "λ of the critic's target; -1 is gae_lambda", at_most=1)
     num_envs: int = setting(4, "environments stepped side by side", at_least=1)
     num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
     update_epochs: int = setting(4, "passes over each slice", at_least=1)
@@ -67,21 +54,62 @@ class Config(common.BaseConfig):
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
 
     tuned = {
-        "PixelGrid": GRID | {"total_steps": 2_048_000, "shared_torso": True},
-        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128, "gamma": 0.9, "gae_lambda": 0.5},
-        "PixelGrid-mini": MINI_GRID,
-        "DelayedEffect": CREDIT | {"gamma": 0.997, "gae_lambda": 1.0},
-        "KeyToDoor": CREDIT | {"total_steps": 60_000, "gamma": 1.0},
-        "*-MinAtar": MINATAR,
-        **dict.fromkeys(("craftax/*", "navix/*"), SUITE),
-        **dict.fromkeys(("jumanji/*", "pgx/*"), SUITE | {"lr": 5e-4}),
-        "brax/*": SUITE | NORMALISED | {"lr": 1e-3, "activation": "tanh", "ent_coef": 0.0},
-        "Pendulum-v1": NORMALISED
-        | {"total_steps": 200_000, "lr": 1e-3, "gamma": 0.95, "update_epochs": 10, "ent_coef": 0.0},
-        "LunarLander": NORMALISED
-        | {"total_steps": 1_000_000, "lr": 1e-3, "gamma": 0.999, "gae_lambda": 0.98}
-        | {"num_envs": 16, "num_steps": 256, "num_minibatches": 16},
-    }
+        "PixelGrid": {
+            "total_steps": 2_048_000, "lr": 5e-4, "anneal_lr": False, "gamma": 0.85,
+            "gae_lambda": 0.8, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1,
+            "shared_torso": True,
+        },
+        "PixelGrid-lowres": {
+            "lr": 3e-3, "anneal_lr": False, "gamma": 0.9, "gae_lambda": 0.5, "num_envs": 8,
+            "update_epochs": 5, "clip_coef": 0.1, "hidden_size": 128, "activation": "relu",
+        },
+        "PixelGrid-mini": {
+            "total_steps": 50_000, "lr": 3e-3, "anneal_lr": False, "gamma": 0.8, "gae_lambda": 0.8,
+            "num_envs": 8, "num_steps": 48, "update_epochs": 5, "clip_coef": 0.1,
+            "activation": "relu",
+        },
+        "SeenNoise": {"total_steps": 50_000, "lr": 1e-3},
+        "Aim": {"total_steps": 50_000, "lr": 3e-3, "anneal_lr": False},
+        "DelayedEffect": {"total_steps": 50_000, "lr": 1e-3},
+        "UmbrellaChain-bsuite": {"total_steps": 200_000, "lr": 1e-3},
+        "KeyToDoor": {
+            "total_steps": 100_000, "lr": 1e-3, "anneal_lr": False, "gae_lambda": 0.5,
+            "ent_coef": 0.08,
+        },
+        "Pendulum-v1": {
+            "total_steps": 200_000, "lr": 1e-3, "gamma": 0.95, "update_epochs": 10, "ent_coef": 0.0,
+            "norm_obs": True, "norm_reward": True,
+        },
+        "LunarLander": {
+            "total_steps": 1_000_000, "lr": 1e-3, "gamma": 0.999, "gae_lambda": 0.98,
+            "num_envs": 16, "num_steps": 256, "num_minibatches": 16, "norm_obs": True,
+            "norm_reward": True,
+        },
+        "*-MinAtar": {
+            "total_steps": 10_000_000, "lr": 5e-3, "gae_lambda": 0.8, "num_envs": 64,
+            "num_minibatches": 8, "norm_reward": True, "activation": "relu", "shared_torso": True,
+        },
+        "craftax/*": {
+            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "navix/*": {
+            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "jumanji/*": {
+            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "pgx/*": {
+            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "brax/*": {
+            "total_steps": 1_000_000, "lr": 1e-3, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "norm_obs": True, "ent_coef": 0.0,
+        },
+    }  # fmt: skip
 
     @property
     def steps_per_update(self) -> int:
@@ -163,10 +191,6 @@ def make_task(config: Config) -> common.Task:
     return common.Task(*envs.make(config.env, **config.env_params), config.network)
 
 
-def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
-
-
 def torso(config: Config) -> common.Torso:
     """The network before its heads. A convolution is (kernel, stride, channels)."""
     return {
@@ -176,50 +200,58 @@ def torso(config: Config) -> common.Torso:
     }[make_task(config).network]
 
 
-def encode(config: Config, state: State, encoder: Params, obs: jax.Array) -> jax.Array:
-    features = make_task(config).features(obs)
-    if config.norm_obs:
-        features = state.obs_moments.standardise(features)
-    return torso(config).apply(encoder, features, config.compute_dtype)
-
-
-def actor_critic(
-    config: Config, state: State, obs: jax.Array
-) -> tuple[distrax.Distribution, jax.Array]:
-    """The policy and the value. The compiler drops whichever the caller leaves unused."""
-    params = state.params
-    hidden = encode(config, state, params["torso"], obs)
-    mask = make_task(config).mask(obs)
-    policy = common.action_distribution(common.dense(params["actor"], hidden), params, mask)
-    if not config.shared_torso:
-        hidden = encode(config, state, params["critic_torso"], obs)
-    return policy, common.dense(params["critic"], hidden)[..., 0]
-
-
-def init(config: Config, key: jax.Array) -> State:
-    task = make_task(config)
-    keys = jax.random.split(key, 6)
+def init_network(config: Config, key: jax.Array) -> Params:
+    """To use a network of your own, replace this and `network`."""
+    task, keys = make_task(config), jax.random.split(key, 4)
     encoder, size = torso(config).init(keys[0], task.feature_shape)
-    params = common.init_spread(task) | {
+    params = {
         "torso": encoder,
         "actor": common.init_dense(keys[1], size, task.action_size, scale=0.01),
         "critic": common.init_dense(keys[2], size, 1, scale=1.0),
     }
     if not config.shared_torso:
         params["critic_torso"], _ = torso(config).init(keys[3], task.feature_shape)
+    return params
+
+
+def network(config: Config, params: Params, features: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Logits or means [..., actions], and the value [...]."""
+    hidden = torso(config).apply(params["torso"], features, config.compute_dtype)
+    outputs = common.dense(params["actor"], hidden)
+    if not config.shared_torso:
+        hidden = torso(config).apply(params["critic_torso"], features, config.compute_dtype)
+    return outputs, common.dense(params["critic"], hidden)[..., 0]
+
+
+def actor_critic(
+    config: Config, state: State, obs: jax.Array
+) -> tuple[distrax.Distribution, jax.Array]:
+    """The policy and the value. The compiler drops whichever the caller leaves unused."""
+    task = make_task(config)
+    features = task.features(obs)
+    if config.norm_obs:
+        features = state.obs_moments.standardise(features)
+    outputs, value = network(config, state.params, features)
+    return common.action_distribution(outputs, state.params, task.mask(obs)), value
+
+
+def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
+
+
+def init(config: Config, key: jax.Array) -> State:
+    task = make_task(config)
+    network_key, reset_key, key = jax.random.split(key, 3)
+    params = init_network(config, network_key) | common.init_spread(task)
     return State(
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),
-        episodes=jax.vmap(task.reset)(jax.random.split(keys[4], config.num_envs)),
+        episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
         obs_moments=common.Moments.start(task.feature_shape if config.norm_obs else ()),
         return_scale=common.ReturnScale.start(config.num_envs),
         updates=jnp.int32(0),
-        key=keys[5],
+        key=key,
     )
-
-
-def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
-    return actor_critic(config, state, obs)[0].sample(seed=key)
 
 
 def policy_step(config: Config, state: State, carry: None, obs: Any) -> tuple[None, Any]:
@@ -283,9 +315,8 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     policy, value = actor_critic(config, state, steps.obs)
     value = jnp.column_stack([value, actor_critic(config, state, state.episodes.obs)[1]])
     estimate = jax.vmap(gae, (0, 0, 0, None, None))
-    lam = jnp.where(config.critic_lambda < 0, config.gae_lambda, config.critic_lambda)
-    value_target = estimate(reward, steps.done, value, config.gamma, lam) + value[:, :-1]
     advantage = estimate(reward, steps.done, value, config.gamma, config.gae_lambda)
+    value_target = advantage + value[:, :-1]
 
     log_prob = policy.log_prob(steps.action)
     batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)
@@ -297,10 +328,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     return state, common.episode_metrics(steps) | metrics
 
 
-def train(config: Config, key: jax.Array) -> tuple[State, common.Curves]:
-    """A whole run for one seed. It composes with `jit` and `vmap`."""
-    return common.run(update, config, init(config, key))
-
+act, train = common.actor(policy_step), common.trainer(init, update)
 
 if __name__ == "__main__":
     sweep.main(Config, init, update, act)

@@ -33,7 +33,6 @@ class Config(common.BaseConfig):
     anneal_lr: bool = setting(True, "lower the step size linearly to zero")
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
     gae_lambda: float = setting(0.95, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
-    critic_lambda: float = setting(-1.0, "λ of the critic's target; -1 is gae_lambda", at_most=1)
     num_envs: int = setting(4, "environments stepped side by side", at_least=1)
     num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
     update_epochs: int = setting(4, "passes over each slice", at_least=1)
@@ -55,7 +54,64 @@ class Config(common.BaseConfig):
     memory_size: int = setting(32, "width of a GRU", at_least=1)
     memory_steps: int = setting(32, "steps that a gradient goes back through", at_least=1)
 
-    tuned = {"MemoryChain-bsuite": {"total_steps": 50_000, "lr": 1e-3}}
+    tuned = {
+        "MemoryChain-bsuite": {"total_steps": 50_000, "lr": 1e-3},
+        "PixelGrid": {
+            "total_steps": 2_048_000, "lr": 5e-4, "anneal_lr": False, "gamma": 0.85,
+            "gae_lambda": 0.8, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1,
+            "shared_torso": True,
+        },
+        "PixelGrid-lowres": {
+            "lr": 3e-3, "anneal_lr": False, "gamma": 0.9, "gae_lambda": 0.5, "num_envs": 8,
+            "update_epochs": 5, "clip_coef": 0.1, "hidden_size": 128, "activation": "relu",
+        },
+        "PixelGrid-mini": {
+            "total_steps": 50_000, "lr": 3e-3, "anneal_lr": False, "gamma": 0.8, "gae_lambda": 0.8,
+            "num_envs": 8, "num_steps": 48, "update_epochs": 5, "clip_coef": 0.1,
+            "activation": "relu", "memory_steps": 24,
+        },
+        "SeenNoise": {"total_steps": 50_000, "lr": 1e-3},
+        "Aim": {"total_steps": 50_000, "lr": 3e-3, "anneal_lr": False},
+        "DelayedEffect": {"total_steps": 50_000, "lr": 1e-3},
+        "UmbrellaChain-bsuite": {"total_steps": 200_000, "lr": 1e-3},
+        "KeyToDoor": {
+            "total_steps": 100_000, "lr": 1e-3, "anneal_lr": False, "gae_lambda": 0.5,
+            "ent_coef": 0.08,
+        },
+        "Pendulum-v1": {
+            "total_steps": 200_000, "lr": 1e-3, "gamma": 0.95, "update_epochs": 10, "ent_coef": 0.0,
+            "norm_obs": True, "norm_reward": True,
+        },
+        "LunarLander": {
+            "total_steps": 1_000_000, "lr": 1e-3, "gamma": 0.999, "gae_lambda": 0.98,
+            "num_envs": 16, "num_steps": 256, "num_minibatches": 16, "norm_obs": True,
+            "norm_reward": True,
+        },
+        "*-MinAtar": {
+            "total_steps": 10_000_000, "lr": 5e-3, "gae_lambda": 0.8, "num_envs": 64,
+            "num_minibatches": 8, "norm_reward": True, "activation": "relu", "shared_torso": True,
+        },
+        "craftax/*": {
+            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "navix/*": {
+            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "jumanji/*": {
+            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "pgx/*": {
+            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "brax/*": {
+            "total_steps": 1_000_000, "lr": 1e-3, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "norm_obs": True, "ent_coef": 0.0,
+        },
+    }  # fmt: skip
 
     @property
     def steps_per_update(self) -> int:
@@ -164,10 +220,6 @@ def make_task(config: Config) -> common.Task:
     return common.Task(*envs.make(config.env, **config.env_params), config.network)
 
 
-def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
-
-
 def torso(config: Config) -> common.Torso:
     """The network before its heads. A convolution is (kernel, stride, channels)."""
     return {
@@ -175,31 +227,6 @@ def torso(config: Config) -> common.Torso:
         "cnn": common.Torso(((3, 1, 16),), (128,), "relu"),
         "nature": common.Torso(((8, 4, 32), (4, 2, 64), (3, 1, 64)), (512,), "relu"),
     }[make_task(config).network]
-
-
-def encode(config: Config, state: State, encoder: Params, obs: jax.Array) -> jax.Array:
-    features = make_task(config).features(obs)
-    if config.norm_obs:
-        features = state.obs_moments.standardise(features)
-    return torso(config).apply(encoder, features, config.compute_dtype)
-
-
-def actor_critic(
-    config: Config, state: State, memory: Memory, obs: jax.Array, done: jax.Array | None = None
-) -> tuple[distrax.Distribution, jax.Array, Memory]:
-    """The policy, the value and the next memory. With `done`, obs is [B, T] and is replayed."""
-    params, after, seen = state.params, {}, {}
-    for name, before in memory.items():
-        hidden, cell = encode(config, state, params[name], obs), params["grus"][name]
-        drive = common.dense(cell["input"], hidden)
-        after[name] = (
-            gru(cell, before, drive) if done is None else replay(cell, before, drive, done)
-        )
-        seen[name] = jnp.concatenate([hidden, after[name]], axis=-1)
-    mask = make_task(config).mask(obs)
-    policy = common.action_distribution(common.dense(params["actor"], seen["torso"]), params, mask)
-    value = common.dense(params["critic"], seen.get("critic_torso", seen["torso"]))[..., 0]
-    return policy, value, after
 
 
 def blank_memory(config: Config, *batch: int) -> Memory:
@@ -215,35 +242,65 @@ def init_gru(key: jax.Array, inputs: int, size: int) -> Params:
     }
 
 
+def init_network(config: Config, key: jax.Array) -> Params:
+    """To use a network of your own, replace this, `network` and `blank_memory`."""
+    task, keys, width = make_task(config), jax.random.split(key, 6), config.memory_size
+    params: Params = {"grus": {}}
+    for index, name in enumerate(blank_memory(config)):
+        params[name], size = torso(config).init(keys[index], task.feature_shape)
+        params["grus"][name] = init_gru(keys[2 + index], size, width)
+    params["actor"] = common.init_dense(keys[4], size + width, task.action_size, scale=0.01)
+    params["critic"] = common.init_dense(keys[5], size + width, 1, scale=1.0)
+    return params
+
+
+def network(
+    config: Config, params: Params, memory: Memory, features: jax.Array, done: jax.Array | None
+) -> tuple[jax.Array, jax.Array, Memory]:
+    """Logits or means [..., actions], the value [...] and the next memory."""
+    after, seen = {}, {}
+    for name, before in memory.items():
+        hidden = torso(config).apply(params[name], features, config.compute_dtype)
+        cell = params["grus"][name]
+        drive = common.dense(cell["input"], hidden)
+        after[name] = (
+            gru(cell, before, drive) if done is None else replay(cell, before, drive, done)
+        )
+        seen[name] = jnp.concatenate([hidden, after[name]], axis=-1)
+    value = common.dense(params["critic"], seen.get("critic_torso", seen["torso"]))[..., 0]
+    return common.dense(params["actor"], seen["torso"]), value, after
+
+
+def actor_critic(
+    config: Config, state: State, memory: Memory, obs: jax.Array, done: jax.Array | None = None
+) -> tuple[distrax.Distribution, jax.Array, Memory]:
+    """The policy, the value and the next memory. With `done`, obs is [B, T] and is replayed."""
+    task = make_task(config)
+    features = task.features(obs)
+    if config.norm_obs:
+        features = state.obs_moments.standardise(features)
+    outputs, value, after = network(config, state.params, memory, features, done)
+    return common.action_distribution(outputs, state.params, task.mask(obs)), value, after
+
+
+def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
+
+
 def init(config: Config, key: jax.Array) -> State:
     task = make_task(config)
-    keys = jax.random.split(key, 6)
-    encoder, size = torso(config).init(keys[0], task.feature_shape)
-    memory, width = blank_memory(config, config.num_envs), config.memory_size
-    gru_keys = dict(zip(memory, jax.random.split(jax.random.fold_in(key, 9)), strict=False))
-    params = common.init_spread(task) | {
-        "torso": encoder,
-        "actor": common.init_dense(keys[1], size + width, task.action_size, scale=0.01),
-        "critic": common.init_dense(keys[2], size + width, 1, scale=1.0),
-        "grus": {name: init_gru(key, size, width) for name, key in gru_keys.items()},
-    }
-    if not config.shared_torso:
-        params["critic_torso"], _ = torso(config).init(keys[3], task.feature_shape)
+    network_key, reset_key, key = jax.random.split(key, 3)
+    params = init_network(config, network_key) | common.init_spread(task)
     return State(
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),
-        episodes=jax.vmap(task.reset)(jax.random.split(keys[4], config.num_envs)),
-        memory=memory,
+        episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
+        memory=blank_memory(config, config.num_envs),
         obs_moments=common.Moments.start(task.feature_shape if config.norm_obs else ()),
         return_scale=common.ReturnScale.start(config.num_envs),
         updates=jnp.int32(0),
-        key=keys[5],
+        key=key,
     )
-
-
-def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
-    """An episode's first action. The later ones need `policy_step`."""
-    return policy_step(config, state, None, obs)[1].sample(seed=key)
 
 
 def policy_step(config: Config, state: State, carry: Memory | None, obs: Any) -> tuple[Memory, Any]:
@@ -314,9 +371,8 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     last_value = actor_critic(config, state, state.memory, state.episodes.obs)[1]
     value = jnp.column_stack([value, last_value])
     estimate = jax.vmap(gae, (0, 0, 0, None, None))
-    lam = jnp.where(config.critic_lambda < 0, config.gae_lambda, config.critic_lambda)
-    value_target = estimate(reward, steps.done, value, config.gamma, lam) + value[:, :-1]
     advantage = estimate(reward, steps.done, value, config.gamma, config.gae_lambda)
+    value_target = advantage + value[:, :-1]
 
     log_prob = policy.log_prob(steps.action)
     learned = (value[:, :-1], advantage, value_target)
@@ -329,10 +385,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     return state, common.episode_metrics(steps) | metrics
 
 
-def train(config: Config, key: jax.Array) -> tuple[State, common.Curves]:
-    """A whole run for one seed. It composes with `jit` and `vmap`."""
-    return common.run(update, config, init(config, key))
-
+train = common.trainer(init, update)
 
 if __name__ == "__main__":
-    sweep.main(Config, init, update, act)
+    sweep.main(Config, init, update)

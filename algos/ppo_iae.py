@@ -1,18 +1,18 @@
 """Proximal policy optimisation with independence-aware advantage estimation (IAE).
 
-A later TD error that does not depend on an action is only noise in that action's advantage. IAE
-learns the dependency factor C = P(aₜ | sₜ, a later step) / π(aₜ | sₜ) − 1. It starts from GAE(λ),
-and takes back what λ has cut wherever C finds a dependence, by Monte Carlo and by an
-importance-sampling term in which the noise cancels. With C = 0, or `--hindsight 0`, it is GAE(λ).
+A TD error that does not depend on an action is only noise in that action's advantage. A hindsight
+model guesses each action from each step that follows it, its own included. Where a step shows the
+action, a gate opens and its TD error counts in full; an action that nothing shows is nearly left
+out. `--hindsight 0` is GAE, and the rest of the file is ppo_gae.py.
 
-Paper: Independence-aware Advantage Estimation. It splits rewards, not TD errors, and learns the
-split: that is `--estimator paper`, last in this file. docs/iae.md has both. The rest is ppo_gae.py.
+Paper: Independence-aware Advantage Estimation, whose own estimator is in ppo_iae_paper.py. This
+one gates where the paper reweights, so it is biased: docs/iae.md says how.
 
     python algos/ppo_iae.py --seeds 64
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import chex
 import distrax
@@ -25,28 +25,6 @@ import envs
 import sweep
 from common import Params, setting
 
-GRID = {"gamma": 0.85, "gae_lambda": 0.8, "lr": 5e-4, "anneal_lr": False}
-GRID |= {"num_envs": 8, "update_epochs": 5, "clip_coef": 0.1}
-SMALL_GRID = GRID | {"lr": 3e-3, "activation": "relu"}
-MINI_GRID = SMALL_GRID | {"total_steps": 50_000, "num_steps": 48, "gamma": 0.8}
-CREDIT = {"total_steps": 30_000, "lr": 3e-3, "anneal_lr": False, "num_envs": 8, "num_steps": 48}
-MINATAR = {"total_steps": 10_000_000, "activation": "relu", "shared_torso": True}
-MINATAR |= {"lr": 5e-3, "gae_lambda": 0.8, "norm_reward": True}
-MINATAR |= {"num_envs": 64, "num_minibatches": 8}
-SUITE = {"total_steps": 1_000_000, "lr": 2e-3, "norm_reward": True, "activation": "relu"}
-SUITE |= {"num_envs": 32, "num_steps": 64}
-CART_POLE = {"norm_obs": True, "norm_reward": True, "num_envs": 8, "num_steps": 64}
-
-PAPER_ONLY = ("centre", "keep_near", "mc_decay")
-PAPER_PPO = {"gamma": 0.999, "gae_lambda": 0.95, "shared_torso": True}
-PAPER_TUNED = {
-    "PixelGrid": PAPER_PPO | {"lr": 2.5e-4, "anneal_lr": True, "model_lr": 2.5e-4},
-    "PixelGrid-lowres": PAPER_PPO | {"lr": 1e-3, "model_lr": 6e-3},
-    "PixelGrid-mini": PAPER_PPO | {"lr": 1e-3, "model_lr": 6e-3, "keep_near": 0.7},
-    # Far rewards depend on the action here, too faintly for C to learn, so most are kept.
-    "CartPole-v1": CART_POLE | {"total_steps": 300_000, "keep_near": 0.98, "mc_decay": 0.5},
-}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Config(common.BaseConfig):
@@ -56,7 +34,6 @@ class Config(common.BaseConfig):
     anneal_lr: bool = setting(True, "lower the step size linearly to zero")
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
     gae_lambda: float = setting(0.95, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
-    critic_lambda: float = setting(-1.0, "λ of the critic's target; -1 is gae_lambda", at_most=1)
     num_envs: int = setting(4, "environments stepped side by side", at_least=1)
     num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
     update_epochs: int = setting(4, "passes over each slice", at_least=1)
@@ -75,46 +52,69 @@ class Config(common.BaseConfig):
     activation: Literal["tanh", "relu"] = setting("tanh", "an MLP's nonlinearity")
     shared_torso: bool = setting(False, "one encoder for actor and critic")
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
-    estimator: Literal["td", "paper"] = setting("td", "ours, on TD errors, or the paper's")
-    hindsight: float = setting(1.0, "weight of C; 0 is the placebo", at_least=0)
-    gate: float = setting(1.0, "the dependence χ² that takes back half of a TD error", above=0)
-    condition_on: Literal["transition", "td_error"] = setting("transition", "what P sees of a step")
-    centre: bool = setting(True, "paper: centre the importance-sampled rewards")
-    keep_near: float = setting(0.85, "paper: this^k stays Monte Carlo", at_least=0, at_most=1)
-    mc_decay: float = setting(0.85, "paper: this^k of P's target is aₜ", at_least=0, at_most=1)
-    variance_coef: float = setting(0.1, "weight of IAE's other losses beside P's", at_least=0)
-    model_lr: float = setting(1e-2, "Adam's step size for IAE's models", at_least=0)
-    model_epochs: int = setting(2, "their passes over each slice", at_least=1)
-    model_minibatches: int = setting(4, "their gradient steps in each pass", at_least=1)
-    pair_width: int = setting(16, "features of a state in a pair", at_least=1)
+    hindsight: float = setting(1.0, "IAE's weight; 0 is GAE, the placebo", at_least=0, at_most=1)
+    gate: float = setting(0.3, "τ: the dependence χ² at which a gate opens", above=0)
+    condition_on: Literal["transition", "reward"] = setting("transition", "what hindsight sees")
+    model_lr: float = setting(1e-2, "Adam's step size for the hindsight model", at_least=0)
+    model_epochs: int = setting(1, "its passes over a sample of each batch", at_least=1)
 
     tuned = {
-        "PixelGrid": GRID | {"total_steps": 2_048_000, "shared_torso": True, "model_lr": 2e-3},
-        "PixelGrid-lowres": SMALL_GRID | {"hidden_size": 128, "gamma": 0.9, "gae_lambda": 0.5},
-        "PixelGrid-mini": MINI_GRID,
-        "DelayedEffect": CREDIT | {"gamma": 1.0, "gae_lambda": 0.0},
-        "KeyToDoor": CREDIT | {"total_steps": 60_000, "gamma": 1.0, "gae_lambda": 0.0},
-        "*-MinAtar": MINATAR,
-        **dict.fromkeys(("craftax/*", "navix/*"), SUITE),
-        **dict.fromkeys(("jumanji/*", "pgx/*"), SUITE | {"lr": 5e-4}),
-    }
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in PAPER_ONLY:
-            value = getattr(self, name)
-            if isinstance(value, int | float) and value != getattr(Config, name):
-                object.__setattr__(self, "estimator", "paper")
-
-    @classmethod
-    def for_env(cls, name: str, /, **overrides: Any) -> Self:
-        """A setting that only the paper's estimator reads selects it, with its own defaults."""
-        for given in overrides.keys() & PAPER_ONLY:
-            if overrides.setdefault("estimator", "paper") != "paper":
-                raise common.SettingError(given, "is read only by --estimator paper")
-        if overrides.get("estimator") == "paper":
-            overrides = {"model_lr": 3e-3} | PAPER_TUNED.get(name, {}) | overrides
-        return super().for_env(name, **overrides)
+        "PixelGrid": {
+            "total_steps": 2_048_000, "lr": 5e-4, "anneal_lr": False, "gamma": 0.85,
+            "gae_lambda": 0.8, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1,
+            "shared_torso": True,
+        },
+        "PixelGrid-lowres": {
+            "lr": 3e-3, "anneal_lr": False, "gamma": 0.9, "gae_lambda": 0.5, "num_envs": 8,
+            "update_epochs": 5, "clip_coef": 0.1, "hidden_size": 128, "activation": "relu",
+        },
+        "PixelGrid-mini": {
+            "total_steps": 50_000, "lr": 3e-3, "anneal_lr": False, "gamma": 0.8, "gae_lambda": 0.8,
+            "num_envs": 8, "num_steps": 48, "update_epochs": 5, "clip_coef": 0.1,
+            "activation": "relu",
+        },
+        "SeenNoise": {"total_steps": 50_000, "lr": 1e-3},
+        "Aim": {"total_steps": 50_000, "lr": 3e-3, "anneal_lr": False},
+        "DelayedEffect": {"total_steps": 50_000, "lr": 1e-3},
+        "UmbrellaChain-bsuite": {"total_steps": 200_000, "lr": 1e-3},
+        "KeyToDoor": {
+            "total_steps": 100_000, "lr": 1e-3, "anneal_lr": False, "gae_lambda": 0.5,
+            "ent_coef": 0.08, "condition_on": "reward",
+        },
+        "Pendulum-v1": {
+            "total_steps": 200_000, "lr": 1e-3, "gamma": 0.95, "update_epochs": 10, "ent_coef": 0.0,
+            "norm_obs": True, "norm_reward": True,
+        },
+        "LunarLander": {
+            "total_steps": 1_000_000, "lr": 1e-3, "gamma": 0.999, "gae_lambda": 0.98,
+            "num_envs": 16, "num_steps": 256, "num_minibatches": 16, "norm_obs": True,
+            "norm_reward": True,
+        },
+        "*-MinAtar": {
+            "total_steps": 10_000_000, "lr": 5e-3, "gae_lambda": 0.8, "num_envs": 64,
+            "num_minibatches": 8, "norm_reward": True, "activation": "relu", "shared_torso": True,
+        },
+        "craftax/*": {
+            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "navix/*": {
+            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "jumanji/*": {
+            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "pgx/*": {
+            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "brax/*": {
+            "total_steps": 1_000_000, "lr": 1e-3, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "norm_obs": True, "ent_coef": 0.0,
+        },
+    }  # fmt: skip
 
     @property
     def steps_per_update(self) -> int:
@@ -128,9 +128,6 @@ class Config(common.BaseConfig):
         if self.norm_adv and self.steps_per_update == self.num_minibatches:
             cause = "a minibatch of one step cannot be standardised; add --no-norm-adv"
             raise common.SettingError("num_minibatches", cause)
-        if self.num_envs % self.model_minibatches:
-            cause = f"{self.model_minibatches} does not divide the {self.num_envs} environments"
-            raise common.SettingError("model_minibatches", cause)
 
 
 def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam: Any) -> jax.Array:
@@ -150,98 +147,38 @@ def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam:
     return jax.lax.scan(step_back, jnp.zeros(()), steps, reverse=True, unroll=16)[1]
 
 
-# A pair is a step t and a later step u = t + k of one slice. Arrays over pairs are [T, T], with
-# t from 0 down the rows and u from 1 along the columns. The action axis comes first, where it
-# vectorises best. The "reward" R of a step is its TD error, and column u = T is empty. For the
-# paper's estimator it is the reward itself, and that column is the critic's bootstrap.
-
-
-class Pairs(NamedTuple):
-    valid: jax.Array  # k ≥ 1, and before the time limit
-    ended: jax.Array  # t's episode terminated before u
-    reward: jax.Array  # Rᵤ, or 0 if ended
-    weight: jax.Array  # γᵏ, or 0 if not valid
-    first_reward: jax.Array  # [T]: Rₜ, which is left to Monte Carlo
+# A pair is a step t and a step u = t + k of one episode, with k ≥ 1. Arrays over a slice's pairs
+# are [T, T], with t down the rows. The action axis comes before them, where it vectorises best.
 
 
 def by_lag(x: jax.Array) -> jax.Array:
-    """Lay x[t, k - 1], or x[k - 1], out over pairs. Entries with k < 1 are arbitrary.
-
-    Padding each row by one and reshaping shifts row t by t, with no gather and no scatter.
-    """
-    size = x.shape[-1]
-    rows = jnp.pad(jnp.broadcast_to(x, (size, size)), ((0, 0), (0, 1)))
-    return rows.ravel()[: size * size].reshape(size, size)
+    """Lay x[k] out over pairs. Padding each row by one and reshaping shifts row t by t."""
+    size = len(x)
+    return jnp.tile(jnp.append(x, 0), size)[: size * size].reshape(size, size)
 
 
-def powers(base: float, size: int) -> jax.Array:
-    """baseᵏ for each pair."""
-    return by_lag(base ** jnp.arange(1.0, size + 1))
+def later_steps(done: jax.Array) -> jax.Array:
+    """Whether u comes after t in its episode, as [T, T], from done [T]."""
+    time, episode = jnp.arange(len(done)), jnp.cumsum(done) - done
+    return (time > time[:, None]) & (episode == episode[:, None])
 
 
-def make_pairs(reward: jax.Array, done: jax.Array, steps_left: jax.Array, gamma: float) -> Pairs:
-    """reward is [T + 1], the bootstrap last. done and steps_left (to the time limit) are [T].
-
-    Termination depends on the action, so the pairs after it stay, with no reward. The time limit
-    does not, so the pairs after it go, even if the episode terminated first.
-    """
-    size = len(done)
-    chex.assert_shape([reward[1:], done, steps_left], (size,))
-    lag = jnp.arange(1, size + 1) - jnp.arange(size)[:, None]
-    valid = (lag >= 1) & (lag < steps_left[:, None])
-    next_end = jax.lax.cummin(jnp.where(done, jnp.arange(size), size), reverse=True)
-    ended = jnp.arange(size) >= next_end[:, None]
-    weight = jnp.where(valid, powers(gamma, size), 0)
-    return Pairs(valid, ended, jnp.where(ended, 0, reward[1:]), weight, reward[:-1])
+def gate(dependence: jax.Array, threshold: float) -> jax.Array:
+    """g = 1 − exp(−(χ² / τ)²). The square shuts out the model's own noise."""
+    return 1 - jnp.exp(-((dependence / threshold) ** 2))
 
 
-def dependency_factor(posterior: jax.Array, policy: jax.Array) -> jax.Array:
-    """C = P(a | sₜ, sᵤ) / π(a | sₜ) − 1 (equations 2 and 13), from [A, T, T] and [A, T]."""
-    return (posterior - policy[..., None]) / jnp.maximum(policy, 1e-3)[..., None]
-
-
-def monte_carlo_part(pairs: Pairs, share: jax.Array) -> jax.Array:
-    """Ĵ = Σₖ γᵏ·(R − r) of equation 4 as [T], where r = share·R and share is [T, T]."""
-    return pairs.first_reward + (pairs.weight * (1 - share) * pairs.reward).sum(-1)
-
-
-def sampled_part(
-    pairs: Pairs, share: jax.Array, baseline: jax.Array, factor: jax.Array
+def iae(
+    gae: jax.Array, payoff: jax.Array, own: jax.Array, later: jax.Array, gamma: float, lam: float
 ) -> jax.Array:
-    """Î = Σₖ γᵏ·(r − baseline)·C of equation 4 as [A, T]; the paper has no baseline.
+    """Aₜ = wₜ·GAEₜ + Σₖ cₜₖ·γᵏ·(1 − wₜ·λᵏ)·xₜ₊ₖ, where a payoff x is a TD error or a reward.
 
-    For any share, and any baseline that ignores sᵤ, the advantage is
-    E[Ĵ | sₜ, aₜ] − E[Ĵ | sₜ] + E[Î(aₜ) | sₜ] (theorem 1).
+    `own` is w [T], from the gate of an action's own step, and `later` is c [T, T], from the others.
     """
-    chex.assert_equal_shape([pairs.reward, share, baseline, factor[0]])
-    return (pairs.weight * (share * pairs.reward - baseline) * factor).sum(-1)
-
-
-def gated_share(factor: jax.Array, policy: jax.Array, lam: float, gate: float) -> jax.Array:
-    """D = (1 − λᵏ)·τ / (τ + χ²) as [T, T], where χ² = Σₐ π(a)·C(a)² ignores the action taken."""
-    dependence = (policy[..., None] * factor**2).sum(0)
-    return (1 - powers(lam, len(dependence))) * gate / (gate + dependence)
-
-
-class Slice(NamedTuple):
-    """What IAE's models learn from, for one environment."""
-
-    obs: jax.Array  # [T + 1]
-    reward: jax.Array  # [T + 1]
-    action: jax.Array
-    done: jax.Array
-    steps_left: jax.Array
-    log_policy: jax.Array  # [A, T], of the policy that acted
-    mean_error: jax.Array | None = None  # m: the batch's mean TD error
-
-
-class Predictions(NamedTuple):
-    log_posterior: jax.Array  # [A, T, T]: P_φ
-    share: jax.Array  # [T, T]: D_ψ
-    baseline: jax.Array  # [T, T]: b
-    monte_carlo: jax.Array  # [T]: V_w₁
-    sampled: jax.Array  # [A, T]: I_w₂
-    trust: Any = 1.0  # β: how much of I the Monte Carlo sum that it replaces bears out
+    chex.assert_equal_shape([gae, payoff, own, later[0]])
+    lags = jnp.arange(len(gae), dtype=gae.dtype)
+    restored = by_lag(gamma**lags) * (1 - own[:, None] * by_lag(lam**lags))
+    return own * gae + (later * restored * payoff).sum(-1)
 
 
 class Batch(NamedTuple):
@@ -282,8 +219,9 @@ def ppo_loss(
 class State(NamedTuple):
     params: Params
     opt_state: optax.OptState
-    models: Params
-    models_opt_state: optax.OptState
+    model: Params
+    model_opt_state: optax.OptState
+    model_moments: list[common.Moments]
     episodes: common.Episode  # [envs]
     obs_moments: common.Moments
     return_scale: common.ReturnScale
@@ -292,15 +230,7 @@ class State(NamedTuple):
 
 
 def make_task(config: Config) -> common.Task:
-    task = common.Task(*envs.make(config.env, **config.env_params), config.network)
-    if not task.discrete:
-        cause = f"IAE needs discrete actions, and {config.env}'s are continuous; use ppo_gae.py"
-        raise common.SettingError("env", cause)
-    return task
-
-
-def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
+    return common.Task(*envs.make(config.env, **config.env_params), config.network)
 
 
 def torso(config: Config) -> common.Torso:
@@ -312,210 +242,227 @@ def torso(config: Config) -> common.Torso:
     }[make_task(config).network]
 
 
-def encode(config: Config, state: State, encoder: Params, obs: jax.Array) -> jax.Array:
-    features = make_task(config).features(obs)
-    if config.norm_obs:
-        features = state.obs_moments.standardise(features)
-    return torso(config).apply(encoder, features, config.compute_dtype)
-
-
-def actor_critic(
-    config: Config, state: State, obs: jax.Array
-) -> tuple[distrax.Distribution, jax.Array]:
-    """The policy and the value. The compiler drops whichever the caller leaves unused."""
-    params = state.params
-    hidden = encode(config, state, params["torso"], obs)
-    mask = make_task(config).mask(obs)
-    policy = common.action_distribution(common.dense(params["actor"], hidden), params, mask)
-    if not config.shared_torso:
-        hidden = encode(config, state, params["critic_torso"], obs)
-    return policy, common.dense(params["critic"], hidden)[..., 0]
-
-
-def model_torso(config: Config) -> common.Torso:
-    return common.Torso((), (config.hidden_size,) * config.hidden_layers, config.activation)
-
-
-def model_inputs(config: Config, state: State, obs: Any) -> jax.Array:
-    """The features, or for a CNN the critic's code of them, which spares training another."""
-    if torso(config).convolutions:
-        code = encode(config, state, state.params.get("critic_torso", state.params["torso"]), obs)
-        # At its own length, which grows, the models' steps would be far too large.
-        return code * jax.lax.rsqrt((code**2).sum(-1, keepdims=True) + 1e-8)
-    features = make_task(config).features(obs)
-    return state.obs_moments.standardise(features) if config.norm_obs else features
-
-
-def pairs_of(config: Config, data: Slice) -> Pairs:
-    """Later TD errors are measured from m, which an error in C would turn into a steady push."""
-    pairs = make_pairs(data.reward, data.done, data.steps_left, config.gamma)
-    if data.mean_error is None:
-        return pairs
-    is_step = jnp.arange(len(data.done)) < len(data.done) - 1
-    return pairs._replace(reward=pairs.reward - data.mean_error * is_step)
-
-
-def init_models(config: Config, key: jax.Array) -> Params:
-    """Every output starts at zero, so that C = 0 and the first estimate is GAE."""
-    if config.estimator == "paper":
-        return init_paper_models(config, key)
-    task, width, keys = make_task(config), config.pair_width, jax.random.split(key, 2)
-    inputs = torso(config).widths[-1:] if torso(config).convolutions else task.feature_shape
-    encoder, hidden = model_torso(config).init(keys[0], inputs)
-    seen = 2 * hidden if config.condition_on == "transition" else 1
-    return {
-        "torso": encoder,
-        "now": common.init_dense(key, hidden, task.action_size * width, scale=0),
-        "later": common.init_dense(keys[1], seen, width, scale=1.0),
-        "ended": jnp.zeros(width),  # the code of a step that never came
-        "lag_scale": jnp.ones(config.num_steps),
-        "sampled": common.init_dense(key, hidden, task.action_size, scale=0),
-        "trust": jnp.zeros(()),
-    }
-
-
-def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
-    """Each state is encoded once, and a matrix product joins the codes into pairs."""
-    if config.estimator == "paper":
-        return paper_predict(config, state, data, pairs)
-    models, size, width = state.models, len(data.action), config.pair_width
-    hidden = model_torso(config).apply(models["torso"], data.obs)
-    now = common.dense(models["now"], hidden[:-1]).reshape(size, -1, width).swapaxes(0, 1)
-    now /= width**0.5
-    if config.condition_on == "transition":
-        after = jnp.pad(hidden[2:] * ~data.done[1:, None], ((0, 1), (0, 0)))
-        seen = jnp.hstack([hidden[1:], after])
-    else:
-        seen = jnp.tanh(data.reward[1:, None] * jax.lax.rsqrt((data.reward**2).mean() + 1e-12))
-    later = 1 + common.dense(models["later"], seen)
-    ended = pairs.ended.astype(float)  # a `where` would not vectorise on CPU
-    evidence = (1 - ended) * (now @ later.T) + ended * (now @ models["ended"])[..., None]
-    logits = data.log_policy[..., None] + by_lag(models["lag_scale"]) * evidence
-    log_posterior = jax.nn.log_softmax(logits, axis=0)
-
-    policy = jnp.exp(data.log_policy)
-    factor = config.hindsight * dependency_factor(jnp.exp(log_posterior), policy)
-    share = gated_share(factor, policy, config.gae_lambda, config.gate)
-    sampled = common.dense(models["sampled"], hidden[:-1]).T
-    sampled -= (policy * sampled).sum(0)
-    # GAE's own share of m goes back in, so that only hindsight's part is measured from it.
-    gae_weight = (pairs.weight * powers(config.gae_lambda, size))[:, :-1].sum(-1)
-    offset = -gae_weight * (0 if data.mean_error is None else data.mean_error)
-    no_baseline = jnp.zeros_like(share)
-    return Predictions(log_posterior, share, no_baseline, offset, sampled, models["trust"])
-
-
-def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
-    """The losses of P, I and β on one slice, in one sum."""
-    if config.estimator == "paper":
-        return paper_loss(config, state, data)
-    pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
-    out = predict(config, state, data, pairs)
-    taken = jax.nn.one_hot(data.action, len(policy), axis=0)[..., None]
-    dependency = -(pairs.valid * (taken * out.log_posterior).sum(0)).sum()
-
-    factor = dependency_factor(jnp.exp(out.log_posterior), policy)
-    sampled = jax.lax.stop_gradient(sampled_part(pairs, out.share, out.baseline, factor))
-    sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
-    # Î is biased where C is wrong. The sum that it stands for is noisy, but never biased.
-    removed = (pairs.weight * out.share * pairs.reward).sum(-1)
-    removed, claimed = jax.lax.stop_gradient((removed, (taken[..., 0] * out.sampled).sum(0)))
-    errors = sampled_error + ((removed - out.trust * claimed) ** 2).mean()
-    sizes = pairs.weight * jnp.abs(pairs.reward)
-    return dependency / len(data.action) + config.variance_coef * errors, {
-        "trust": out.trust,
-        "dependency_loss": dependency / jnp.maximum(pairs.valid.sum(), 1),
-        "sampled_error": sampled_error,
-        "sampled_share": (sizes * out.share).sum() / (sizes.sum() + 1e-8),
-    }
-
-
-def improve_models(
-    config: Config, state: State, slices: Slice, key: jax.Array
-) -> tuple[State, common.Metrics]:
-    """A few epochs on slices [envs]; a minibatch is made of whole slices."""
-
-    def loss(models: Params, slices: Slice) -> tuple[jax.Array, common.Metrics]:
-        losses = jax.vmap(lambda data: models_loss(config, state._replace(models=models), data))
-        return jax.tree.map(jnp.mean, losses(slices))
-
-    optimizer = make_optimizer(config, config.model_lr)
-    order = common.minibatches(key, config.num_envs, config.model_epochs, config.model_minibatches)
-    models, opt_state, metrics = common.descend(
-        loss, optimizer, state.models, state.models_opt_state, slices, order
-    )
-    return state._replace(models=models, models_opt_state=opt_state), metrics
-
-
-def iae(config: Config, state: State, data: Slice) -> jax.Array:
-    """Âₜ = Ĵ − V_w₁(sₜ) + β·I_w₂(sₜ, aₜ) (equation 12, where β is 1), as [T]."""
-    pairs = pairs_of(config, data)
-    out = predict(config, state, data, pairs)
-    sampled = jnp.take_along_axis(out.sampled, data.action[None], axis=0)[0]
-    sampled *= config.hindsight * jnp.clip(out.trust, 0, 1)
-    return monte_carlo_part(pairs, out.share) - out.monte_carlo + sampled
-
-
-def make_slices(
-    config: Config,
-    state: State,
-    steps: common.Step,
-    reward: jax.Array,
-    last_value: jax.Array,
-    policy: distrax.Categorical,
-) -> Slice:
-    """[envs] slices, from reward [envs, T] and the critic's value after them [envs]."""
-
-    def and_after(function: Any) -> Any:
-        during, after = function(steps.obs), function(state.episodes.obs)
-        return jax.tree.map(lambda a, b: jnp.concatenate([a, b[:, None]], axis=1), during, after)
-
-    mean_error = None
-    if config.estimator == "paper":
-        obs = and_after(lambda obs: obs)
-    else:
-        obs = and_after(lambda obs: model_inputs(config, state, obs))
-        value = jnp.column_stack([actor_critic(config, state, steps.obs)[1], last_value])
-        reward += config.gamma * ~steps.done * value[:, 1:] - value[:, :-1]
-        last_value, mean_error = jnp.zeros_like(last_value), jnp.full(len(reward), reward.mean())
-    return Slice(
-        obs=obs,
-        reward=jnp.column_stack([reward, last_value]),
-        action=steps.action,
-        done=steps.done,
-        steps_left=make_task(config).time_limit - steps.age,
-        log_policy=policy.logits.swapaxes(1, 2),
-        mean_error=mean_error,
-    )
-
-
-def init(config: Config, key: jax.Array) -> State:
-    task = make_task(config)
-    keys = jax.random.split(key, 6)
+def init_network(config: Config, key: jax.Array) -> Params:
+    """To use a network of your own, replace this and `network`."""
+    task, keys = make_task(config), jax.random.split(key, 4)
     encoder, size = torso(config).init(keys[0], task.feature_shape)
-    params = common.init_spread(task) | {
+    params = {
         "torso": encoder,
         "actor": common.init_dense(keys[1], size, task.action_size, scale=0.01),
         "critic": common.init_dense(keys[2], size, 1, scale=1.0),
     }
     if not config.shared_torso:
         params["critic_torso"], _ = torso(config).init(keys[3], task.feature_shape)
-    models = init_models(config, jax.random.fold_in(key, 1))
+    return params
+
+
+def network(config: Config, params: Params, features: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Logits or means [..., actions], and the value [...]."""
+    hidden = torso(config).apply(params["torso"], features, config.compute_dtype)
+    outputs = common.dense(params["actor"], hidden)
+    if not config.shared_torso:
+        hidden = torso(config).apply(params["critic_torso"], features, config.compute_dtype)
+    return outputs, common.dense(params["critic"], hidden)[..., 0]
+
+
+def actor_critic(
+    config: Config, state: State, obs: jax.Array
+) -> tuple[distrax.Distribution, jax.Array]:
+    """The policy and the value. The compiler drops whichever the caller leaves unused."""
+    task = make_task(config)
+    features = task.features(obs)
+    if config.norm_obs:
+        features = state.obs_moments.standardise(features)
+    outputs, value = network(config, state.params, features)
+    return common.action_distribution(outputs, state.params, task.mask(obs)), value
+
+
+def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
+
+
+# The hindsight model: P(aₜ | sₜ, k, what step u changed and paid)
+
+MODEL_WIDTH, PAIR_WIDTH, REWARD_BINS, LARGEST_SIDE = 32, 16, 9, 16
+SPARSITY = 0.1  # an L1 penalty, without which noise in the observation opens gates
+LEAST_GAE = 0.01  # the share of GAE that always stays, so that what hindsight misses is learned
+MODEL_STEPS = 4  # gradient steps in an epoch, each on one slice, or on several short ones
+
+
+class Slice(NamedTuple):
+    """What the model sees of one environment's steps [T]."""
+
+    state: jax.Array
+    change: jax.Array  # what is new, not what is there: a key that stays in view is news only once
+    paid: jax.Array  # the reward in bins, and whether the episode ended
+    done: jax.Array
+    action: jax.Array  # one-hot, or a Gaussian's standard score
+    log_policy: jax.Array | None  # if discrete
+    legal: jax.Array | None
+
+
+def glance(task: common.Task, obs: Any) -> jax.Array:
+    """Flat features [..., size], with a large image averaged in blocks."""
+    x = task.features(obs)
+    if len(task.feature_shape) == 1:
+        return x
+    *batch, rows, columns, channels = x.shape
+    block = -(-max(rows, columns) // LARGEST_SIDE)
+    x = jnp.pad(x, [*[(0, 0)] * len(batch), (0, -rows % block), (0, -columns % block), (0, 0)])
+    x = x.reshape(*batch, -1, block, x.shape[-2] // block, block, channels)
+    return x.mean((-4, -2)).reshape(*batch, -1)
+
+
+def init_model(config: Config, key: jax.Array) -> Params:
+    """Its outputs start at zero, so the first estimate is GAE."""
+    task, keys = make_task(config), jax.random.split(key, 4)
+    (size,) = jax.eval_shape(lambda: glance(task, task.reset(key).obs)).shape
+    outputs = task.action_size * (1 if task.discrete else 2)
+
+    def weights(key: jax.Array, *shape: int) -> jax.Array:
+        return jax.random.normal(key, shape) * (2 / max(shape)) ** 0.5
+
+    return {
+        "state": weights(keys[0], size, 2 * MODEL_WIDTH),
+        "bias": jnp.zeros(2 * MODEL_WIDTH),
+        "change": weights(keys[1], size, MODEL_WIDTH),
+        "paid": weights(keys[2], REWARD_BINS + 1, MODEL_WIDTH),
+        "own": common.init_dense(key, MODEL_WIDTH, outputs, scale=0)["w"],
+        "now": common.init_dense(key, MODEL_WIDTH, outputs * PAIR_WIDTH, scale=0)["w"],
+        "later": weights(keys[3], MODEL_WIDTH, PAIR_WIDTH),
+        "lag": jnp.zeros(config.num_steps),
+    }
+
+
+def make_slices(
+    config: Config, state: State, steps: common.Step, policy: Any
+) -> tuple[State, Slice]:
+    """[envs] slices. Standardising makes a rare change stand out."""
+    task = make_task(config)
+    before, after = glance(task, steps.obs), glance(task, steps.final_obs)
+    raw = before, after - before, steps.reward[..., None], steps.done[..., None]
+    sample = common.select(raw, slice(MODEL_STEPS))  # a few environments are enough for a scale
+    moments = list(map(common.Moments.including, state.model_moments, sample))
+    before, change, reward, done = map(common.Moments.standardise, moments, raw)
+    centres = jnp.linspace(-2, 2, REWARD_BINS)
+    bins = jax.nn.relu(1 - jnp.abs(reward.clip(-2, 2) - centres) / (centres[1] - centres[0]))
+    seen = before, change * (config.condition_on == "transition"), jnp.dstack([bins, done])
+    if task.discrete:
+        mask = task.mask(steps.obs)
+        legal = jnp.ones_like(policy.logits, bool) if mask is None else mask
+        choice: tuple = jax.nn.one_hot(steps.action, task.action_size), policy.logits, legal
+    else:
+        choice = (steps.action - policy.mean()) / policy.distribution.scale, None, None
+    return state._replace(model_moments=moments), Slice(*seen, steps.done, *choice)
+
+
+def evidence(model: Params, data: Slice) -> tuple[jax.Array, jax.Array]:
+    """How P departs from π, given the own step [outputs, T, 1] and a later one [outputs, T, T]."""
+
+    def relu(x: jax.Array) -> jax.Array:  # leaky, or the many pairs that are noise kill units
+        return jax.nn.leaky_relu(x, 0.2)
+
+    for_pairs, for_own = jnp.split(data.state @ model["state"] + model["bias"], 2, axis=-1)
+    outcome = data.change @ model["change"] + data.paid @ model["paid"]
+    own = relu(for_own + outcome) @ model["own"]
+    now = (relu(for_pairs) @ model["now"]).reshape(len(own), -1, PAIR_WIDTH).swapaxes(0, 1)
+    later = (1 + relu(outcome) @ model["later"]) / PAIR_WIDTH**0.5
+    # The lags learn ten times as fast, so that one lag in a hundred can stand out in time.
+    return own.T[..., None], by_lag(2 * jax.nn.softplus(10 * model["lag"])) * (now @ later.T)
+
+
+def dependence(evidence: jax.Array, data: Slice) -> jax.Array:
+    """χ²(P ‖ π) to second order, as if π were uniform: under π it fades as the policy sharpens."""
+    if data.legal is None:
+        return (evidence**2).sum(0)
+    uniform = (data.legal / data.legal.sum(-1, keepdims=True)).T[..., None]
+    return (uniform * (evidence - (uniform * evidence).sum(0)) ** 2).sum(0)
+
+
+def log_posterior(evidence: jax.Array, data: Slice) -> jax.Array:
+    """log P(aₜ) up to a constant. The evidence adds to π's logits, or moves and scales N(0, 1)."""
+    action = data.action.T[..., None]
+    if data.log_policy is not None:
+        logits = data.log_policy.T[..., None] + evidence
+        return (action * evidence).sum(0) - jax.nn.logsumexp(logits, axis=0)
+    mean, spread = jnp.split(evidence, 2)
+    log_std = jnp.clip(spread / 2**0.5, -2, 1)
+    return (-(((action - mean) * jnp.exp(-log_std)) ** 2) / 2 - log_std).sum(0)
+
+
+def gates(config: Config, model: Params, data: Slice) -> tuple[jax.Array, jax.Array]:
+    """Those of the actions' own steps [T], and of later ones [T, T]."""
+    own, later = (gate(dependence(x, data), config.gate) for x in evidence(model, data))
+    return own[:, 0], later * later_steps(data.done)
+
+
+def model_optimizer(config: Config) -> optax.GradientTransformation:
+    return optax.flatten(make_optimizer(config, config.model_lr))  # one array compiles sooner
+
+
+def improve_model(config: Config, state: State, slices: Slice, key: jax.Array) -> State:
+    """Maximum likelihood on a sample of the slices [envs], so that a large batch costs no more."""
+
+    def slice_loss(model: Params, data: Slice) -> jax.Array:
+        own, later = (log_posterior(x, data) for x in evidence(model, data))
+        return -(own[:, 0] + (later * later_steps(data.done)).sum(-1)).mean()
+
+    def loss(model: Params, slices: Slice) -> tuple[jax.Array, common.Metrics]:
+        return jax.vmap(slice_loss, (None, 0))(model, slices).mean(), {}
+
+    each = min(-(-config.num_envs // MODEL_STEPS), max(64 // config.num_steps, 1))
+    shuffled = common.minibatches(key, config.num_envs, config.model_epochs, 1)
+    order = jnp.resize(shuffled, (config.model_epochs * MODEL_STEPS, each))
+    model, opt_state, _ = common.descend(
+        loss, model_optimizer(config), state.model, state.model_opt_state, slices, order
+    )
+    cut = SPARSITY * config.model_lr * len(order)
+    model["change"] -= model["change"].clip(-cut, cut)
+    return state._replace(model=model, model_opt_state=opt_state)
+
+
+def hindsight_advantage(
+    config: Config, model: Params, slices: Slice, gae: jax.Array, payoff: jax.Array
+) -> tuple[jax.Array, common.Metrics]:
+    """IAE [envs, T] at GAE's spread, and what it found."""
+    own, later = jax.vmap(lambda data: gates(config, model, data))(slices)
+    # Where a third of the actions show at once, gates save little noise, and add their own.
+    kept = jnp.clip(3 * own.mean(), LEAST_GAE, 1)
+    credit = later * (1 - kept) if config.condition_on == "transition" else later
+    weight = kept + (1 - kept) * own
+    centred = gae - gae.mean()  # or the critic's lag, times a gate, would be a steady push
+    estimate = jax.vmap(iae, (0, 0, 0, 0, None, None))
+    ours = estimate(centred, payoff, weight, credit, config.gamma, config.gae_lambda)
+    ours *= gae.std() / (ours.std() + 1e-12)
+    advantage = gae + config.hindsight * (ours - gae)
+
+    reach = jnp.where(later > 0.5, by_lag(jnp.arange(gae.shape[1])), 0).max(-1)
+    matters = (own > 0.5) | (reach > 0)
+    return advantage, {
+        "actions_that_matter": matters.mean(),
+        "credit_reach": common.Pooled(reach.sum(), matters.sum()),
+        "advantage_shift": (advantage - gae).var() / (2 * gae.var() + 1e-12),
+    }
+
+
+def init(config: Config, key: jax.Array) -> State:
+    task = make_task(config)
+    network_key, reset_key, key, model_key = jax.random.split(key, 4)
+    model = init_model(config, model_key)
+    size = len(model["state"])
+    params = init_network(config, network_key) | common.init_spread(task)
     return State(
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),
-        models=models,
-        models_opt_state=make_optimizer(config, config.model_lr).init(models),
-        episodes=jax.vmap(task.reset)(jax.random.split(keys[4], config.num_envs)),
+        model=model,
+        model_opt_state=model_optimizer(config).init(model),
+        model_moments=[common.Moments.start((n,)) for n in (size, size, 1, 1)],
+        episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
         obs_moments=common.Moments.start(task.feature_shape if config.norm_obs else ()),
         return_scale=common.ReturnScale.start(config.num_envs),
         updates=jnp.int32(0),
-        key=keys[5],
+        key=key,
     )
-
-
-def act(config: Config, state: State, obs: jax.Array, key: jax.Array) -> jax.Array:
-    return actor_critic(config, state, obs)[0].sample(seed=key)
 
 
 def policy_step(config: Config, state: State, carry: None, obs: Any) -> tuple[None, Any]:
@@ -574,17 +521,21 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     if config.norm_reward:
         state = state._replace(return_scale=state.return_scale.including(steps, config.gamma))
         reward = state.return_scale.scale(reward)
+    paid = reward
     reward += config.gamma * jax.vmap(lambda steps: time_limit_value(config, state, steps))(steps)
 
     policy, value = actor_critic(config, state, steps.obs)
     value = jnp.column_stack([value, actor_critic(config, state, state.episodes.obs)[1]])
     estimate = jax.vmap(gae, (0, 0, 0, None, None))
-    lam = jnp.where(config.critic_lambda < 0, config.gae_lambda, config.critic_lambda)
-    value_target = estimate(reward, steps.done, value, config.gamma, lam) + value[:, :-1]
+    advantage = estimate(reward, steps.done, value, config.gamma, config.gae_lambda)
+    value_target = advantage + value[:, :-1]
 
-    slices = make_slices(config, state, steps, reward, value[:, -1], policy)
-    state, model_metrics = improve_models(config, state, slices, jax.random.fold_in(shuffle_key, 1))
-    advantage = jax.vmap(lambda data: iae(config, state, data))(slices)
+    td_error = reward + config.gamma * ~steps.done * value[:, 1:] - value[:, :-1]
+    payoff = paid if config.condition_on == "reward" else td_error - td_error.mean()
+    state, slices = make_slices(config, state, steps, policy)
+    # Scored before the model is fitted to it, or it would find the dependence that it memorised.
+    advantage, found = hindsight_advantage(config, state.model, slices, advantage, payoff)
+    state = improve_model(config, state, slices, jax.random.fold_in(shuffle_key, 1))
 
     log_prob = policy.log_prob(steps.action)
     batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)
@@ -593,117 +544,10 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
         features = make_task(config).features(steps.obs)
         state = state._replace(obs_moments=state.obs_moments.including(features))
     state = state._replace(updates=state.updates + 1, key=key)
-    return state, common.episode_metrics(steps) | metrics | model_metrics
+    return state, common.episode_metrics(steps) | metrics | found
 
 
-def train(config: Config, key: jax.Array) -> tuple[State, common.Curves]:
-    """A whole run for one seed. It composes with `jit` and `vmap`."""
-    return common.run(update, config, init(config, key))
-
-
-# The paper's estimator: it splits rewards, and learns D on a bound of the estimate's variance.
-
-
-def dependency_loss(
-    log_posterior: jax.Array, action: jax.Array, valid: jax.Array, mc_decay: float
-) -> jax.Array:
-    """Cross-entropy of [A, T, T] with a mix of aₜ and the prediction at k − 1 (appendix B)."""
-    actions, size, _ = log_posterior.shape
-    taken = jax.nn.one_hot(action, actions, axis=0)[..., None]
-    earlier = jnp.pad(jnp.exp(log_posterior)[..., :-1], ((0, 0), (0, 0), (1, 0)))
-    # At k = 1 the TD target is the posterior at k = 0, which is aₜ itself.
-    mc_weight = jnp.where(jnp.eye(size, dtype=bool), 1, powers(mc_decay, size))
-    target = valid * (mc_weight * taken + (1 - mc_weight) * earlier)
-    return -(jax.lax.stop_gradient(target) * log_posterior).sum() / size
-
-
-def init_paper_models(config: Config, key: jax.Array) -> Params:
-    """Every output starts at zero, so that C = 0 and the first estimate is Monte Carlo."""
-    task, width, size = make_task(config), config.pair_width, config.num_steps
-    keys = jax.random.split(key, 3)
-    encoder, hidden = torso(config).init(keys[0], task.feature_shape)
-
-    def zeros(outputs: int) -> Params:
-        return common.init_dense(key, hidden, outputs, scale=0)
-
-    def pair_head(key: jax.Array, outputs: int) -> Params:
-        return {
-            "now": zeros(outputs * width),
-            "later": common.init_dense(key, hidden, width, scale=1.0),
-            "special": jnp.zeros(width),  # P_φ's "ended" state, or D_ψ's mark on the bootstrap
-            "lag_scale": jnp.ones(size),
-        }
-
-    return {
-        "torso": encoder,
-        "dependency": pair_head(keys[1], task.action_size),
-        "share": pair_head(keys[2], 1),
-        "share_by_lag": jnp.zeros(size),
-        "baseline": zeros(size + 1),
-        "monte_carlo": zeros(1),
-        "sampled": zeros(task.action_size),
-    }
-
-
-def paper_predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
-    """Each frame is encoded once, and a matrix product joins the codes into pairs (section 6.2)."""
-    models, size, width = state.models, len(data.action), config.pair_width
-    hidden = encode(config, state, models["torso"], data.obs)
-    is_bootstrap = jnp.arange(size) == size - 1
-
-    def features(head: Params) -> tuple[jax.Array, jax.Array]:
-        now = common.dense(head["now"], hidden[:-1]).reshape(size, -1, width) / width**0.5
-        return now.swapaxes(0, 1), 1 + common.dense(head["later"], hidden[1:])
-
-    head = models["dependency"]
-    now, later = features(head)
-    evidence = jnp.where(pairs.ended, (now @ (1 + head["special"]))[..., None], now @ later.T)
-    logits = data.log_policy[..., None] + by_lag(head["lag_scale"]) * evidence
-
-    head = models["share"]
-    now, later = features(head)
-    later += is_bootstrap[:, None] * head["special"]
-    share = by_lag(head["lag_scale"]) * (now[0] @ later.T) + by_lag(models["share_by_lag"])
-    # Near rewards say the most about aₜ, and an unlearned C would throw that away.
-    share = jnp.tanh(share) * (1 - powers(config.keep_near, size))
-
-    baseline = common.dense(models["baseline"], hidden[:-1])
-    baseline = jnp.where(is_bootstrap, baseline[:, -1:], by_lag(baseline[:, :-1]))
-    sampled = common.dense(models["sampled"], hidden[:-1]).T
-    return Predictions(
-        log_posterior=jax.nn.log_softmax(logits, axis=0),
-        share=share,
-        baseline=baseline * config.centre,
-        monte_carlo=common.dense(models["monte_carlo"], hidden[:-1])[:, 0],
-        sampled=sampled - (jnp.exp(data.log_policy) * sampled).sum(0),
-    )
-
-
-def paper_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
-    """The losses of all IAE's models on one slice, in one sum."""
-    constant = jax.lax.stop_gradient
-    pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
-    out = predict(config, state, data, pairs)
-    dependency = dependency_loss(out.log_posterior, data.action, pairs.valid, config.mc_decay)
-
-    uses_c = config.hindsight > 0  # or C would still reach the policy, through D and the encoder
-    factor = uses_c * constant(dependency_factor(jnp.exp(out.log_posterior), policy))
-    sampled = sampled_part(pairs, out.share, constant(out.baseline), factor)
-    monte_carlo_error = ((monte_carlo_part(pairs, out.share) - out.monte_carlo) ** 2).mean()
-    sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
-    # For ψ this is the variance bound of equation 10; for w₁ and w₂, equations 8 and 9.
-    variance_bound = 2 * monte_carlo_error + sampled_error
-
-    sent = constant(out.share * pairs.reward)
-    baseline_error = (pairs.valid * (sent - out.baseline) ** 2).sum(-1).mean()
-    total = (pairs.weight * jnp.abs(pairs.reward)).sum()
-    return uses_c * dependency + config.variance_coef * (variance_bound + baseline_error), {
-        "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
-        "monte_carlo_error": monte_carlo_error,
-        "sampled_error": sampled_error,
-        "sampled_share": (pairs.weight * jnp.abs(sent)).sum() / (total + 1e-8),
-    }
-
+act, train = common.actor(policy_step), common.trainer(init, update)
 
 if __name__ == "__main__":
     sweep.main(Config, init, update, act)

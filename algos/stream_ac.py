@@ -86,6 +86,8 @@ def torso(config: Config) -> common.Torso:
 
 
 def init_network(config: Config, key: jax.Array, outputs: int) -> Params:
+    """To use a network of your own, replace this and `network`."""
+
     def init_layer(key: jax.Array, *shape: int) -> Params:
         return {"w": sparse_weights(key, shape[:2], config.sparsity), "b": jnp.zeros(shape[1])}
 
@@ -94,20 +96,22 @@ def init_network(config: Config, key: jax.Array, outputs: int) -> Params:
     return params | {"out": init_layer(head_key, size, outputs)}
 
 
-def network(config: Config, state: State, params: Params, obs: Any) -> jax.Array:
-    features = make_task(config).features(obs)
-    if config.norm_obs:
-        features = state.obs_moments.standardise(features)
-    return common.dense(params["out"], torso(config).apply(params, features))
+def network(config: Config, params: Params, inputs: jax.Array) -> jax.Array:
+    return common.dense(params["out"], torso(config).apply(params, inputs))
+
+
+def features(config: Config, state: State, obs: Any) -> jax.Array:
+    raw = make_task(config).features(obs)
+    return state.obs_moments.standardise(raw) if config.norm_obs else raw
 
 
 def policy(config: Config, state: State, params: Params, obs: Any) -> distrax.Distribution:
-    mask = make_task(config).mask(obs)
-    return common.action_distribution(network(config, state, params, obs), params, mask)
+    outputs = network(config, params, features(config, state, obs))
+    return common.action_distribution(outputs, params, make_task(config).mask(obs))
 
 
 def value(config: Config, state: State, critic: Params, obs: Any) -> jax.Array:
-    return network(config, state, critic, obs)[0]
+    return network(config, critic, features(config, state, obs))[0]
 
 
 def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
@@ -168,10 +172,6 @@ def init(config: Config, key: jax.Array) -> State:
     )
 
 
-def act(config: Config, state: State, obs: Any, key: jax.Array) -> jax.Array:
-    return policy(config, state, state.params, obs).sample(seed=key)
-
-
 def policy_step(config: Config, state: State, carry: None, obs: Any) -> tuple[None, Any]:
     return None, policy(config, state, state.params, obs)
 
@@ -188,10 +188,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     return state._replace(episode=episode, key=key), common.episode_metrics(step)
 
 
-def train(config: Config, key: jax.Array) -> tuple[State, common.Curves]:
-    """A whole run for one seed. It composes with `jit` and `vmap`."""
-    return common.run(update, config, init(config, key))
-
+act, train = common.actor(policy_step), common.trainer(init, update)
 
 if __name__ == "__main__":
     sweep.main(Config, init, update, act)

@@ -15,8 +15,12 @@ from pathlib import Path
 import sweep
 
 CHAIN = "ipg --env AdaptChain"
+BREAKOUT = "--env Breakout-MinAtar --seeds 4 --total-steps 1e6"
 COMMANDS = {
     "main": ["ppo_iae --seeds 64"],
+    "main-gae": ["ppo_gae --seeds 64"],
+    "minatar": [f"ppo_iae {BREAKOUT}"],
+    "minatar-gae": [f"ppo_gae {BREAKOUT}"],
     "chain": [f"{CHAIN} --seeds 1000"] * 2,
     "runs": [f"{CHAIN} --seeds {seeds} --total-steps 1e4" for seeds in (1000, 10_000)],
     "steps": [f"{CHAIN} --seeds 64 --total-steps {steps}" for steps in ("1e5", "1e6")],

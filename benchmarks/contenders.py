@@ -12,7 +12,7 @@ import numpy as np
 import common
 from algos import ipg
 from common import BaseConfig
-from sweep.store.algorithm import Algorithm
+from sweep.store.contract import Algorithm
 from sweep.train import devices, program
 
 Call = Callable[[], Any]
@@ -21,7 +21,7 @@ Call = Callable[[], Any]
 def ours(module: ModuleType, config: Any, seeds: int, updates: int) -> Call:
     """The very program that the command line runs."""
     devices.start()
-    algorithm = Algorithm(module.Config, module.init, module.update, module.act)
+    algorithm = Algorithm.of(module.Config, module.init, module.update)
     compiled = program.Program(algorithm, config, seeds)
     configs = compiled.stack([config])
     states = compiled.init(configs, range(seeds))
@@ -32,6 +32,11 @@ def ours(module: ModuleType, config: Any, seeds: int, updates: int) -> Call:
         return states
 
     return call
+
+
+def convolve_natively(x: jax.Array, weights: jax.Array, stride: int) -> jax.Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, weights, (stride, stride), "VALID", None, None, layout)
 
 
 def with_convolution(convolve: Callable, *arguments: Any) -> Call:

@@ -22,10 +22,11 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
-from sweep.store.algorithm import Algorithm
+from sweep.store.contract import Algorithm
 from sweep.train import devices, program
 
 FILES = "ipg ipg_omega reinforce ac_lambda stream_ac stream_ipg ppo_gae ppo_iae ppo_gru".split()  # noqa: SIM905
+FILES.append("ppo_iae_paper")
 CASES = {name: (name, None, 1024) for name in FILES} | {"pixels": ("ppo_iae", "PixelGrid", 16)}
 KIB, VERSION = 1024, '"13.0.0"'
 H100: dict[str, Any] = {
@@ -106,7 +107,7 @@ def check(name: str, count: int) -> Iterator[str]:
     """Print a row, and yield each fault."""
     file, env, seeds = CASES[name]
     module, gpus = importlib.import_module(f"algos.{file}"), cards(count)
-    algorithm = Algorithm(module.Config, module.init, module.update, module.act)
+    algorithm = Algorithm.of(module.Config, module.init, module.update)
     config = module.Config.for_env(env or algorithm.default_env)
 
     def place(lanes: program.Lanes, rows: np.ndarray) -> jax.ShapeDtypeStruct:

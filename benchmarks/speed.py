@@ -27,10 +27,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from algos import ipg, ppo_gae, ppo_iae
-from common import convolve_natively
-from sweep.errors import Parser, UsageError, one_line_errors
+from sweep.arguments import Parser, argument
+from sweep.errors import UsageError, one_line_errors
 from sweep.train import devices
-from sweep.values import argument
 
 HEADINGS = " seeds      steps/s  compile s  peak MB   kFLOP      kB  × floor   age"
 
@@ -87,7 +86,9 @@ WORKLOADS = {
         {
             "seed by seed": on_pixels(partial(contenders.with_tile, lambda *_: 1), **SHORT),
             "vmapped": on_pixels(partial(contenders.with_tile, lambda *a: a[-1]), **SHORT),
-            "native": on_pixels(partial(contenders.with_convolution, convolve_natively), **SHORT),
+            "native": on_pixels(
+                partial(contenders.with_convolution, contenders.convolve_natively), **SHORT
+            ),
             "bfloat16": on_pixels(contenders.ours, compute_dtype="bfloat16", **SHORT),
         },
         (4,),

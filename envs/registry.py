@@ -26,6 +26,8 @@ _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "CartPole-v0": ("envs.cart_pole:CartPole", {"max_steps_in_episode": 200}),
     "CartPole-v1": ("envs.cart_pole:CartPole", {}),
     "DelayedEffect": ("envs.delayed_effect:DelayedEffect", {}),
+    "SeenNoise": ("envs.seen_noise:SeenNoise", {}),
+    "Aim": ("envs.seen_noise:Aim", {}),
     "KeyToDoor": ("envs.key_to_door:KeyToDoor", {}),
     "LunarLander": ("envs.lunar_lander:LunarLander", {}),
     **{

@@ -52,8 +52,6 @@ class Task:
     `network` is "mlp", "cnn", "nature" or "auto", and decides whether features are an image.
     """
 
-    observations_type = Observations
-
     def __init__(self, env: Any, params: Any, network: str = "auto") -> None:
         from gymnax.environments import environment  # late: it starts JAX's backend
 
@@ -63,7 +61,7 @@ class Task:
         self.discrete, self.action_size = bool(self.actions.choices), self.actions.size
 
         obs = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
-        self.observations = self.observations_type(obs, env.observation_space(params), network)
+        self.observations = self.read_observations(obs, env.observation_space(params), network)
         self.network, self.feature_shape = self.observations.network, self.observations.shape
         first, *others = self.observations.entries
         self.num_states = (
@@ -74,6 +72,9 @@ class Task:
             getattr(type(env), name, None) is getattr(environment.Environment, name)
             for name in ("step", "is_truncated")
         )
+
+    def read_observations(self, example: Any, space: Any, network: str) -> Observations:
+        return Observations(example, space, network)
 
     @property
     def time_limit(self) -> int:

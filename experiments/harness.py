@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,11 +11,14 @@ import pandas as pd
 
 import envs
 import sweep
-from sweep.errors import Parser, UsageError, one_line_errors
+from experiments import comparing
+from sweep.arguments import Parser, argument
+from sweep.errors import UsageError, one_line_errors
 from sweep.report import plots
 from sweep.store import tables
 from sweep.train import devices
-from sweep.values import argument
+
+FOLDER = Path(__file__).resolve().parent
 
 devices.start()  # before an experiment imports an environment, which starts JAX
 
@@ -29,7 +32,7 @@ def main(
     """Run `experiment` with the flags. --quick uses 2 seeds, and the smallest of the grids."""
     with one_line_errors():
         parser = Parser(description=experiment.__globals__["__doc__"])
-        out = Path("results", Path(sys.argv[0]).stem)
+        out = "results" / Path(sys.argv[0]).resolve().relative_to(FOLDER).with_suffix("")
         parser.add_argument("--out", type=Path, default=out, help=f"(default: {out})")
         parser.add_argument("--quick", action="store_true", help="a tiny size, to see that it runs")
         parser.add_argument("--seeds", type=argument(int, 2, 1000), help=f"(default: {seeds})")
@@ -55,6 +58,32 @@ def train(algorithm: ModuleType, out: Path, *settings: dict[str, Any], **more: A
     """`sweep.run` into `out`; later settings win. What is already there is not run again."""
     merged = {name: value for part in (*settings, more) for name, value in part.items()}
     return sweep.run(algorithm, **merged, out=out, resume=True)
+
+
+def small_ppo(args: argparse.Namespace) -> dict[str, Any]:
+    """With --quick, a PPO that only shows that the script runs."""
+    small = {"total_steps": 1024, "num_steps": 32, "hidden_size": 4, "hidden_layers": 1}
+    return small | {"wave_size": 2} if args.quick else {"wave_size": 16}  # so one compilation
+
+
+def fresh_seeds(args: argparse.Namespace) -> dict[str, Any]:
+    """Seeds on which neither a setting nor IAE's design was chosen."""
+    return {"first_seed": 100, "seeds": args.seeds}
+
+
+def tune(
+    args: argparse.Namespace,
+    algorithm: ModuleType,
+    out: Path,
+    settings: dict[str, Any],
+    trials: Mapping[str, Sequence],
+    own_score: str | None = None,
+) -> dict[str, Any]:
+    """The best by AUC of a grid of trials, each on 4 seeds that no result is reported on."""
+    grid = {name: values[:1] if args.quick else values for name, values in trials.items()}
+    seeds = comparing.OTHER_SEEDS | {"seeds": 2 if args.quick else 4}
+    run = train(algorithm, out, settings, seeds, sweep=grid)
+    return comparing.best_setting(run, f"{own_score}_auc" if own_score else "auc")
 
 
 def figure(args: argparse.Namespace, name: str, **layout: Any) -> Any:

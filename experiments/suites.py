@@ -6,10 +6,8 @@ Each suite needs its extra. A MinAtar game takes 10 million steps.
 import argparse
 from typing import Any
 
-import comparing
-import harness
-
 from algos import ppo_gae
+from experiments import comparing, harness
 
 GAMES = ("Breakout", "SpaceInvaders", "Asterix", "Freeway")
 TASKS: dict[str, dict[str, Any]] = {

@@ -2,12 +2,14 @@
 
 import sys
 
+import common
+
+if not hasattr(common, "BaseConfig"):
+    sys.exit(f"error: {common.__file__ or [*common.__path__][0]} hides purepg's common; rename it")
+
 from sweep.cli import main
 from sweep.errors import UsageError
 from sweep.launch import run
 from sweep.store.results import Run, load
-from sweep.train import program
 
 __all__ = ["Run", "UsageError", "load", "main", "run"]
-
-sys.modules["sweep.program"] = program  # where programs know COMPILER_OPTIONS from

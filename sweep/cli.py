@@ -10,9 +10,10 @@ from pathlib import Path
 
 from common import BaseConfig
 from sweep import launch, values
-from sweep.errors import Parser, UsageError, flag, one_line_errors
+from sweep.arguments import Parser
+from sweep.errors import UsageError, flag, one_line_errors
 from sweep.report import overview
-from sweep.store.algorithm import Algorithm
+from sweep.store.contract import Algorithm
 from sweep.store.results import Run
 from sweep.train.grid import Request
 from sweep.train.options import WHAT, Options
@@ -22,12 +23,15 @@ def main(
     config_type: type[BaseConfig],
     init: Callable,
     update: Callable,
-    act: Callable,
+    act: Callable | None = None,
     argv: Sequence[str] | None = None,
 ) -> None:
-    """Read the command line, train every run of its grid, and write the run folder."""
-    algorithm = Algorithm(config_type, init, update, act)
+    """Read the command line, train every run of its grid, and write the run folder.
+
+    The file's `make_task` and `policy_step` are used too: `Algorithm` states the whole contract.
+    """
     with one_line_errors():
+        algorithm = Algorithm.of(config_type, init, update, act)
         given = vars(_parser(algorithm).parse(argv))
         if given.pop("help"):
             _parser(algorithm, given.get("env")).print_help()
@@ -71,18 +75,18 @@ def _assignments(name: str, words: list[str]) -> dict[str, str]:
 
 
 def _parser(algorithm: Algorithm, env: str | None = None) -> Parser:
-    description = inspect.getdoc(inspect.getmodule(algorithm.config_type))
+    description = inspect.getdoc(inspect.getmodule(algorithm.Config))
     parser = Parser(description=description, usage="%(prog)s [options]", add_help=False)
     parser.add_argument(
         "-h", "--help", action="store_true", help="show this, with --env's defaults"
     )
-    what = add_options(parser, without=algorithm.config_type.field_types())[WHAT]
+    what = add_options(parser, without=algorithm.Config.field_types())[WHAT]
     for name, metavar, text in (
         ("--env-params", "NAME=VALUE", "the environment's fields"),
         ("--sweep", "NAME=VALUES", "a,b,c or log:FIRST:LAST:COUNT"),
     ):
         what.add_argument(name, nargs="+", action="extend", default=[], metavar=metavar, help=text)
-    _add_settings(parser, algorithm.config_type, env or algorithm.default_env)
+    _add_settings(parser, algorithm.Config, env or algorithm.default_env)
     return parser
 
 

@@ -8,7 +8,8 @@ This runs that code, so finish only folders that you trust.
 from collections.abc import Sequence
 
 from sweep import cli, launch
-from sweep.errors import Parser, one_line_errors
+from sweep.arguments import Parser
+from sweep.errors import one_line_errors
 from sweep.train.options import Options
 
 _IN_THE_FOLDER = ("seeds", "first_seed", "init_from", "init_cell", "out", "resume", "log_points")

@@ -1,7 +1,6 @@
 """A sweep from start to end: check the request, open the folder, train, and write the results."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,10 @@ from common import BaseConfig
 from sweep.errors import UsageError
 from sweep.report import overview
 from sweep.store import files, results
-from sweep.store.algorithm import Algorithm, saved_algorithm, saved_config
+from sweep.store.contract import Algorithm
+from sweep.store.copies import saved_algorithm, saved_config
 from sweep.store.manifest import Manifest
 from sweep.store.results import Run
-from sweep.text import say
 from sweep.train import devices, loggers, opening, warm_start
 from sweep.train.grid import Request, make_grid
 from sweep.train.options import Options
@@ -36,10 +35,7 @@ def run(
     maps names to lists of values. A mistake raises `UsageError`. Ctrl-C saves, and then raises
     `KeyboardInterrupt`.
     """
-    try:
-        parts = Algorithm(algorithm.Config, algorithm.init, algorithm.update, algorithm.act)
-    except AttributeError as error:
-        raise UsageError(f"an algorithm needs Config, init, update and act: {error}") from error
+    parts = Algorithm.of(*(getattr(algorithm, name, None) for name in Algorithm._fields[:4]))
     own, options = split(parts, settings)
     request = Request(own, env_params or {}, sweep or {})
     path, finished = start(parts, request, options)
@@ -48,7 +44,7 @@ def run(
 
 def split(algorithm: Algorithm, given: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
     """The algorithm's settings, and the sweep's options. A name of both is the algorithm's."""
-    names = Options.kinds().keys() - algorithm.config_type.field_types().keys()
+    names = Options.kinds().keys() - algorithm.Config.field_types().keys()
     options = Options.read({name: value for name, value in given.items() if name in names})
     return {name: value for name, value in given.items() if name not in names}, options
 
@@ -61,8 +57,6 @@ def start(algorithm: Algorithm, request: Request, options: Options) -> tuple[Pat
     devices.start()
     devices.join(options)
     saved = opening.earlier_run(options.out) if options.out and options.resume else None
-    if saved and options.out and saved.began_in_format == 1:
-        algorithm = _of_format_1(options.out, saved, algorithm)
     grid = make_grid(algorithm, request, options)
     if options.init_from and not (saved and saved.finished):
         parent = {"run": options.init_from, "cell": options.init_cell}
@@ -85,23 +79,11 @@ def finish(path: Path, options: Options) -> Run | None:
     configs = [saved_config(path, manifest, algorithm, cell) for cell in manifest.cells]
 
     def reopen() -> Manifest:
-        pairs = zip(manifest.cells, configs, strict=True)
-        cells = [cell | {"updates": config.num_updates} for cell, config in pairs]
         if Manifest.read(path).runs != manifest.runs:
             raise UsageError(f"another process is writing {path}")
-        return dataclasses.replace(manifest, cells=cells)
+        return manifest
 
     return _train(path, algorithm, configs, options, reopen)
-
-
-def _of_format_1(path: Path, saved: Manifest, asked: Algorithm) -> Algorithm:
-    if asked.path.stem not in (saved.algorithm, "algorithm"):
-        raise UsageError(f"--resume: {path} is a run of {saved.algorithm}, not {asked.path.stem}")
-    say(
-        f"note: {path} began in format 1, which kept no copy of common or envs. It goes on with "
-        "its own algorithm.py and today's purepg, and keeps the scores of format 1"
-    )
-    return saved_algorithm(path, saved)
 
 
 def _train(

@@ -18,7 +18,8 @@ import numpy as np
 from PIL import Image
 
 from common import MAX_STEPS, Episode, Task, select, where
-from sweep.errors import Parser, UsageError, one_line_errors
+from sweep.arguments import Parser, argument
+from sweep.errors import UsageError, one_line_errors
 from sweep.report import stats
 from sweep.report.stats import mean_interval
 from sweep.store import files
@@ -26,7 +27,6 @@ from sweep.store.policy import Policy
 from sweep.store.results import load
 from sweep.text import label, number, plus_minus, say
 from sweep.train import devices
-from sweep.values import argument
 
 ENDLESS_STEPS = 10_000  # the cap on an episode that has no time limit
 MOST_FRAMES = 1000
@@ -85,12 +85,19 @@ def evaluate(
     return scores, steps, ended
 
 
+def draw(env: Any, state: Any, params: Any) -> np.ndarray:
+    """A gymnax wrapper passes `draw` on to its environment, but not that environment's state."""
+    if hasattr(type(env), "draw") or not hasattr(env, "_env"):
+        return env.draw(state, params)
+    return draw(env._env, getattr(state, "env_state", state), params)
+
+
 def write_gif(path: Path, policy: Policy, max_steps: int, greedy: bool) -> None:
     task, frames = policy.task, list[Image.Image]()
     step = jax.jit(functools.partial(advance, task, policy, greedy=greedy))
     rollout = jax.jit(functools.partial(start, task))(0, policy.first_carry())
     while not rollout.ended and len(frames) < min(max_steps, MOST_FRAMES):
-        frames.append(Image.fromarray(task.env.draw(rollout.episode.env_state, task.params)))
+        frames.append(Image.fromarray(draw(task.env, rollout.episode.env_state, task.params)))
         rollout = step(rollout)
     milliseconds = int(np.clip(6000 / len(frames), 20, 200))  # a short episode plays slowly
     with files.atomic(path, "--gif") as file:

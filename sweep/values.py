@@ -1,12 +1,11 @@
 """A value, or text typed for it, read as a setting's type. A bad one raises `ValueError`."""
 
-import argparse
 import ast
 import numbers
 import os
 import re
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -123,22 +122,3 @@ def assignments(words: Sequence[str]) -> dict[str, str]:
         else:
             result[name] += "," + word.rstrip(", ")
     return result
-
-
-def argument(
-    kind: Any, at_least: float | None = None, at_most: int | None = None
-) -> Callable[[str], Any]:
-    """`parse` as the `type` of an argparse argument."""
-
-    def convert(text: str) -> Any:
-        try:
-            value = parse(text, kind)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-        if at_least is not None and not value >= at_least:
-            raise argparse.ArgumentTypeError(f"must be at least {at_least}, not {text}")
-        if at_most is not None and value > at_most:
-            raise argparse.ArgumentTypeError(f"must be at most {at_most:,}, not {text}")
-        return value
-
-    return convert

@@ -19,7 +19,7 @@ SHORT_CHAIN = "--env-params length=3"
 
 
 def command(flags, algorithm=toy_algorithm):
-    parts = (algorithm.Config, algorithm.init, algorithm.update, algorithm.act)
+    parts = (algorithm.Config, algorithm.init, algorithm.update, getattr(algorithm, "act", None))
     sweep.main(*parts, shlex.split(flags))
 
 

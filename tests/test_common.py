@@ -16,7 +16,6 @@ from scipy import stats
 import common
 import envs
 from algos.ppo_gae import Config
-from common import loop, networks
 
 
 def test_floats_are_leaves_and_the_rest_is_static():
@@ -119,7 +118,8 @@ def test_points_are_nan_then_pooled_then_held():
         metrics = {"return": common.Pooled(ended[index] * state, ended[index])}
         return jnp.where(index == 8, jnp.nan, state + 1), metrics | {"mean_reward": state}
 
-    _, curves = loop.run(update, Config(total_steps=10, num_envs=1, num_steps=1), jnp.zeros(()), 5)
+    config = Config(total_steps=10, num_envs=1, num_steps=1, num_minibatches=1, norm_adv=False)
+    _, curves = common.run(update, config, jnp.zeros(()), 5)
     np.testing.assert_allclose(curves["return"], [np.nan, 8 / 3, 8 / 3, 6, 6])
     np.testing.assert_allclose(curves["mean_reward"], [0.5, 2.5, 4.5, 6.5, 6.5])
     assert curves["diverged"].tolist() == [False] * 4 + [True]
@@ -140,12 +140,17 @@ def test_nature_cnn_matches_naive_convolutions(dtype, tolerance):
     np.testing.assert_allclose(encoded, expected, atol=tolerance)
 
 
-@pytest.mark.parametrize(("kernel", "stride", "channels"), networks.NATURE_CONVOLUTIONS)
+@pytest.mark.parametrize(("kernel", "stride", "channels"), common.NATURE_CONVOLUTIONS)
 def test_the_convolutions_of_both_backends_agree(float64, kernel, stride, channels):
     rng = np.random.default_rng(0)
     x, weights = rng.normal(size=(2, 19, 22, 3)), rng.normal(size=(kernel, kernel, 3, channels))
-    by_patches = networks.convolve_by_patches(jnp.asarray(x), jnp.asarray(weights), stride)
-    np.testing.assert_allclose(by_patches, networks.convolve_natively(x, weights, stride))
+    by_patches = common.convolve_by_patches(jnp.asarray(x), jnp.asarray(weights), stride)
+    np.testing.assert_allclose(
+        by_patches,
+        jax.lax.conv_general_dilated(
+            x, weights, (stride,) * 2, "VALID", None, None, ("NHWC", "HWIO", "NHWC")
+        ),
+    )
 
 
 def test_vmapped_initialisation_has_no_batched_qr_which_can_hang_a_cpu():

@@ -13,15 +13,18 @@ from PIL import Image
 from tests.commands import refusal
 
 FOLDER = Path(__file__).parents[1] / "experiments"
-SCRIPTS = sorted(path.stem for path in FOLDER.glob("*.py") if "harness.main(" in path.read_text())
-TABLE_ONLY = ("iae_untuned", "ipg_reference", "ipg_tuning")
+SCRIPTS = sorted(
+    path.relative_to(FOLDER).with_suffix("").as_posix()
+    for path in FOLDER.rglob("*.py")
+    if "harness.main(" in path.read_text()
+)
+TABLE_ONLY = ("credit/ordinary", "credit/untuned", "ipg/reference", "ipg/tuning")
 
 
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     def run(name, *flags):
         script = str(FOLDER / f"{name}.py")
-        monkeypatch.syspath_prepend(FOLDER)
         monkeypatch.setattr(sys, "argv", [script, "--quick", "--out", str(tmp_path), *flags])
         runpy.run_path(script, run_name="__main__")
 
@@ -34,18 +37,21 @@ def test_quick_size(run, tmp_path, monkeypatch, name):
     drawn, draw = [], Text.draw
     monkeypatch.setattr(Text, "draw", lambda text, to: drawn.append(text) or draw(text, to))
     run(name)
-    table = pd.read_csv(min(tmp_path.glob(f"{name}*.csv")))
+    table = pd.read_csv(min(tmp_path.glob("*.csv")))
     numbers = table.select_dtypes("number").drop(columns="critic_lr", errors="ignore")
     assert numbers.size and np.isfinite(numbers).all(axis=None)
     if name not in TABLE_ONLY:
-        (picture,) = tmp_path.glob(f"{name}*.png")
+        (picture,) = tmp_path.glob("*.png")
         assert np.asarray(Image.open(picture)).std() > 5
         assert drawn and not any("$" in text.get_text() for text in drawn)
 
 
 @pytest.mark.parametrize(
     ("name", "env", "cause"),
-    [("iae_figure2", "CartPole-v1", "PixelGrid"), ("ipg_figure1", "LunarLnder", "LunarLander")],
+    [
+        ("iae_paper/figure2", "CartPole-v1", "PixelGrid"),
+        ("ipg/figure1", "LunarLnder", "LunarLander"),
+    ],
 )
 def test_a_wrong_environment_is_refused(run, name, env, cause):
     assert cause in refusal(run, name, "--env", env)

@@ -1,131 +1,147 @@
-"""The default estimator: unbiased by enumeration, GAE where C is 0, and learning by hindsight."""
+"""The gated estimator: against enumeration, against GAE, and what it learns and logs."""
 
 import dataclasses
+import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 
 import sweep
 from algos import ppo_gae
 from algos import ppo_iae as iae
-from tests.test_iae_paper import ACTIONS, ENDED, GAMMA, SmallMdp
+from experiments.credit import picture
+from tests.test_iae_paper import ACTIONS, GAMMA, SmallMdp
 
 SMALL = {"hidden_size": 8, "hidden_layers": 1, "num_steps": 24, "num_envs": 4}
+estimate = jax.vmap(iae.iae, (0, 0, 0, 0, None, None))
+gae = jax.vmap(ppo_gae.gae, (0, 0, 0, None, None))
 
 
-@pytest.mark.parametrize(("lam", "gate"), [(0.0, 1.0), (0.7, 0.05), (0.3, 30.0)])
-@pytest.mark.parametrize("critic", ["exact", "exact only where it bootstraps"])
-def test_it_is_unbiased_with_the_true_c_and_an_exact_i(float64, monkeypatch, lam, gate, critic):
-    """The file's own `iae`, on every slice of a small MDP, with its models set to the truth."""
-    size, mdp = 3, SmallMdp(5, limit=100)
-    chance, steps, last = map(np.array, zip(*mdp.slices(size, 1, 0), strict=True))
-    state, action, done = (steps[..., i].astype(int) for i in (0, 1, 3))
-    value = mdp.value[np.column_stack([state, last])]
-    if critic != "exact":
-        value[:, :-1] += mdp.rng.normal(size=2)[state]
-    td_error = steps[..., 2] + GAMMA * (1 - done) * value[:, 1:] - value[:, :-1]
-
-    # The posterior of the first action, given the later step's states, or that it never came.
-    after = np.where(done, ENDED, np.column_stack([state[:, 1:], last]))
-    seen = np.where(done.cumsum(1) - done > 0, -1, 3 * state + after)
-    posterior = np.broadcast_to(mdp.policy[1][:, None, None], (len(chance), ACTIONS, size, size))
-    posterior = posterior.copy()
-    for u in range(1, size):
-        for outcome in np.unique(seen[:, u]):
-            here = seen[:, u] == outcome
-            joint = np.bincount(action[here, 0], chance[here], ACTIONS)
-            posterior[here, :, 0, u - 1] = joint / joint.sum()
-
-    config = iae.Config(gamma=GAMMA, gae_lambda=lam, gate=gate)
-    policy = mdp.policy[state].swapaxes(1, 2)
-    reward, left = np.pad(td_error, ((0, 0), (0, 1))), np.full(done.shape, 99)
-    any_mean = np.full(len(chance), 0.0 if critic == "exact" else 0.7)
-    slices = iae.Slice(posterior, reward, action, done == 1, left, np.log(policy), any_mean)
-
-    def parts(data):
-        factor = iae.dependency_factor(data.obs, jnp.exp(data.log_policy))
-        share = iae.gated_share(factor, jnp.exp(data.log_policy), lam, gate)
-        return share, iae.sampled_part(iae.pairs_of(config, data), share, 0 * share, factor)
-
-    exact_i = np.average(jax.vmap(parts)(slices)[1], 0, chance)
-    monkeypatch.setattr(
-        iae,
-        "predict",
-        lambda _, __, data, pairs: iae.Predictions(None, parts(data)[0], None, 0, exact_i),
-    )
-    estimate = np.asarray(jax.vmap(lambda data: iae.iae(config, None, data))(slices))[:, 0]
-    means = [np.average(estimate, weights=chance * (action[:, 0] == a)) for a in range(ACTIONS)]
-    baseline = np.average(estimate, weights=chance)
-    np.testing.assert_allclose(means - baseline, mdp.advantage[1], atol=1e-10)
-    # An exact critic's TD errors average to zero. Any other needs the I term.
-    assert (abs(exact_i[:, 0]).min() > 1e-5) == (critic != "exact")
-
-    # β's loss is least at 1 for the exact I, and at ½ for one that claims twice the truth.
-    def slope(trust, claimed, data):
-        def loss(trust):
-            first_step = jnp.arange(size) == 0
-            out = iae.Predictions(jnp.log(data.obs), parts(data)[0], 0, 0, claimed * first_step)
-            out = out._replace(baseline=0 * out.share, trust=trust)
-            monkeypatch.setattr(iae, "predict", lambda *_: out)
-            return iae.models_loss(config, None, data)[0]
-
-        return jax.grad(loss)(trust)
-
-    for trust, scale in [(1.0, 1), (0.5, 2), (0.9, 1)] if critic != "exact" else []:
-        slopes = jax.vmap(slope, (None, None, 0))(trust, scale * exact_i, slices)
-        assert (abs(np.average(slopes, weights=chance)) < 1e-12) == (trust * scale == 1)
+def only(**parts):
+    return iae.Slice(**dict.fromkeys(iae.Slice._fields) | parts)
 
 
-@jax.jit
-def advantages(config, trained_with):
-    """IAE's and GAE's on one batch, after the models have had some updates."""
-    state = iae.init(config, jax.random.key(0))
-    state = jax.lax.fori_loop(0, 20, lambda _, s: iae.update(trained_with, s)[0], state)
-    state, steps = iae.rollout(config, state, state.key)
-    policy, value = iae.actor_critic(config, state, steps.obs)
-    last_value = iae.actor_critic(config, state, state.episodes.obs)[1]
-    slices = iae.make_slices(config, state, steps, steps.reward, last_value, policy)
-    value = jnp.column_stack([value, last_value])
-    gae = jax.vmap(ppo_gae.gae, (0, 0, 0, None, None))
-    return (
-        jax.vmap(lambda data: iae.iae(config, state, data))(slices),
-        gae(steps.reward, steps.done, value, config.gamma, config.gae_lambda),
-    )
+@pytest.mark.parametrize("seed", range(4))
+def test_it_matches_a_naive_loop(seed):
+    rng, size = np.random.default_rng(seed), 9
+    reward, value, done = rng.normal(size=size), rng.normal(size=size + 1), rng.random(size) < 0.25
+    own, later, (gamma, lam) = rng.random(size), rng.random((size, size)), rng.random(2)
+    td_error, expected = reward + gamma * ~done * value[1:] - value[:-1], np.zeros(size)
+    for t in range(size):
+        for k in range(size - t):
+            credit = later[t, t + k] * (k > 0)
+            expected[t] += gamma**k * (credit + (1 - credit) * own[t] * lam**k) * td_error[t + k]
+            if done[t + k]:
+                break
+    advantage = ppo_gae.gae(reward, done, value, gamma, lam)
+    found = iae.iae(advantage, td_error, own, later * iae.later_steps(done), gamma, lam)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("lam", [0.0, 0.6, 1.0])
-def test_with_no_c_it_is_gae(lam):
-    limited = {"max_steps_in_episode": 17}  # so that some episodes terminate and some are cut
-    config = iae.Config(env="CartPole-v1", env_params=limited, gae_lambda=lam, **SMALL)
-    unlearned, placebo = (
-        dataclasses.replace(config, **{x: 0.0}) for x in ("model_lr", "hindsight")
-    )
-    np.testing.assert_allclose(*advantages(config, unlearned), atol=1e-4)
-    np.testing.assert_allclose(*advantages(placebo, config), atol=1e-4)
-    ours, gae = advantages(config, config)
-    assert (abs(ours - gae).max() > 1e-3) == (lam < 1)
+@pytest.mark.parametrize("lam", [0.0, 0.7])
+def test_open_gates_undo_the_bias_that_a_wrong_critic_gives_gae(float64, lam):
+    """Every slice of a small MDP, whose critic is exact only where it bootstraps."""
+    mdp = SmallMdp(5, limit=100)
+    chance, steps, last = map(np.array, zip(*mdp.slices(3, 1, 0), strict=True))
+    state, action = steps[..., 0].astype(int), steps[:, 0, 1]
+    reward, done, value = steps[..., 2], steps[..., 3] == 1, mdp.value[np.c_[state, last]]
+    value[:, :-1] += mdp.rng.normal(size=2)[state]
+    td_error = reward + GAMMA * ~done * value[:, 1:] - value[:, :-1]
+    theirs, pairs = gae(reward, done, value, GAMMA, lam), jax.vmap(iae.later_steps)(done)
+
+    def bias(advantage):
+        first = np.asarray(advantage[:, 0])
+        means = [np.average(first, weights=chance * (action == a)) for a in range(ACTIONS)]
+        return abs(means - np.average(first, weights=chance) - mdp.advantage[1]).max()
+
+    assert bias(estimate(theirs, td_error, np.ones(done.shape), pairs, GAMMA, lam)) < 1e-10
+    assert bias(theirs) > 1e-3
+
+
+@pytest.mark.parametrize(("chance", "kept"), [(0.6, 0.03), (0.7, 0.31), (0.8, 0.92), (0.9, 1.0)])
+def test_a_faint_effect_is_shrunk_as_the_docs_say(chance, kept):
+    """One of two actions leads, by that chance, to its own result, which is shown and paid later.
+
+    Every episode is enumerated, with the exact posterior and critic, and noise in between.
+    """
+    config, means = iae.Config(env="SeenNoise"), np.zeros(2)
+    for action, result, luck in itertools.product((0, 1), (0, 1), (-3, 3)):
+        td_error, done = np.array([0, luck, result - 0.5]), np.array([False, False, True])
+        evidence = np.zeros((2, 3, 3))
+        evidence[:, 0, 2] = np.log(np.where(np.arange(2) == result, chance, 1 - chance))
+        later = iae.gate(iae.dependence(evidence, only(legal=np.ones((3, 2)))), config.gate)
+        theirs = ppo_gae.gae(td_error, done, np.zeros(4), 1.0, config.gae_lambda)
+        own, later = np.full(3, iae.LEAST_GAE), (1 - iae.LEAST_GAE) * later
+        ours = iae.iae(theirs, td_error, own, later, 1.0, config.gae_lambda)[0]
+        means[action] += ours * (chance if action == result else 1 - chance) / 2
+    assert np.diff(means)[0] / (2 * chance - 1) == pytest.approx(kept, abs=0.011)
+
+
+def test_the_posteriors_are_the_distributions_that_they_claim():
+    rng = np.random.default_rng(0)
+    evidence, score = rng.normal(size=(4, 1, 5)) / 20, rng.normal(size=(1, 2))
+    mean, std = evidence[:2], np.exp(evidence[2:] / 2**0.5)
+    expected = scipy.stats.norm.logpdf(score.T[..., None], mean, std).sum(0) + np.log(2 * np.pi)
+    np.testing.assert_allclose(iae.log_posterior(evidence, only(action=score)), expected, 1e-5)
+    twice_kl = (mean**2 + std**2 - 1 - 2 * np.log(std)).sum(0)
+    np.testing.assert_allclose(iae.dependence(evidence, only()), twice_kl, rtol=0.06)
+
+    legal, policy = np.array([[True, False, True, True]]), np.array([[0.2, 0, 0.5, 0.3]])
+    data = only(action=np.eye(4)[[2]], log_policy=np.log(policy + 1e-30), legal=legal)
+    evidence[1] = 50  # whatever the model says of an illegal action
+    ratio = np.exp(evidence[2]) / (policy.T[..., None] * np.exp(evidence)).sum(0)
+    np.testing.assert_allclose(iae.log_posterior(evidence, data), np.log(ratio), atol=1e-6)
+    np.testing.assert_allclose(iae.dependence(evidence, data), evidence[legal[0]].var(0), 1e-4)
+
+
+@pytest.mark.parametrize("env", ["SeenNoise", "Aim"])
+def test_the_placebo_is_ppo_gae_and_so_is_a_model_that_has_learned_nothing(env):
+    def weights(train, config):
+        return train(config, jax.random.key(0))[0].params["actor"]["w"]
+
+    settings, ours = SMALL | {"env": env, "total_steps": 960}, jax.jit(iae.train)
+    theirs = weights(jax.jit(ppo_gae.train), ppo_gae.Config(**settings))
+    config = iae.Config(**settings)
+    for off in ("hindsight", "model_lr"):
+        found = weights(ours, dataclasses.replace(config, **{off: 0.0}))
+        np.testing.assert_allclose(found, theirs, atol=1e-5)
+    assert abs(weights(ours, config) - theirs).max() > 1e-4
+
+
+def test_a_large_image_is_averaged_in_blocks():
+    task = iae.make_task(iae.Config(env="PixelGrid", env_params={"cell_pixels": 5}))
+    frames = np.random.default_rng(0).integers(256, size=(2, 40, 40, 3), dtype=np.uint8)
+    small = np.reshape(iae.glance(task, jnp.asarray(frames)), (2, 14, 14, 3))
+    np.testing.assert_allclose(small[1, 2, 5], frames[1, 6:9, 15:18].mean((0, 1)) / 255, 1e-5)
 
 
 @pytest.mark.slow
-def test_hindsight_learns_a_delayed_effect_and_its_placebo_does_not(tmp_path, optimised):
-    run = sweep.run(iae, env="DelayedEffect", seeds=4, sweep={"hindsight": [1, 0]}, out=tmp_path)
-    method, placebo = run.summary["success_final"].to_numpy().reshape(2, 4)
-    assert method.min() > 0.8 and placebo.max() < 0.5
-    assert run.curves["success"].shape == run.curves["return"].shape
+@pytest.mark.parametrize(("env", "least"), [("SeenNoise", 0.95), ("Aim", 0.85)])
+def test_it_learns_what_its_placebo_cannot_and_shows_why(env, least, tmp_path, optimised):
+    run = sweep.run(iae, env=env, seeds=2, sweep={"hindsight": [1, 0]}, out=tmp_path)
+    method, placebo = run.summary["success_final"].to_numpy().reshape(2, 2)
+    assert method.min() > least and placebo.max() < 0.65
+    logs, gates = picture.late_logs(run, 0), picture.mean_gates(run, 0)
+    # One action in 12 matters, and its result is shown 10 steps later and paid after 11.
+    assert 0.04 < logs["actions_that_matter"] < 0.09 and 10 <= logs["credit_reach"] <= 11
+    assert logs["advantage_shift"] > 0.2 and picture.late_logs(run, 1)["advantage_shift"] == 0
+    assert gates[0, 10:].max() > 0.3 and np.nanmax(gates[1:]) < 0.1
 
 
 @pytest.mark.slow
-def test_no_seed_stalls_on_acrobot_while_the_critic_lags(tmp_path, optimised):
-    """Every TD error is near −1 at first. Unless hindsight ignores that, half the seeds stall."""
+def test_conditioning_on_the_reward_credits_the_key_for_the_treasure_alone(tmp_path, optimised):
+    run = sweep.run(iae, env="KeyToDoor", seeds=4, out=tmp_path)
+    key = picture.mean_gates(run, 0)[0]
+    assert run.summary["success_final"].median() > 0.9 and key[22] > 0.5 > 3 * key[1:21].mean()
+
+
+@pytest.mark.slow
+def test_where_every_action_shows_at_once_it_is_gae_and_no_seed_stalls(tmp_path, optimised):
     settings = {"gamma": 0.995, "gae_lambda": 0.8, "lr": 3e-3, "total_steps": 50_000}
     run = sweep.run(iae, env="Acrobot-v1", seeds=8, out=tmp_path, **settings)
+    logs = picture.late_logs(run, 0)
     assert run.summary["final_return"].min() > -250
-
-
-@pytest.mark.slow
-def test_no_seed_stalls_on_acrobot_with_the_general_defaults(tmp_path, optimised):
-    assert "Acrobot-v1" not in iae.Config.tuned
-    run = sweep.run(iae, env="Acrobot-v1", total_steps=300_000, seeds=2, out=tmp_path)
-    assert run.summary["final_return"].min() > -120
+    assert logs["actions_that_matter"] > 0.5 and logs["advantage_shift"] < 0.01

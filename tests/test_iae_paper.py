@@ -11,7 +11,7 @@ import pytest
 import common
 import envs
 import sweep
-from algos import ppo_iae as iae
+from algos import ppo_iae_paper as iae
 
 STATES, ACTIONS, GAMMA = 2, 2, 0.9
 ENDED = STATES
@@ -198,14 +198,5 @@ def test_continuous_actions_are_refused():
 
 @pytest.mark.slow
 def test_every_seed_of_the_papers_estimator_learns_cart_pole(tmp_path, optimised):
-    run = sweep.run(iae, env="CartPole-v1", estimator="paper", seeds=2, out=tmp_path)
+    run = sweep.run(iae, env="CartPole-v1", seeds=2, out=tmp_path)
     assert run.summary["final_return"].min() > 450 and run.curves["sampled_share"].mean() > 0.2
-
-
-def test_a_setting_that_only_the_papers_estimator_reads_selects_it():
-    assert iae.Config.for_env("PixelGrid-mini").estimator == "td"
-    for config in (iae.Config.for_env("PixelGrid-mini", keep_near=0.85), iae.Config(centre=False)):
-        assert config.estimator == "paper"
-    assert iae.Config.for_env("PixelGrid-mini", mc_decay=1).gamma == 0.999
-    with pytest.raises(common.SettingError, match="only by --estimator paper"):
-        iae.Config.for_env("PixelGrid-mini", keep_near=0.5, estimator="td")

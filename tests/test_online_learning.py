@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from algos import ac_lambda, ipg, ipg_omega, reinforce
-from common.loop import advance
+from common import advance
 from tests.commands import command, refusal
 
 ONLINE = (ipg, ipg_omega, reinforce, ac_lambda)

@@ -13,7 +13,7 @@ import pytest
 
 import envs
 import sweep
-from algos import ppo_gae, ppo_gru, ppo_iae
+from algos import ppo_gae, ppo_gru, ppo_iae, ppo_iae_paper
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -74,7 +74,7 @@ def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path, op
     config = ppo_iae.Config.for_env("PixelGrid-mini")
     _, curves = jax.jit(jax.vmap(ppo_iae.train, (None, 0)))(config, keys)
     np.testing.assert_array_equal(curves["steps"], run.curves["steps"][:2])
-    for name in ("return", "mean_reward", "entropy", "dependency_loss", "sampled_error"):
+    for name in ("return", "mean_reward", "entropy", "value_loss"):
         # Training amplifies rounding, so only the first points can be compared closely.
         np.testing.assert_allclose(curves[name][:, :3], run.curves[name][:2, :3], rtol=2e-3)
 
@@ -97,9 +97,8 @@ def test_continuous_actions_learn_under_vmap_over_a_float(optimised):
 )
 def test_an_update_keeps_the_states_types_in_every_environment(name):
     config = ppo_iae.Config.for_env(name, norm_obs=True, norm_reward=True)
-    algorithm = ppo_iae if ppo_gae.make_task(config).discrete else ppo_gae
-    before = jax.eval_shape(algorithm.init, config, jax.random.key(0))
-    after, metrics = jax.eval_shape(algorithm.update, config, before)
+    before = jax.eval_shape(ppo_iae.init, config, jax.random.key(0))
+    after, metrics = jax.eval_shape(ppo_iae.update, config, before)
     assert jax.tree.all(
         jax.tree.map(lambda a, b: (a.shape, a.dtype) == (b.shape, b.dtype), before, after)
     )
@@ -107,29 +106,39 @@ def test_an_update_keeps_the_states_types_in_every_environment(name):
 
 
 def test_the_papers_experiment_has_its_settings_and_the_nature_cnn():
-    config = ppo_iae.Config.for_env("PixelGrid", estimator="paper")
+    config = ppo_iae_paper.Config.for_env("PixelGrid")
     assert (config.gamma, config.num_envs, config.num_steps) == (0.999, 8, 128)
     assert (config.update_epochs, config.lr, config.model_lr) == (5, 2.5e-4, 2.5e-4)
-    torso = jax.eval_shape(ppo_iae.init, config, jax.random.key(0)).params["torso"]
+    torso = jax.eval_shape(ppo_iae_paper.init, config, jax.random.key(0)).params["torso"]
     shapes = [layer["w"].shape for layer in torso["convolutions"] + torso["layers"]]
     assert shapes == [(8 * 8 * 3, 32), (4 * 4 * 32, 64), (3 * 3 * 64, 64), (12 * 12 * 64, 512)]
 
 
-def test_the_twins_differ_in_iae_alone():
+@pytest.mark.parametrize(
+    ("sibling", "differing"),
+    [
+        (ppo_iae, ""),
+        (ppo_iae_paper, "make_task"),
+        (ppo_gru, "Batch init_network network actor_critic policy_step rollout time_limit_value "
+                  "improve_policy"),
+    ],
+)  # fmt: skip
+def test_a_sibling_differs_in_its_one_idea(sibling, differing):
     def definitions(module):
         body = ast.parse(inspect.getsource(module)).body
         return {node.name: ast.dump(node) for node in body if hasattr(node, "name")}
 
-    gae, iae = definitions(ppo_gae), definitions(ppo_iae)
-    changed = {name for name in gae if gae[name] != iae[name]}
-    assert changed == {"Config", "State", "make_task", "init", "update"}
-    assert vars(ppo_gae.Config()).items() <= vars(ppo_iae.Config()).items()
-    assert vars(ppo_gae.Config(env="")).items() <= vars(ppo_gru.Config(env="")).items()
-    for name in ("gae", "ppo_loss", "make_optimizer", "torso", "encode", "train"):
-        assert definitions(ppo_gru)[name] == gae[name]
-    for name in (*ppo_iae.Config.tuned, "CartPole-v1", "Acrobot-v1"):
-        ours, theirs = (vars(file.Config.for_env(name)) for file in (ppo_gae, ppo_iae))
-        assert {key for key in ours if ours[key] != theirs[key]} <= {"gamma", "gae_lambda", "lr"}
+    gae, own = definitions(ppo_gae), definitions(sibling)
+    changed = {name for name in gae if gae[name] != own[name]}
+    assert changed == {"Config", "State", "init", "update", *differing.split()}
+
+
+@pytest.mark.parametrize("env", [*ppo_gae.Config.tuned, "CartPole-v1"])
+@pytest.mark.parametrize("sibling", [ppo_iae, ppo_gru])
+def test_the_siblings_share_their_tuned_rows(sibling, env):
+    config = sibling.Config(env=env)
+    config.check()
+    assert vars(ppo_gae.Config(env=env)).items() <= vars(config).items()
 
 
 def test_ppo_loss_by_hand():

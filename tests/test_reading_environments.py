@@ -17,7 +17,7 @@ from algos import ipg, ppo_gae
 from envs.spaces import Actions, Observations
 from tests.commands import command, refusal
 
-FILES = ("ppo_gae", "ppo_iae", "ipg", "ipg_omega", "reinforce", "ac_lambda")
+FILES = ("ppo_gae", "ppo_iae", "ppo_iae_paper", "ipg", "ipg_omega", "reinforce", "ac_lambda")
 FILES += ("ppo_gru", "stream_ac", "stream_ipg")
 
 
@@ -100,8 +100,7 @@ def curves_of(module, env, **settings):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [(name, {}) for name in FILES]
-    + [("ipg", {"behaviour": "uniform"}), ("ppo_iae", {"estimator": "paper"})],
+    [(name, {}) for name in FILES] + [("ipg", {"behaviour": "uniform"})],
 )
 def test_an_illegal_action_is_never_taken(name, settings):
     module = importlib.import_module(f"algos.{name}")
@@ -139,7 +138,7 @@ def test_every_file_takes_every_kind_of_gymnax_environment(name):
         if kind in kinds and name != "ipg":
             continue
         kinds.add(kind)
-        if name == "ppo_iae" and not task.discrete:
+        if name == "ppo_iae_paper" and not task.discrete:
             with pytest.raises(common.SettingError, match="needs discrete actions"):
                 module.make_task(config)
         else:

@@ -1,20 +1,21 @@
 """What earlier releases wrote must go on working: their run folders, and their algorithm files."""
 
 import importlib
+import json
 import re
 import runpy
 import shutil
 import types
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
-import common
 import sweep
 from sweep import finish, play, report
-from tests.commands import train
+from tests.commands import refusal, train
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FOLDER = FIXTURES / "format-1"
@@ -24,12 +25,18 @@ FLAGS = {
     "ppo_gae": PPO,
     "ppo_iae": f"{PPO} --pair-width 2",
 }
+FORMAT_2 = ["grid", "continuous", "memory", "iae-td", "iae-paper"]
 NAMES = ["ipg", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ppo_gae", "ppo_iae"))]
 
 
 def resume(name, folder, more=""):
     flags = f"--env CartPole-v0 --seeds 2 --log-points 10 {FLAGS[name]} --resume {more}"
     return train(folder, flags, importlib.import_module(f"algos.{name}"))
+
+
+def assert_as_exported(run, folder, rtol=1e-6):
+    exported = pd.read_csv(folder / "summary.csv")
+    pd.testing.assert_frame_equal(run.summary[list(exported)], exported, rtol=rtol)
 
 
 def test_it_loads_as_the_docs_show():
@@ -56,7 +63,7 @@ def test_its_trained_policy_plays_far_better_than_chance(capsys):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_format_1_loads_reports_plays_and_resumes(name, tmp_path, capsys):
+def test_format_1_loads_reports_plays_and_finishes(name, tmp_path, capsys):
     done, begun = (
         shutil.copytree(FIXTURES / f"format-1-{name}-{state}", tmp_path / state)
         for state in ("finished", "unfinished")
@@ -69,21 +76,72 @@ def test_format_1_loads_reports_plays_and_resumes(name, tmp_path, capsys):
     assert both.table["mean"][0] == pytest.approx(whole.summary["auc"].mean())
     play.main([str(done), "--no-gif", "--episodes", "4"])
 
-    pd.testing.assert_frame_equal(resume(name, done).summary, whole.summary)
-    resumed = resume(name, begun)
-    assert "began in format 1" in capsys.readouterr().err
-    assert resumed.config["format_version"] == 2 and resumed.config["began_in_format"] == 1
+    assert_as_exported(whole, done)
+    finish.main([str(begun)])
+    resumed = sweep.load(begun)
+    assert resumed.config["format_version"] == 3 and resumed.config["began_in_format"] == 1
     pd.testing.assert_frame_equal(resumed.summary, whole.summary, rtol=0.02)
     play.main([str(begun), "--no-gif", "--episodes", "4"])
     assert "over 4 episode(s)" in capsys.readouterr().out
 
 
-def test_format_1_gains_seeds_but_not_steps(tmp_path):
-    folder = shutil.copytree(FIXTURES / "format-1-ipg-finished", tmp_path / "run")
-    before = sweep.load(folder).summary
-    pd.testing.assert_frame_equal(resume("ipg", folder, "--seeds 3").summary[:2], before)
-    with pytest.raises(SystemExit, match="2"):
-        resume("ipg", folder, "--seeds 3 --total-steps 4000")
+def test_resuming_with_todays_file_names_the_command_that_finishes(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-1-ipg-unfinished", tmp_path / "run")
+    assert "python -m sweep.finish" in refusal(resume, "ipg", folder)
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2-grid"])
+def test_old_scores_outlive_either_the_summary_or_the_checkpoints(name, tmp_path):
+    edited, slim = (shutil.copytree(FIXTURES / name, tmp_path / own) for own in "ab")
+    table = pd.read_csv(edited / "summary.csv").sort_values("auc").assign(mine="x")
+    table.to_csv(edited / "summary.csv", index=False, sep=";", decimal=",")
+    assert_as_exported(sweep.load(edited), FIXTURES / name)
+    shutil.rmtree(slim / "checkpoint")
+    table.to_csv(slim / "summary.csv", index=False, sep=";")
+    assert_as_exported(sweep.load(slim), FIXTURES / name)
+    table[1:].to_csv(slim / "summary.csv", index=False)
+    with pytest.raises(sweep.UsageError, match="one row for each setting and seed"):
+        sweep.load(slim)
+
+
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_format_2_opens_with_its_scores_curves_and_policies(name):
+    run = sweep.load(folder := FIXTURES / f"format-2-{name}")
+    assert_as_exported(run, folder)
+    np.testing.assert_equal(run.curves, dict(np.load(folder / "curves.npz")))
+    policy = run.policy(1, len(run.cells) - 1)
+    reset_keys, keys = (jax.random.split(jax.random.key(seed), 32) for seed in (0, 1))
+
+    def first_action(reset_key, key):
+        return policy.step(policy.first_carry(), policy.task.reset(reset_key).obs, key)[1]
+
+    expected = json.loads((FIXTURES / f"format-2-{name}-actions.json").read_text())
+    found = jax.jit(jax.vmap(first_action))(reset_keys, keys)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_format_2_finishes_as_it_would_have(name, tmp_path):
+    whole, results = FIXTURES / f"format-2-{name}", ("checkpoint", "*.csv", "*.npz")
+    folder = shutil.copytree(whole, tmp_path / "run", ignore=shutil.ignore_patterns(*results))
+    shutil.copytree(f"{whole}-begun", folder, dirs_exist_ok=True)
+    assert sweep.load(folder).partial
+    finish.main([str(folder)])
+    assert_as_exported(sweep.load(folder), whole, rtol=0.02)
+    play.main([str(folder), "--no-gif", "--episodes", "2", "--greedy"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["grid", "memory"])
+def test_a_copy_of_a_file_of_format_2_runs_on_todays_library(name, tmp_path):
+    released = sweep.load(FIXTURES / f"format-2-{name}")
+    source = shutil.copy(released.path / "algorithm.py", tmp_path / "mine.py")
+    copied = types.SimpleNamespace(**runpy.run_path(source))
+    settings = {field: released.cells[0][field] for field in copied.Config.field_types()}
+    settings |= {"env_params": released.cells[0]["env_params"], "seeds": 2, "log_points": 10}
+    run = sweep.run(copied, out=tmp_path / "run", **settings)
+    np.testing.assert_allclose(run.curves["return"], released.curves["return"][:2], atol=0.02)
 
 
 def test_format_2_finishes_from_its_copies_and_plays(tmp_path):
@@ -114,11 +172,3 @@ def test_a_copy_of_a_released_algorithm_still_runs(name, tmp_path):
     if name in FLAGS:
         released = sweep.load(source.parent).curves["return"]
         np.testing.assert_allclose(run.curves["return"][:, :3], released[:, :3], rtol=1e-4)
-
-
-def test_the_modules_of_common_still_import():
-    from common.config import BaseConfig
-    from common.loop import run
-    from common.task import Task
-
-    assert (BaseConfig, run, Task) == (common.BaseConfig, common.run, common.Task)

@@ -8,7 +8,7 @@ import pytest
 import scipy.stats
 from PIL import Image
 
-from sweep import load, report
+from sweep import UsageError, report
 from sweep.report import aggregate, figures, plots, stats
 from sweep.store.manifest import Block, Manifest
 from tests.commands import refusal
@@ -21,7 +21,8 @@ def make_folder(path, scores, swept=None, first_seed=0, code="a", diverged=0, **
     scores, swept = np.atleast_2d(np.array(scores, float)), swept or {}
     cells, seeds = [], scores.shape[1]
     for index in range(len(scores)):
-        cell = {"env": "Chain", "env_params": {}, "continuing": False, "steps_run": 30, **settings}
+        cell = {"env": "Chain", "env_params": {}, "continuing": False, "steps_run": 30}
+        cell |= {"updates": 30, "env_scores": [], **settings}
         for name, values in swept.items():
             if name == "penalty":
                 cell["env_params"] = {name: values[index]}
@@ -44,12 +45,11 @@ def make_folder(path, scores, swept=None, first_seed=0, code="a", diverged=0, **
         blocks=[Block(list(range(len(cells))), first_seed, seeds)],
         cells=cells,
     ).write(path)
-    columns = {name: np.array(values)[:, None] for name, values in swept.items()}
-    columns |= {"seed": first_seed + np.arange(seeds), "episodes": 1, "diverged": diverged}
+    columns = {"episodes": 1, "diverged": diverged}
     columns |= {"auc": scores, "final_return": 2 * scores}
     columns["stuck"] = 1 * np.isnan(scores) * (1 - np.array(diverged))
     rows = {name: np.broadcast_to(value, scores.shape).ravel() for name, value in columns.items()}
-    pd.DataFrame(rows).to_csv(path / "summary.csv", index=False)
+    np.savez(path / "scores.npz", **rows)
     curves = np.repeat(scores.reshape(-1, 1), 3, axis=1)
     steps = np.broadcast_to([10, 20, 30], curves.shape)
     np.savez(
@@ -177,7 +177,7 @@ def test_aggregates_by_hand(tmp_path):
     new = make_folder(
         tmp_path / "new", [[4, 4, 8, 20], [0, 10, 20, 30], [2, 2, 2, 2]], tasks, code="b"
     )
-    (reference := tmp_path / "scale.csv").write_text("task;low;high\nA;0;10\nB;0;100\nC;0,5;2,5\n")
+    (reference := tmp_path / "scale.csv").write_text("task;low;high\nA;0;10\nB;0;100\nC;0.5;2.5\n")
     made = report.compare([base, new], reference=reference)
     values = made.aggregate.query("method == 'new'").set_index("statistic")["value"]
     # Normalised: 0.4 0.4 0.8 2, then 0 0.1 0.2 0.3, then 0.75 four times.
@@ -211,36 +211,35 @@ def test_the_bootstrap_is_stratified():
     assert found["high"][2] - found["low"][2] == pytest.approx(width, 0.1)
 
 
-RESAVED = {
-    "sorted": lambda table: table.sort_values("auc").to_csv(index=False),
-    "german": lambda table: table.to_csv(index=False, sep=";", decimal=","),
-    "excel": lambda table: "\ufeff" + table[::-1].to_csv(index=False, lineterminator="\r\n"),
-    "tabs and a column more": lambda table: table.assign(mine="x").to_csv(index=False, sep="\t"),
-}
-DAMAGED = {
-    "has no row for lr=0.001 seed=0": lambda table: table[1:],
-    "line 6 repeats": lambda table: pd.concat([table, table[:1]]),
-    "no column auc": lambda table: table.drop(columns="auc"),
-    "line 2: auc is '#REF!'": lambda table: table.assign(auc="#REF!"),
-}
+@pytest.mark.parametrize(
+    "text",
+    [
+        "task,low,high\nA,1.125,2\n",
+        "\ufefftask;low;high\r\nA;1.125;2\r\n;;\r\n",
+        "high\tnote\ttask\tlow\n2\tmine\tA\t1.125",
+        'task, low, high\n\n"A", 1.125, 2e0\n',
+    ],
+)
+def test_a_reference_reads_the_same_however_it_was_saved(tmp_path, text):
+    (file := tmp_path / "scale.csv").write_bytes(text.encode())
+    assert aggregate.read_reference(file) == {"A": (1.125, 2)}
 
 
-@pytest.fixture
-def sheet(tmp_path):
-    return make_folder(tmp_path / "run", [[9.5, 1234.5], [3, NAN]], {"lr": [0.001, 1e-5]})
-
-
-@pytest.mark.parametrize("save", RESAVED.values(), ids=RESAVED)
-def test_a_resaved_summary_gives_the_same_report(sheet, save):
-    clean, summary = table_of(sheet), load(sheet).summary
-    (sheet / "summary.csv").write_bytes(save(summary).encode())
-    pd.testing.assert_frame_equal(table_of(sheet), clean)
-
-
-@pytest.mark.parametrize(("cause", "damage"), DAMAGED.items())
-def test_a_damaged_summary_names_the_cause(sheet, cause, damage):
-    damage(load(sheet).summary).to_csv(sheet / "summary.csv", index=False)
-    assert cause in refusal(report.main, [str(sheet)])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("task;low;high\nA;0,5;2", "line 2: low is '0,5'"),
+        ("task,low\nA,1", "no column high"),
+        ("task,low,high\nA,1,1", "line 2 needs two different numbers"),
+        ("task,low,high\nA,1,2\nA,1,3", "line 3 repeats A"),
+        ("task,low,high\nA,0,5,2", "more values"),
+        ("", "scale.csv is damaged"),
+    ],
+)
+def test_a_reference_that_cannot_be_read_names_the_cause(tmp_path, text, cause):
+    (file := tmp_path / "scale.csv").write_text(text)
+    with pytest.raises(UsageError, match=cause):
+        aggregate.read_reference(file)
 
 
 def test_labels_join_folders_and_an_existing_path_is_never_split(tmp_path):

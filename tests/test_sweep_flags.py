@@ -140,11 +140,11 @@ def test_a_mistake_gets_one_line_and_no_run(monkeypatch, flags, message):
 
 
 def test_what_only_an_algorithm_knows_is_refused_as_early(monkeypatch):
-    from algos import ppo_gae, ppo_iae
+    from algos import ppo_gae, ppo_iae_paper
 
     monkeypatch.setattr(launch, "_train", lambda *_: pytest.fail("the run began"))
     assert "--policy: a table needs discrete" in refusal(command, "--policy tabular", ipg)
-    line = refusal(command, "--env Pendulum-v1", ppo_iae)
+    line = refusal(command, "--env Pendulum-v1", ppo_iae_paper)
     assert "--env" in line and "discrete actions" in line
     line = refusal(command, "--env CartPole-v1 --num-minibatches 7", ppo_gae)
     assert "--num-minibatches" in line and "divide" in line

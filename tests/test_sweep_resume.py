@@ -213,13 +213,22 @@ def test_a_real_algorithm_resumes_bit_for_bit(tmp_path):
     assert_identical(train(tmp_path / "broken", f"{flags} --resume", ppo_iae), whole)
 
 
-@pytest.mark.parametrize("name", ["config.json", "summary.csv", "curves.npz"])
+@pytest.mark.parametrize("name", ["config.json", "scores.npz", "curves.npz"])
 @pytest.mark.parametrize("kept", [0, 0.5])
 def test_a_damaged_file_is_named(copy, name, kept):
     content = (copy / name).read_bytes()
     (copy / name).write_bytes(content[: int(kept * len(content))])
     with pytest.raises(sweep.UsageError, match=f"{name} is damaged"):
         sweep.load(copy)
+
+
+def test_summary_csv_is_the_users_to_change_or_delete(finished, copy):
+    (copy / "summary.csv").write_text("my;own;table")
+    assert sweep.load(copy).summary.equals(finished.summary)
+    train(copy, f"{SHORT} --resume")
+    assert (copy / "summary.csv").read_text() == "my;own;table"
+    (copy / "summary.csv").unlink()
+    assert_identical(train(copy, f"{SHORT} --resume"), finished)
 
 
 def test_a_damaged_checkpoint_is_named(copy):
@@ -229,5 +238,5 @@ def test_a_damaged_checkpoint_is_named(copy):
 
 
 def test_a_newer_format_is_refused(copy):
-    (copy / "config.json").write_text('{"format_version": 3}')
+    (copy / "config.json").write_text('{"format_version": 4}')
     assert "newer purepg" in refusal(command, f"{SHORT} --resume --out {copy}")

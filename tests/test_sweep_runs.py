@@ -21,8 +21,8 @@ import envs
 import sweep
 from algos import ipg, stream_ac
 from sweep.store import log
-from sweep.store.algorithm import Algorithm
 from sweep.store.checkpoint import Wave
+from sweep.store.contract import Algorithm
 from sweep.train import devices, loggers, program
 from sweep.train.options import Options
 from tests import toy_algorithm as toy
@@ -178,7 +178,7 @@ def test_running_out_of_memory_halves_the_wave(reference, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("file", [ipg, stream_ac])
 def test_an_online_loop_copies_no_weights(file):
-    algorithm = Algorithm(file.Config, file.init, file.update, file.act)
+    algorithm = Algorithm.of(file.Config, file.init, file.update, file.act)
     config = file.Config.for_env("CartPole-v0", hidden_size=32, hidden_layers=2)
     computations = program.Program(algorithm, config, 64)._advance.as_text().split("\n\n")
     (update,) = (text for text in computations if " dot(" in text and " while(" in text)
@@ -187,7 +187,7 @@ def test_an_online_loop_copies_no_weights(file):
 
 
 def test_on_an_accelerator_waves_grow_to_fill_it(monkeypatch):
-    algorithm, config = Algorithm(toy.Config, toy.init, toy.update, toy.act), toy.Config()
+    algorithm, config = Algorithm.of(toy.Config, toy.init, toy.update, toy.act), toy.Config()
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     assert devices.memory_budget() > 0  # a CPU has no statistics, like the platform allocator
     monkeypatch.setattr(devices, "memory_budget", lambda: 10**6)

@@ -15,12 +15,22 @@ import sweep
 REPOSITORY = Path(__file__).parents[1]
 
 
-def insert_lines(diff):
-    """Apply a diff that only adds lines after one line of context."""
-    header, context, *added = diff.splitlines(keepends=True)
+def apply(diff):
+    """A diff that keeps or removes one line, and adds others there."""
+    header, found, *added = diff.splitlines(keepends=True)
     file = Path(header.removeprefix("+++").strip())
-    before, after = file.read_text().split(context[1:])
-    file.write_text("".join([before, *(line[1:] for line in [context, *added]), after]))
+    before, after = file.read_text().split(found[1:])
+    kept = [found] * found.startswith(" ")
+    file.write_text("".join([before, *(line[1:] for line in kept + added), after]))
+
+
+def replace_functions(file, block):
+    """Put the block where the functions that it defines were."""
+    text = file.read_text()
+    for name in re.findall(r"^def (\w+)", block, re.MULTILINE):
+        text, count = re.subn(rf"^def {name}\(.*?\n\n\n", "HERE", text, flags=re.M | re.S)
+        assert count == 1
+    file.write_text(text.replace("HERE", block + "\n\n", 1).replace("HERE", ""))
 
 
 @pytest.mark.slow
@@ -33,7 +43,9 @@ def test_the_walkthrough(tmp_path, monkeypatch, capsys):
         if language == "sh":
             subprocess.run(["sh", "-ec", block], check=True)
         elif language == "diff":
-            insert_lines(block)
+            apply(block)
+        elif file := re.match(r"# in (\S+\.py)\n", block):
+            replace_functions(Path(file[1]), block)
         elif file := re.match(r"# (\S+\.py)\n", block):
             Path(file[1]).write_text(block)
         else:
@@ -49,3 +61,9 @@ def test_the_walkthrough(tmp_path, monkeypatch, capsys):
     table = pd.read_csv("study/report/table.csv")
     assert table["method"].tolist() == ["plain", "entropy"] * 2 and set(table["seeds"]) == {8}
     assert Path("study/report/sensitivity-ent_coef.png").exists()
+
+    mine = sweep.load("study/mine")
+    assert mine.config["resumed_from_step"] == 10240 and (mine.curves["guess_error"] > 0).all()
+    assert mine.policy().state.params["net"]["params"]["Dense_0"]["kernel"].shape == (16, 64)
+    played = float(re.search(r"return (\S+)", Path("study/played.txt").read_text())[1])
+    assert played > 50 and played == pytest.approx(mine.summary["final_return"][0], rel=0.5)

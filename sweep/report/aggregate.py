@@ -54,8 +54,9 @@ def improvement(ranks: np.ndarray, strata: Strata, others: np.ndarray, theirs: S
 
 def read_reference(path: Path) -> dict[str, tuple[float, float]]:
     with files.reading(path):
-        sheet = tables.Sheet(path, ["task", "low", "high"])
-        tasks, low, high = sheet.text("task"), sheet.numbers("low"), sheet.numbers("high")
+        table = tables.read(path, ["task"], ["low", "high"])
+        table.index += 2  # as lines of the file
+        tasks, low, high = table["task"].astype(str).str.strip(), table["low"], table["high"]
         if (bad := ~np.isfinite(low + high) | (low == high)).any():
             raise ValueError(f"line {tasks.index[bad][0]} needs two different numbers")
         if (again := tasks.duplicated()).any():

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from sweep.report import stats
-from sweep.report.methods import Cell, Pool, curve_of, task_name
+from sweep.report.methods import Cell, Pool, task_name
+from sweep.report.metrics import curve_of
 from sweep.store.manifest import ENV_PREFIX, score_name
 from sweep.text import label
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from sweep.errors import Parser, one_line_errors
+from sweep.arguments import Parser
+from sweep.errors import one_line_errors
 from sweep.report.overview import MOST_TABLE_ROWS
 from sweep.report.study import Report
 from sweep.text import number

@@ -12,14 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweep.errors import UsageError, suggest
-from sweep.report import overview, stats
+from sweep.errors import UsageError
+from sweep.report import metrics, overview, stats
 from sweep.store import code
-from sweep.store.log import point_scores
 from sweep.store.manifest import ENV_PREFIX, canonical_env, settings_of
 from sweep.store.results import Run
-
-_PLAIN_SCORES = ("auc", "final_return", "episodes")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,8 +29,6 @@ class Folder:
         """What its algorithm and library meant, by file."""
         manifest = self.run.manifest
         own = code.meanings(self.run.path, manifest.algorithm_code)
-        if manifest.began_in_format == 1:
-            own |= {name: None for name in manifest.code if name.startswith("common/")}
         return {name: meaning or manifest.code[name] for name, meaning in own.items()}
 
     def env_code(self, env: str) -> tuple:
@@ -165,7 +160,7 @@ class Pool:
         rows = pd.DataFrame(
             {"method": label, "task": np.repeat(np.array(tasks, object), seeds)}
             | {"cell": np.repeat(cells, seeds), "seed": run.summary["seed"]}
-            | {"score": _scores(run, metric), **overview.failures(run)}
+            | {"score": metrics.scores(run, metric), **overview.failures(run)}
             | {"folder": self.folders.index(folder), "row": np.arange(len(run.summary))}
         )
         if not run.partial:
@@ -184,7 +179,7 @@ class Pool:
                 name = self._env_names[folder, env]
                 seen["numbers of steps", name].add(steps)
                 seen["numbers of log points", name].add(manifest.log_points)
-                if manifest.began_in_format > 1:
+                if manifest.env_rules.get(env):
                     seen["code", name].add(folder.env_code(env))
         for (what, env), found in seen.items():
             if len(found) > 1 and what == "code":
@@ -193,11 +188,11 @@ class Pool:
                 self.notes.append(
                     f"runs on {env} have other {what}: {min(found):,} to {max(found):,}"
                 )
-        old = [str(f.run.path) for f in self.folders if f.run.manifest.began_in_format == 1]
+        old = [str(f.run.path) for f in self.folders if f.run.manifest.scoring == "points"]
         if 0 < len(old) < len(self.folders):
             self.notes.append(
-                f"scores of two definitions are compared: those of {', '.join(old[:3])} are format "
-                "1's means of curve points, and the rest pool episodes in windows"
+                f"scores of two definitions are compared: those of {', '.join(old[:3])} are "
+                "means of curve points, and the rest pool episodes in windows"
             )
 
 
@@ -205,27 +200,6 @@ def task_name(task: dict[str, Any], without: Sequence[str] = ()) -> str:
     # Not `label`: it rounds, and two close values are two tasks.
     names = sorted(task.keys() - {"env", *without})
     return " ".join([task["env"], *(f"{name}={task[name]}" for name in names)])
-
-
-def curve_of(metric: str, run: Run) -> str | None:
-    """The curve that a metric sums up. None is whichever scores the task."""
-    if metric in _PLAIN_SCORES:
-        return None
-    name = metric if metric in run.curves else metric.removesuffix("_auc").removesuffix("_final")
-    return name if name in run.curves else None
-
-
-def _scores(run: Run, metric: str) -> np.ndarray:
-    metric = {"return": "auc"}.get(metric, metric)
-    for column in (metric, f"{metric}_auc"):
-        if column in run.summary and run.summary[column].dtype.kind in "if":
-            return run.summary[column].to_numpy(float)
-    if name := curve_of(metric, run):
-        auc, final, _ = point_scores(run.curves[name])
-        return final if metric == f"{name}_final" else auc
-    known = [*_PLAIN_SCORES, *(run.curves.keys() - {"steps"})]
-    hint = suggest(metric, known) or f"; it has {', '.join(sorted(known))}"
-    raise UsageError(f"--metric: {run.path} has no {metric}{hint}")
 
 
 def _differing(one: dict[str, str], other: dict[str, str]) -> str:

@@ -29,10 +29,7 @@ def scored(run: Run, metric: str) -> "pd.DataFrame":
 
 
 def failures(run: Run) -> dict[str, Any]:
-    """Format 1 knew a stuck run only if it ended no episode at all."""
-    table = run.summary
-    unscored = table["auc"].isna() & (table["diverged"] == 0)
-    return {"diverged": table["diverged"], "stuck": table.get("stuck", unscored).astype(int)}
+    return {name: run.summary[name] for name in ("diverged", "stuck")}
 
 
 def best_cell(run: Run, cells: list[int] | None = None, metric: str = "auc") -> int:

@@ -10,7 +10,8 @@ import pandas as pd
 
 from sweep.errors import UsageError
 from sweep.report import aggregate, choices, figures, latex, overview, plots, stats
-from sweep.report.methods import Pool, curve_of
+from sweep.report.methods import Pool
+from sweep.report.metrics import curve_of
 from sweep.store import files, tables
 from sweep.store.results import Run, load
 

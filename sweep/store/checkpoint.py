@@ -10,6 +10,7 @@ import numpy as np
 
 from sweep.store import files
 from sweep.store.log import Log
+from sweep.store.manifest import Block
 
 _TABLES = ("sums", "curves", "windows")
 
@@ -39,6 +40,16 @@ class Wave:
             if not whole or (wave.block, wave.start) >= (whole[-1].block, whole[-1].stop):
                 whole.append(wave)
         return whole
+
+
+def plan(own: Block, block: int, saved: Collection[Wave]) -> list[Wave]:
+    """A block's waves. Those with a checkpoint keep their runs, and the gaps get new ones."""
+    waves, start, size = [w for w in saved if w.block == block], 0, own.wave_size or own.runs
+    for taken in [*waves, Wave(block, own.runs, own.runs)]:
+        starts = range(start, taken.start, size)
+        waves += [Wave(block, first, min(first + size, taken.start)) for first in starts]
+        start = taken.stop
+    return sorted(waves)
 
 
 def save(path: Path, log: Log, states: Any, only: Collection[str] | None = None) -> None:

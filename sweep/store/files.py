@@ -1,6 +1,7 @@
 """Reading and writing a run folder's files, so that a kill or a full disk never damages one."""
 
 import contextlib
+import csv
 import errno
 import itertools
 import os
@@ -18,6 +19,7 @@ from sweep.text import say
 
 LOCK = ".lock"
 PARTIAL = ".partial"
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, csv.Error)
 
 
 @contextlib.contextmanager
@@ -32,7 +34,7 @@ def writing(path: Path, blame: str = "--out") -> Iterator[None]:
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except _UNREADABLE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UsageError(f"{path} is damaged or unreadable: {cause}") from error
 

@@ -25,7 +25,7 @@ class Log:
     seconds: float
     episodes: np.ndarray  # [runs]
     diverged: np.ndarray  # [runs]
-    goal: int  # the updates that its points and windows are laid out for; 0 in format 1
+    goal: int  # the updates that its points and windows are laid out for, or 0 if unknown
     sums: dict[str, np.ndarray]  # [2, runs]: totals and events since the last point
     curves: dict[str, np.ndarray]  # [runs, points]
     windows: dict[str, np.ndarray]  # [2, runs, windows]: totals and events of what is scored
@@ -115,7 +115,7 @@ def window_scores(totals: np.ndarray, episodes: np.ndarray) -> Scores:
 def point_scores(curves: np.ndarray) -> Scores:
     """For curves [runs, points]: the mean of the finite points, and of their last tenth.
 
-    These are the scores of a diagnostic, and of a run that began in format 1.
+    These are the scores of a diagnostic, and of a run whose `scoring` is "points".
     """
     finite = np.isfinite(curves)
     from_end = np.cumsum(finite[:, ::-1], axis=1, dtype=np.int32)[:, ::-1]

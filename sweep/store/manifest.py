@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from sweep.errors import UsageError
-from sweep.store import files
+from sweep.store import files, migration
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ENV_PREFIX = "env_params."  # only needed for a parameter that shares a name with a Config field
 # A cell holds these beside its settings.
-_DERIVED = ("steps_run", "updates", "group", "continuing", "env_scores")
+_DERIVED = ("steps_run", "updates", "continuing", "env_scores")
 
 Cell = dict[str, Any]
 
@@ -46,6 +46,7 @@ class Manifest:
 
     format_version: int = FORMAT_VERSION
     began_in_format: int = FORMAT_VERSION
+    scoring: str = "windows"
     algorithm: str
     names: list[str]
     finished: bool = False
@@ -83,17 +84,14 @@ class Manifest:
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> Self:
-        if "blocks" not in record:
-            record = _from_format_1(record)
-        names = {field.name for field in dataclasses.fields(cls)}
+        record, names = migration.manifest(record), {f.name for f in dataclasses.fields(cls)}
         known = {name: value for name, value in record.items() if name in names}
         known["blocks"] = [Block(**block) for block in record["blocks"]]
         return cls(**known)
 
     def as_dict(self) -> dict[str, Any]:
         record = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        blocks = [vars(block) for block in self.blocks]
-        return record | {"blocks": blocks, "wave_sizes": [b.wave_size for b in self.blocks]}
+        return record | {"blocks": [vars(block) for block in self.blocks]}
 
     def write(self, folder: Path) -> None:
         self.format_version = FORMAT_VERSION
@@ -113,7 +111,7 @@ class Manifest:
 
     @functools.cached_property
     def env_scores(self) -> list[str]:
-        return list(dict.fromkeys(name for c in self.cells for name in c.get("env_scores", ())))
+        return list(dict.fromkeys(name for c in self.cells for name in c["env_scores"]))
 
 
 def canonical_env(env: str) -> str:
@@ -126,28 +124,5 @@ def settings_of(cell: Cell) -> dict[str, Any]:
     return {name: value for name, value in cell.items() if name not in _DERIVED}
 
 
-def updates_of(cell: Cell) -> int:
-    """Format 1 did not record them until it was resumed; its files took a batch or a step."""
-    batch = cell.get("num_envs", 1) * cell.get("num_steps", 1)
-    return cell.get("updates") or cell["steps_run"] // batch
-
-
 def score_name(cell: Cell) -> str:
     return "mean_reward" if cell["continuing"] else "return"
-
-
-def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
-    """Each group of format 1 is a block with all the seeds, so its checkpoints keep their names."""
-    groups: dict[int, list[int]] = {}
-    for index, cell in enumerate(record["cells"]):
-        groups.setdefault(cell.get("group", 0), []).append(index)
-    sizes = record["wave_sizes"] or [None] * len(groups)
-    seeds = {"first_seed": record["first_seed"], "seeds": record["seeds"]}
-    return record | {
-        "began_in_format": 1,
-        "blocks": [seeds | {"cells": groups[g], "wave_size": sizes[g]} for g in sorted(groups)],
-        "algorithm_code": ["algorithm.py"],
-        "env_copies": record["env_copies"] or {},
-        "env_code": {env: [copy] for env, copy in (record["env_copies"] or {}).items()},
-        "env_rules": {},
-    }

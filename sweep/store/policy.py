@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ import numpy as np
 from common import Task
 from sweep.errors import UsageError
 from sweep.store import checkpoint, files
-from sweep.store.algorithm import Algorithm, saved_config
 from sweep.store.checkpoint import Wave
+from sweep.store.contract import Algorithm
+from sweep.store.copies import saved_config
 from sweep.store.manifest import Manifest
 
 
@@ -27,14 +28,13 @@ class Policy:
 
     config: Any
     state: Any
-    act: Callable[..., jax.Array]
+    algorithm: Algorithm
     task: Task
-    policy_step: Callable | None
 
     def __call__(self, obs: Any, key: jax.Array) -> Any:
         if self._first_carry is not None:
             raise UsageError("this policy has memory: call policy.step(carry, obs, key) instead")
-        return self.task.actions.applied(self.act(self.config, self.state, obs, key))
+        return self.step(None, obs, key)[1]
 
     def step(self, carry: Any, obs: Any, key: jax.Array, greedy: bool = False) -> tuple[Any, Any]:
         """The next carry and an action. An episode's first carry is `first_carry()`."""
@@ -43,16 +43,12 @@ class Policy:
 
     def choose(self, carry: Any, obs: Any, key: jax.Array, greedy: bool) -> tuple[Any, jax.Array]:
         """`step`, with the action as `Task.step` takes it."""
-        if self.policy_step is None:
-            if greedy:
-                raise UsageError("--greedy: this run's algorithm.py has no policy_step function")
-            return None, self.act(self.config, self.state, obs, key)
-        carry, distribution = self.policy_step(self.config, self.state, carry, obs)
-        if greedy:
-            return carry, distribution.mode()
-        if carry is None:
-            return None, self.act(self.config, self.state, obs, key)
-        return carry, distribution.sample(seed=key)
+        return self._choose(self.state, carry, obs, key, greedy=greedy)
+
+    @functools.cached_property
+    def _choose(self) -> Any:
+        choose = functools.partial(self.algorithm.choose, self.config)
+        return jax.jit(choose, static_argnames="greedy")
 
     def first_carry(self) -> Any:
         return jax.tree.map(jnp.zeros_like, self._first_carry)
@@ -60,14 +56,13 @@ class Policy:
     @functools.cached_property
     def _first_carry(self) -> Any:
         def carry(key: jax.Array) -> Any:
-            obs = self.task.reset(key).obs
-            return self.policy_step and self.policy_step(self.config, self.state, None, obs)[0]
+            return self.choose(None, self.task.reset(key).obs, key, greedy=False)[0]
 
         return jax.eval_shape(carry, jax.random.key(0))
 
 
 def final_arrays(
-    folder: Path, manifest: Manifest, cell: int, seeds: Sequence[int], updates: int
+    folder: Path, manifest: Manifest, cell: int, seeds: Sequence[int]
 ) -> dict[str, np.ndarray]:
     """The leaves of those runs' last states, with a row for each seed."""
     rows: dict[int, dict[str, np.ndarray]] = {}
@@ -76,7 +71,7 @@ def final_arrays(
         cells, own_seeds = manifest.blocks[wave.block].locate(wave.start, wave.stop)
         wanted = np.flatnonzero((cells == cell) & np.isin(own_seeds, seeds))
         if len(wanted):
-            if checkpoint.updates_done(wave.path(folder)) < updates:
+            if checkpoint.updates_done(wave.path(folder)) < manifest.cells[cell]["updates"]:
                 cause = f"seed {own_seeds[wanted[0]]} is unfinished"
                 raise UsageError(f"{folder}: {cause}; repeat its command with --resume")
             arrays = {
@@ -96,7 +91,7 @@ def load_policies(
 ) -> Policy:
     """Those seeds' policies as one, whose state has a leading axis over them."""
     config = saved_config(folder, manifest, algorithm, manifest.cells[cell])
-    arrays = final_arrays(folder, manifest, cell, seeds, config.num_updates)
+    arrays = final_arrays(folder, manifest, cell, seeds)
     shapes = algorithm.state_shapes(config)
     dropped = checkpoint.named_leaves(shapes).keys() - arrays.keys()  # by --policies-only
     with files.reading(folder / "checkpoint"):
@@ -106,5 +101,4 @@ def load_policies(
             lambda x: x if isinstance(x, jax.Array) else jnp.zeros((len(seeds), *x.shape), x.dtype),
             checkpoint.restore(arrays, shapes, jax.device_put),
         )
-    act, task = jax.jit(algorithm.act), algorithm.task(config)
-    return Policy(config, state, act, task, algorithm.policy_step)
+    return Policy(config, state, algorithm, algorithm.task(config))

@@ -9,8 +9,9 @@ import numpy as np
 
 from common import select
 from sweep.errors import UsageError
-from sweep.store import files, summary, tables
-from sweep.store.algorithm import Algorithm, saved_algorithm
+from sweep.store import files, migration, summary, tables
+from sweep.store.contract import Algorithm
+from sweep.store.copies import saved_algorithm
 from sweep.store.manifest import Manifest, score_name
 from sweep.store.policy import Policy, load_policies
 from sweep.text import say
@@ -78,23 +79,37 @@ def load(path: str | Path) -> Run:
     path = Path(path).expanduser()
     manifest = Manifest.read(path)
     if not manifest.finished:
-        table, curves, _ = summary.gather(path, manifest)
-        say(f"note: {path} is partial: {table['progress'].mean():.0%} of its steps are trained")
-        return Run(path, manifest.as_dict(), table, curves)
-    table = summary.read(path / "summary.csv", manifest)
+        scores, curves, _ = summary.gather(path, manifest)
+        say(f"note: {path} is partial: {scores['progress'].mean():.0%} of its steps are trained")
+        return Run(path, manifest.as_dict(), summary.table(manifest, scores), curves)
     curves = files.read_arrays(path / "curves.npz")
     with files.reading(path / "curves.npz"):
         if any(len(curves[name]) != manifest.runs for name in ("steps", "return", "mean_reward")):
             raise ValueError(f"it should have {manifest.runs} rows")
+    with files.reading(path / "scores.npz"):
+        table = summary.table(manifest, _final_scores(path, manifest))
     return Run(path, manifest.as_dict(), table, curves)
 
 
+def _final_scores(path: Path, manifest: Manifest) -> summary.Arrays:
+    """From the first of their three records that the folder has."""
+    if (path / "scores.npz").exists():
+        return files.read_arrays(path / "scores.npz")
+    scores = summary.gather(path, manifest)[0]
+    if (scores.pop("progress") == 1).all():
+        return scores
+    return migration.exported_scores(path, summary.keys(manifest), list(scores))
+
+
 def finish(path: Path, manifest: Manifest) -> Run:
-    """Gather the waves into `summary.csv` and `curves.npz`, and mark the run done."""
-    table, curves, manifest.run_seconds = summary.gather(path, manifest)
-    del table["progress"]
-    tables.write(path / "summary.csv", table, na_rep="nan")
+    """Gather the waves into `scores.npz` and `curves.npz`, export them, and mark the run done."""
+    scores, curves, manifest.run_seconds = summary.gather(path, manifest)
+    del scores["progress"]
+    table = summary.table(manifest, scores)
+    files.write_arrays(path / "scores.npz", scores)
     files.write_arrays(path / "curves.npz", curves)
+    if not (manifest.finished and (path / "summary.csv").exists()):  # it may hold a user's work
+        tables.write(path / "summary.csv", table, na_rep="nan")
     manifest.finished = True
     manifest.write(path)
     return Run(path, manifest.as_dict(), table, curves)

@@ -14,7 +14,7 @@ import envs
 from common import BaseConfig, SettingError, Task, check_bounds
 from sweep import values
 from sweep.errors import UsageError, flag, suggest
-from sweep.store.algorithm import Algorithm
+from sweep.store.contract import Algorithm
 from sweep.store.manifest import ENV_PREFIX
 from sweep.train import devices
 from sweep.train.options import Options
@@ -57,7 +57,7 @@ class Grid:
 
 
 def make_grid(algorithm: Algorithm, request: Request, options: Options) -> Grid:
-    config_type, types = algorithm.config_type, algorithm.config_type.field_types()
+    config_type, types = algorithm.Config, algorithm.Config.field_types()
     settings, swept = {}, request.sweep
     for name, value in request.settings.items():
         with _blaming(flag(name)):

@@ -15,8 +15,8 @@ import jax
 import envs
 from sweep.errors import UsageError, flag
 from sweep.store import checkpoint, code, files
-from sweep.store.algorithm import Algorithm
 from sweep.store.checkpoint import Wave
+from sweep.store.contract import Algorithm
 from sweep.store.manifest import Block, Cell, Manifest, canonical_env, settings_of
 from sweep.text import label, say
 from sweep.train import devices
@@ -31,7 +31,7 @@ def earlier_run(path: Path) -> Manifest | None:
     if not (path / "config.json").exists():
         return None
     saved = Manifest.read(path)
-    return saved if Wave.saved_in(path) or (path / "summary.csv").exists() else None
+    return saved if Wave.saved_in(path) or saved.finished else None
 
 
 def open_run(path: Path, algorithm: Algorithm, grid: Grid, options: Options) -> Manifest:
@@ -61,8 +61,8 @@ def _describe(
     configs = [grid.cells[group.cells[0]].config for group in grid.groups]
     names = {config.env: spelling.get(canonical_env(config.env), config.env) for config in configs}
     cells: list[Cell] = [dataclasses.asdict(cell.config) for cell in grid.cells]
-    for index, (group, config) in enumerate(zip(grid.groups, configs, strict=True)):
-        derived = {"env": names[config.env], "updates": config.num_updates, "group": index}
+    for group, config in zip(grid.groups, configs, strict=True):
+        derived = {"env": names[config.env], "updates": config.num_updates}
         derived |= {"steps_run": config.num_updates * config.steps_per_update}
         derived |= {"continuing": group.continuing, "env_scores": group.env_scores}
         for cell in group.cells:
@@ -78,7 +78,7 @@ def _describe(
     parent = {"run": str(options.init_from), "cell": options.init_cell}
     manifest = Manifest(
         algorithm=algorithm.path.stem,
-        names=[part.__name__ for part in algorithm[:4]],
+        names=[part.__name__ for part in algorithm[:4] if part],
         seeds=len(grid.seeds),
         first_seed=grid.seeds.start,
         log_points=options.log_points,
@@ -163,10 +163,6 @@ def _continued(path: Path, saved: Manifest, asked: Manifest, sources: code.Sourc
 
 
 def _changed_code(path: Path, saved: Manifest, asked: Manifest, now: code.Sources) -> list[str]:
-    if saved.began_in_format == 1:  # it runs its own algorithm.py, and has no other copies
-        own = {env: saved.env_copies[env] for env in saved.env_copies.keys() & asked.env_copies}
-        today = {copy: now[asked.env_copies[env]] for env, copy in own.items()}
-        return code.changed(path, today, today)
     shared = [env for env in saved.env_code if env in asked.env_code]
     names = [*saved.algorithm_code, *(name for env in shared for name in saved.env_code[env])]
     changes = code.changed(path, dict.fromkeys(names), now)
@@ -245,11 +241,9 @@ def _new_blocks(saved: Manifest, asked: Manifest, old_cells: set[int]) -> list[B
 
 
 def _check_longer(path: Path, saved: Manifest) -> None:
-    slim = any(checkpoint.has_policies_only(wave.path(path)) for wave in Wave.saved_in(path))
-    if slim or saved.began_in_format == 1:
-        cause = "kept its policies only" if slim else "began in format 1"
-        remedy = f"start another from it with --init-from {path}"
-        raise UsageError(f"--total-steps: {path} {cause}, so it cannot go on; {remedy}")
+    if any(checkpoint.has_policies_only(wave.path(path)) for wave in Wave.saved_in(path)):
+        cause = f"{path} kept its policies only, so it cannot go on"
+        raise UsageError(f"--total-steps: {cause}; start another from it with --init-from {path}")
     done = max(cell["steps_run"] for cell in saved.cells)
     say(f"carrying on past {done:,} steps")
     if any(cell.get("anneal_lr") for cell in saved.cells):

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from common import BaseConfig, Metrics
 from sweep.errors import UsageError
-from sweep.store.algorithm import Algorithm
+from sweep.store.contract import Algorithm
 from sweep.train import devices
 
 TILE_BYTES = 2**20  # a core trains this much state at a time, so that it stays in its cache
@@ -88,8 +88,8 @@ class Program:
             return algorithm.init(config, jax.random.key(seed))
 
         def one_advance(updates: jax.Array, config: BaseConfig, state: Any) -> tuple:
-            state, sums = algorithm.common.advance(algorithm.update, config, state, updates)
-            return state, sums, algorithm.common.has_diverged(state, sums)
+            state, sums = algorithm.library.advance(algorithm.update, config, state, updates)
+            return state, sums, algorithm.library.has_diverged(state, sums)
 
         init, step = lanes.spread(one_init), lanes.spread(one_advance)
         configs, seeds = self.stack([config]), self.place(np.zeros(1, np.int32))

@@ -1,15 +1,34 @@
-"""Live output: a bar on a terminal, and plain lines in a job's log."""
+"""Live output: what is run, then a bar on a terminal, and plain lines in a job's log."""
 
 import time
+from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
+from sweep.store.contract import Algorithm
+from sweep.store.manifest import Manifest
 from sweep.text import say
+from sweep.train import devices
 
 LOG_LINE_SECONDS = 15
 FORMAT = (
     "{percentage:3.0f}% {bar}{n_fmt}/{total_fmt} steps, {rate_noinv_fmt}, {remaining} left{postfix}"
 )
+
+
+def announce(algorithm: Algorithm, configs: list[Any], manifest: Manifest, path: Path) -> None:
+    kinds = devices.describe()
+    size = f"{len(manifest.cells):,} cell(s) × {manifest.seeds:,} seed(s)"
+    say(f"{manifest.algorithm}: {size} on {len(kinds)} × {kinds[0]}, in {path}")
+    for asked, steps in sorted({(c["total_steps"], c["steps_run"]) for c in manifest.cells}):
+        if asked != steps:
+            say(f"--total-steps {asked:,} is rounded down to {steps:,}, whole updates")
+    for env, config in {config.env: config for config in configs}.items():
+        if getattr(config, "network", None) == "auto":
+            task = algorithm.task(config)
+            shape = "×".join(map(str, task.feature_shape))
+            say(f"--network is {task.network} for {env}, on inputs of {shape}")
 
 
 class Progress:

@@ -5,10 +5,8 @@ import contextlib
 import dataclasses
 import errno
 import shlex
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +16,19 @@ import numpy as np
 from common import BaseConfig, point_ends
 from sweep.errors import Stopped, UsageError
 from sweep.store import checkpoint
-from sweep.store.algorithm import Algorithm
 from sweep.store.checkpoint import Wave
+from sweep.store.contract import Algorithm
 from sweep.store.log import WINDOWS, Log, finite_mean
 from sweep.store.manifest import Manifest, score_name, settings_of
 from sweep.text import label, number, say
 from sweep.train import devices, loggers, warm_start
 from sweep.train.options import Options
 from sweep.train.program import Program, even_wave_size, fit_program
-from sweep.train.progress import Progress
+from sweep.train.progress import Progress, announce
+from sweep.train.signals import BROKEN_PIPE, Stop
 
 # Segments end at fixed steps, never by the clock, so a resumed run adds up the same sums.
 SEGMENT_STEPS = 2048
-STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
-BROKEN_PIPE = 13
 
 
 @dataclasses.dataclass
@@ -41,7 +38,7 @@ class Job:
     manifest: Manifest
     path: Path
     options: Options
-    stop_signal: int = 0
+    stop: Stop = dataclasses.field(default_factory=Stop)
     # Only the latest is kept: a program holds a thousand memory maps, and a process has 65,530.
     _latest: tuple[int, Program] | None = None
 
@@ -49,7 +46,11 @@ class Job:
         """Train whatever is unfinished. Raises `Stopped` once a signal's checkpoint is saved."""
         kinds, blocks = loggers.chosen(self.options), range(len(self.manifest.blocks))
         done = {w: checkpoint.updates_done(w.path(self.path)) for w in Wave.saved_in(self.path)}
-        self._announce(done)
+        announce(self.algorithm, self.configs, self.manifest, self.path)
+        if done and not self.manifest.finished:
+            step = max(n * self._config(wave.block).steps_per_update for wave, n in done.items())
+            self.manifest.resumed_from_step = step
+            say(f"resuming from step {step:,}")
         if jax.process_count() > 1:  # they must agree on every wave before any is saved
             sizes = [self._size(block) if jax.process_index() == 0 else 0 for block in blocks]
             for own, size in zip(
@@ -59,7 +60,8 @@ class Job:
 
         def mine(block: int) -> list[Wave]:
             goal = self._config(block).num_updates
-            waves = [wave for wave in self._plan(block, done) if done.get(wave, 0) < goal]
+            planned = checkpoint.plan(self.manifest.blocks[block], block, done)
+            waves = [wave for wave in planned if done.get(wave, 0) < goal]
             count = jax.process_count()
             return waves[(jax.process_index() - block) % count :: count]
 
@@ -68,9 +70,9 @@ class Job:
             sum(len(wave) * c.num_updates * c.steps_per_update for wave, c in waves),
             sum(len(wave) * done.get(wave, 0) * c.steps_per_update for wave, c in waves),
         )
-        with self._catching_signals(), contextlib.closing(progress):
+        with self.stop.catching(), contextlib.closing(progress):
             for block in blocks:
-                if mine(block) and not self.stop_signal:
+                if mine(block) and not self.stop.code:
                     if jax.process_count() == 1:
                         self.manifest.blocks[block].wave_size = self._size(block)
                     self._train_waves(mine(block), progress, kinds)
@@ -78,28 +80,11 @@ class Job:
         if not is_finished:
             self._save_manifest()
             resume = f"--out {shlex.quote(str(self.path))} --resume"
-            raise Stopped(self.stop_signal, f"saved; to carry on, repeat the command with {resume}")
+            raise Stopped(self.stop.code, f"saved; to carry on, repeat the command with {resume}")
         if self.options.policies_only and jax.process_index() == 0:
             for wave in Wave.saved_in(self.path):
                 if not checkpoint.has_policies_only(file := wave.path(self.path)):
                     checkpoint.keep_only(file, self._policy_leaves(wave.block))
-
-    def _announce(self, done: dict[Wave, int]) -> None:
-        manifest, kinds = self.manifest, devices.describe()
-        size = f"{len(manifest.cells):,} cell(s) × {manifest.seeds:,} seed(s)"
-        say(f"{manifest.algorithm}: {size} on {len(kinds)} × {kinds[0]}, in {self.path}")
-        for asked, steps in sorted({(c["total_steps"], c["steps_run"]) for c in manifest.cells}):
-            if asked != steps:
-                say(f"--total-steps {asked:,} is rounded down to {steps:,}, whole updates")
-        for env, config in {config.env: config for config in self.configs}.items():
-            if getattr(config, "network", None) == "auto":
-                task = self.algorithm.task(config)
-                shape = "×".join(map(str, task.feature_shape))
-                say(f"--network is {task.network} for {env}, on inputs of {shape}")
-        if done and not manifest.finished:
-            step = max(n * self._config(wave.block).steps_per_update for wave, n in done.items())
-            manifest.resumed_from_step = step
-            say(f"resuming from step {step:,}")
 
     def _save_manifest(self) -> None:
         if jax.process_index() == 0:
@@ -110,16 +95,6 @@ class Job:
 
     def _policy_leaves(self, block: int) -> set[str]:
         return self.algorithm.policy_leaves(self._config(block))
-
-    def _plan(self, block: int, saved: dict[Wave, int]) -> list[Wave]:
-        """A block's waves. Those with a checkpoint keep their runs, and the gaps get new ones."""
-        own = self.manifest.blocks[block]
-        waves, start, size = [w for w in saved if w.block == block], 0, own.wave_size or own.runs
-        for taken in [*waves, Wave(block, own.runs, own.runs)]:
-            starts = range(start, taken.start, size)
-            waves += [Wave(block, first, min(first + size, taken.start)) for first in starts]
-            start = taken.stop
-        return sorted(waves)
 
     def _size(self, block: int) -> int:
         own = self.manifest.blocks[block]
@@ -144,7 +119,7 @@ class Job:
     def _train_waves(self, waves: list[Wave], progress: Progress, kinds: list[Callable]) -> None:
         self._save_manifest()
         queue = collections.deque(waves)
-        while queue and not self.stop_signal:
+        while queue and not self.stop.code:
             wave = queue.popleft()
             try:
                 self._train_wave(wave, self._program(wave), progress, kinds)
@@ -185,7 +160,7 @@ class Job:
         log, states = self._begin(wave, program, configs, seeds)
 
         batch, score = config.steps_per_update, score_name(cell)
-        scored = [score, *cell.get("env_scores", ())] if self.manifest.began_in_format > 1 else []
+        scored = [score, *cell["env_scores"]] if self.manifest.scoring == "windows" else []
         points = point_ends(log.goal, self.manifest.log_points)
         stops = np.union1d(points, point_ends(log.goal, WINDOWS)) if scored else points
         labels = [label(self.manifest.swept_values(index)) for index in cells] if kinds else []
@@ -205,22 +180,18 @@ class Job:
                     progress.score = f"{score} {number(mean)}" if np.isfinite(mean) else ""
                     live.add(log.updates * batch, point)
                 if not progress.add(updates * batch * len(wave)):
-                    self.stop_signal = self.stop_signal or BROKEN_PIPE
+                    self.stop.code = self.stop.code or BROKEN_PIPE
 
                 now = time.monotonic()
                 log.seconds, clock = log.seconds + now - clock, now
                 is_over = log.updates == log.goal
-                if (
-                    is_over
-                    or self.stop_signal
-                    or now - last_save >= self.options.checkpoint_seconds
-                ):
+                if is_over or self.stop.code or now - last_save >= self.options.checkpoint_seconds:
                     slim = is_over and self.options.policies_only
                     checkpoint.save(
                         file, log, states, self._policy_leaves(wave.block) if slim else None
                     )
                     last_save = time.monotonic()
-                    if is_over or self.stop_signal:
+                    if is_over or self.stop.code:
                         return
 
     def _wait(self) -> bool:
@@ -230,7 +201,7 @@ class Job:
             finished |= set(filter(self._is_finished, set(Wave.saved_in(self.path)) - finished))
             if sum(map(len, finished)) >= self.manifest.runs:
                 return True
-            if self.stop_signal:
+            if self.stop.code:
                 return False
             time.sleep(1)
 
@@ -243,23 +214,3 @@ class Job:
                 return False
             raise
         return updates == self._config(wave.block).num_updates
-
-    @contextlib.contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        def stop_after_this_segment(code: int, frame: Any) -> None:
-            self.stop_signal = code
-            signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C leaves now
-
-        codes = [getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)]
-        if threading.current_thread() is not threading.main_thread():
-            codes = []
-        previous = {code: signal.getsignal(code) for code in codes}
-        previous = {code: handler for code, handler in previous.items() if handler is not None}
-        for code, handler in previous.items():
-            if handler != signal.SIG_IGN or code != signal.SIGHUP:  # nohup means it
-                signal.signal(code, stop_after_this_segment)
-        try:
-            yield
-        finally:
-            for code, handler in previous.items():
-                signal.signal(code, handler)

@@ -9,8 +9,8 @@ import numpy as np
 from common import BaseConfig
 from sweep.errors import UsageError
 from sweep.store import checkpoint
-from sweep.store.algorithm import Algorithm
-from sweep.store.manifest import Manifest, updates_of
+from sweep.store.contract import Algorithm
+from sweep.store.manifest import Manifest
 from sweep.store.policy import final_arrays
 
 
@@ -28,7 +28,7 @@ def inherited(
             raise UsageError(f"{folder} has cells 0 to {len(manifest.cells) - 1} for --init-cell")
         first = manifest.first_seed
         donors = [first + (seed - first) % manifest.seeds for seed in seeds]
-        arrays = final_arrays(folder, manifest, cell, donors, updates_of(manifest.cells[cell]))
+        arrays = final_arrays(folder, manifest, cell, donors)
     except UsageError as error:
         raise UsageError(f"--init-from: {error}") from error
 

@@ -1,0 +1,594 @@
+"""Proximal policy optimisation with the IAE paper's estimator, for discrete actions.
+
+It learns the dependency factor C = P(aₜ | sₜ, a later state) / π(aₜ | sₜ) − 1, and splits each
+later reward in two: a Monte Carlo part, and an importance-sampled part in which whatever does not
+depend on the action cancels. The split is learned on a bound of the estimate's variance.
+
+Paper: Independence-aware Advantage Estimation. docs/iae.md lists the departures, of which
+`--no-centre --keep-near 0` undoes the two largest. ppo_iae.py is the better choice for a new task.
+
+    python algos/ppo_iae_paper.py --seeds 16
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import chex
+import distrax
+import jax
+import jax.numpy as jnp
+import optax
+
+import common
+import envs
+import sweep
+from common import Params, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(common.BaseConfig):
+    env: str = setting("PixelGrid-mini", "ours, a gymnax id, suite/id or path.py:Class")
+    total_steps: int = setting(500_000, "environment steps for each seed")
+    lr: float = setting(2.5e-4, "Adam's step size", at_least=0)
+    anneal_lr: bool = setting(True, "lower the step size linearly to zero")
+    gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
+    gae_lambda: float = setting(0.95, "λ of the critic's target", at_least=0, at_most=1)
+    num_envs: int = setting(4, "environments stepped side by side", at_least=1)
+    num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
+    update_epochs: int = setting(4, "passes over each slice", at_least=1)
+    num_minibatches: int = setting(4, "gradient steps in each pass", at_least=1)
+    clip_coef: float = setting(0.2, "how far the probability ratio may move", above=0)
+    clip_vloss: bool = setting(True, "clip the critic's change in the same way")
+    norm_adv: bool = setting(True, "standardise the advantages of each minibatch")
+    ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
+    max_grad_norm: float = setting(0.5, "largest norm of a gradient", above=0)
+    norm_obs: bool = setting(False, "standardise observations")
+    norm_reward: bool = setting(False, "scale rewards by the spread of their discounted sum")
+    network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
+    hidden_size: int = setting(64, "width of an MLP", at_least=1)
+    hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
+    activation: Literal["tanh", "relu"] = setting("tanh", "an MLP's nonlinearity")
+    shared_torso: bool = setting(False, "one encoder for actor and critic")
+    compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
+    hindsight: float = setting(1.0, "0 is the placebo, in which C is unused", at_least=0)
+    centre: bool = setting(True, "centre the importance-sampled rewards")
+    keep_near: float = setting(0.85, "this^k stays Monte Carlo", at_least=0, at_most=1)
+    mc_decay: float = setting(0.85, "this^k of P's target is aₜ", at_least=0, at_most=1)
+    variance_coef: float = setting(0.1, "weight of IAE's other losses beside P's", at_least=0)
+    model_lr: float = setting(3e-3, "Adam's step size for IAE's models", at_least=0)
+    model_epochs: int = setting(2, "their passes over each slice", at_least=1)
+    model_minibatches: int = setting(4, "their gradient steps in each pass", at_least=1)
+    pair_width: int = setting(16, "features of a state in a pair", at_least=1)
+
+    tuned = {
+        "PixelGrid": {
+            "total_steps": 2_048_000, "gamma": 0.999, "num_envs": 8, "update_epochs": 5,
+            "clip_coef": 0.1, "shared_torso": True, "model_lr": 2.5e-4,
+        },
+        "PixelGrid-lowres": {
+            "lr": 1e-3, "anneal_lr": False, "gamma": 0.999, "num_envs": 8, "update_epochs": 5,
+            "clip_coef": 0.1, "hidden_size": 128, "activation": "relu", "shared_torso": True,
+            "model_lr": 6e-3,
+        },
+        "PixelGrid-mini": {
+            "total_steps": 50_000, "lr": 1e-3, "anneal_lr": False, "gamma": 0.999, "num_envs": 8,
+            "num_steps": 48, "update_epochs": 5, "clip_coef": 0.1, "activation": "relu",
+            "shared_torso": True, "model_lr": 6e-3, "keep_near": 0.7,
+        },
+        # Far rewards depend on the action here, too faintly for C to learn, so most are kept.
+        "CartPole-v1": {
+            "total_steps": 300_000, "num_envs": 8, "num_steps": 64, "norm_obs": True,
+            "norm_reward": True, "keep_near": 0.98, "mc_decay": 0.5,
+        },
+        "SeenNoise": {"total_steps": 50_000, "lr": 1e-3},
+        "DelayedEffect": {"total_steps": 50_000, "lr": 1e-3},
+        "UmbrellaChain-bsuite": {"total_steps": 200_000, "lr": 1e-3},
+        "KeyToDoor": {
+            "total_steps": 100_000, "lr": 1e-3, "anneal_lr": False, "gae_lambda": 0.5,
+            "ent_coef": 0.08,
+        },
+        "LunarLander": {
+            "total_steps": 1_000_000, "lr": 1e-3, "gamma": 0.999, "gae_lambda": 0.98,
+            "num_envs": 16, "num_steps": 256, "num_minibatches": 16, "norm_obs": True,
+            "norm_reward": True,
+        },
+        "*-MinAtar": {
+            "total_steps": 10_000_000, "lr": 5e-3, "gae_lambda": 0.8, "num_envs": 64,
+            "num_minibatches": 8, "norm_reward": True, "activation": "relu", "shared_torso": True,
+        },
+        "craftax/*": {
+            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "navix/*": {
+            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "jumanji/*": {
+            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+        "pgx/*": {
+            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
+            "norm_reward": True, "activation": "relu",
+        },
+    }  # fmt: skip
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.num_envs * self.num_steps
+
+    def check(self) -> None:
+        super().check()
+        if self.steps_per_update % self.num_minibatches:
+            cause = f"{self.num_minibatches} does not divide the batch of {self.steps_per_update}"
+            raise common.SettingError("num_minibatches", cause)
+        if self.norm_adv and self.steps_per_update == self.num_minibatches:
+            cause = "a minibatch of one step cannot be standardised; add --no-norm-adv"
+            raise common.SettingError("num_minibatches", cause)
+        if self.num_envs % self.model_minibatches:
+            cause = f"{self.model_minibatches} does not divide the {self.num_envs} environments"
+            raise common.SettingError("model_minibatches", cause)
+
+
+def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam: Any) -> jax.Array:
+    """Aₜ = δₜ + γλ·Aₜ₊₁ within an episode (GAE paper, equation 16).
+
+    reward, done and the result are [T]. value is [T + 1]; its last entry follows the slice.
+    """
+    chex.assert_shape([reward, done], (len(value) - 1,))
+    discount = gamma * ~done
+    td_error = reward + discount * value[1:] - value[:-1]
+
+    def step_back(later: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
+        advantage = now[0] + now[1] * later
+        return advantage, advantage
+
+    steps = (td_error, lam * discount)
+    return jax.lax.scan(step_back, jnp.zeros(()), steps, reverse=True, unroll=16)[1]
+
+
+# A pair is a step t and a later step u = t + k of one slice. Arrays over pairs are [T, T], with
+# t from 0 down the rows and u from 1 along the columns. The action axis comes first, where it
+# vectorises best. Column u = T is the critic's bootstrap, which counts as one more reward.
+
+
+class Pairs(NamedTuple):
+    valid: jax.Array  # k ≥ 1, and before the time limit
+    ended: jax.Array  # t's episode terminated before u
+    reward: jax.Array  # Rᵤ, or 0 if ended
+    weight: jax.Array  # γᵏ, or 0 if not valid
+    first_reward: jax.Array  # [T]: Rₜ, which is left to Monte Carlo
+
+
+def by_lag(x: jax.Array) -> jax.Array:
+    """Lay x[t, k - 1], or x[k - 1], out over pairs. Entries with k < 1 are arbitrary.
+
+    Padding each row by one and reshaping shifts row t by t, with no gather and no scatter.
+    """
+    size = x.shape[-1]
+    rows = jnp.pad(jnp.broadcast_to(x, (size, size)), ((0, 0), (0, 1)))
+    return rows.ravel()[: size * size].reshape(size, size)
+
+
+def powers(base: float, size: int) -> jax.Array:
+    """baseᵏ for each pair."""
+    return by_lag(base ** jnp.arange(1.0, size + 1))
+
+
+def make_pairs(reward: jax.Array, done: jax.Array, steps_left: jax.Array, gamma: float) -> Pairs:
+    """reward is [T + 1], the bootstrap last. done and steps_left (to the time limit) are [T].
+
+    Termination depends on the action, so the pairs after it stay, with no reward. The time limit
+    does not, so the pairs after it go, even if the episode terminated first.
+    """
+    size = len(done)
+    chex.assert_shape([reward[1:], done, steps_left], (size,))
+    lag = jnp.arange(1, size + 1) - jnp.arange(size)[:, None]
+    valid = (lag >= 1) & (lag < steps_left[:, None])
+    next_end = jax.lax.cummin(jnp.where(done, jnp.arange(size), size), reverse=True)
+    ended = jnp.arange(size) >= next_end[:, None]
+    weight = jnp.where(valid, powers(gamma, size), 0)
+    return Pairs(valid, ended, jnp.where(ended, 0, reward[1:]), weight, reward[:-1])
+
+
+def dependency_factor(posterior: jax.Array, policy: jax.Array) -> jax.Array:
+    """C = P(a | sₜ, sᵤ) / π(a | sₜ) − 1 (equations 2 and 13), from [A, T, T] and [A, T]."""
+    return (posterior - policy[..., None]) / jnp.maximum(policy, 1e-3)[..., None]
+
+
+def monte_carlo_part(pairs: Pairs, share: jax.Array) -> jax.Array:
+    """Ĵ = Σₖ γᵏ·(R − r) of equation 4 as [T], where r = share·R and share is [T, T]."""
+    return pairs.first_reward + (pairs.weight * (1 - share) * pairs.reward).sum(-1)
+
+
+def sampled_part(
+    pairs: Pairs, share: jax.Array, baseline: jax.Array, factor: jax.Array
+) -> jax.Array:
+    """Î = Σₖ γᵏ·(r − baseline)·C of equation 4 as [A, T]; the paper has no baseline.
+
+    For any share, and any baseline that ignores sᵤ, the advantage is
+    E[Ĵ | sₜ, aₜ] − E[Ĵ | sₜ] + E[Î(aₜ) | sₜ] (theorem 1).
+    """
+    chex.assert_equal_shape([pairs.reward, share, baseline, factor[0]])
+    return (pairs.weight * (share * pairs.reward - baseline) * factor).sum(-1)
+
+
+def dependency_loss(
+    log_posterior: jax.Array, action: jax.Array, valid: jax.Array, mc_decay: float
+) -> jax.Array:
+    """Cross-entropy of [A, T, T] with a mix of aₜ and the prediction at k − 1 (appendix B)."""
+    actions, size, _ = log_posterior.shape
+    taken = jax.nn.one_hot(action, actions, axis=0)[..., None]
+    earlier = jnp.pad(jnp.exp(log_posterior)[..., :-1], ((0, 0), (0, 0), (1, 0)))
+    # At k = 1 the TD target is the posterior at k = 0, which is aₜ itself.
+    mc_weight = jnp.where(jnp.eye(size, dtype=bool), 1, powers(mc_decay, size))
+    target = valid * (mc_weight * taken + (1 - mc_weight) * earlier)
+    return -(jax.lax.stop_gradient(target) * log_posterior).sum() / size
+
+
+class Slice(NamedTuple):
+    """What IAE's models learn from, for one environment."""
+
+    obs: jax.Array  # [T + 1]
+    reward: jax.Array  # [T + 1]
+    action: jax.Array
+    done: jax.Array
+    steps_left: jax.Array
+    log_policy: jax.Array  # [A, T], of the policy that acted
+
+
+class Predictions(NamedTuple):
+    log_posterior: jax.Array  # [A, T, T]: P_φ
+    share: jax.Array  # [T, T]: D_ψ
+    baseline: jax.Array  # [T, T]: b
+    monte_carlo: jax.Array  # [T]: V_w₁
+    sampled: jax.Array  # [A, T]: I_w₂
+
+
+class Batch(NamedTuple):
+    obs: jax.Array
+    action: jax.Array
+    log_prob: jax.Array
+    value: jax.Array
+    advantage: jax.Array
+    value_target: jax.Array
+
+
+def ppo_loss(
+    config: Config, policy: distrax.Distribution, value: jax.Array, batch: Batch
+) -> tuple[jax.Array, common.Metrics]:
+    """The clipped objective (PPO paper, equation 9), negated, on a minibatch [B]."""
+    advantage, clip = batch.advantage, config.clip_coef
+    if config.norm_adv:
+        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    log_ratio = policy.log_prob(batch.action) - batch.log_prob
+    ratio = jnp.exp(log_ratio)
+    gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
+
+    value_error = (value - batch.value_target) ** 2
+    if config.clip_vloss:
+        clipped = batch.value + jnp.clip(value - batch.value, -clip, clip)
+        value_error = jnp.maximum(value_error, (clipped - batch.value_target) ** 2)
+    value_loss, entropy = value_error.mean() / 2, policy.entropy().mean()
+
+    return -gain + config.vf_coef * value_loss - config.ent_coef * entropy, {
+        "policy_loss": -gain,
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "approx_kl": (ratio - 1 - log_ratio).mean(),
+        "clip_fraction": (jnp.abs(ratio - 1) > clip).mean(),
+    }
+
+
+class State(NamedTuple):
+    params: Params
+    opt_state: optax.OptState
+    models: Params
+    models_opt_state: optax.OptState
+    episodes: common.Episode  # [envs]
+    obs_moments: common.Moments
+    return_scale: common.ReturnScale
+    updates: jax.Array
+    key: jax.Array
+
+
+def make_task(config: Config) -> common.Task:
+    task = common.Task(*envs.make(config.env, **config.env_params), config.network)
+    if not task.discrete:
+        cause = (
+            f"this file needs discrete actions, and {config.env}'s are continuous; use ppo_iae.py"
+        )
+        raise common.SettingError("env", cause)
+    return task
+
+
+def torso(config: Config) -> common.Torso:
+    """The network before its heads. A convolution is (kernel, stride, channels)."""
+    return {
+        "mlp": common.Torso((), (config.hidden_size,) * config.hidden_layers, config.activation),
+        "cnn": common.Torso(((3, 1, 16),), (128,), "relu"),
+        "nature": common.Torso(((8, 4, 32), (4, 2, 64), (3, 1, 64)), (512,), "relu"),
+    }[make_task(config).network]
+
+
+def init_network(config: Config, key: jax.Array) -> Params:
+    """To use a network of your own, replace this and `network`."""
+    task, keys = make_task(config), jax.random.split(key, 4)
+    encoder, size = torso(config).init(keys[0], task.feature_shape)
+    params = {
+        "torso": encoder,
+        "actor": common.init_dense(keys[1], size, task.action_size, scale=0.01),
+        "critic": common.init_dense(keys[2], size, 1, scale=1.0),
+    }
+    if not config.shared_torso:
+        params["critic_torso"], _ = torso(config).init(keys[3], task.feature_shape)
+    return params
+
+
+def network(config: Config, params: Params, features: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Logits or means [..., actions], and the value [...]."""
+    hidden = torso(config).apply(params["torso"], features, config.compute_dtype)
+    outputs = common.dense(params["actor"], hidden)
+    if not config.shared_torso:
+        hidden = torso(config).apply(params["critic_torso"], features, config.compute_dtype)
+    return outputs, common.dense(params["critic"], hidden)[..., 0]
+
+
+def actor_critic(
+    config: Config, state: State, obs: jax.Array
+) -> tuple[distrax.Distribution, jax.Array]:
+    """The policy and the value. The compiler drops whichever the caller leaves unused."""
+    task = make_task(config)
+    features = task.features(obs)
+    if config.norm_obs:
+        features = state.obs_moments.standardise(features)
+    outputs, value = network(config, state.params, features)
+    return common.action_distribution(outputs, state.params, task.mask(obs)), value
+
+
+def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
+
+
+def pairs_of(config: Config, data: Slice) -> Pairs:
+    return make_pairs(data.reward, data.done, data.steps_left, config.gamma)
+
+
+def init_models(config: Config, key: jax.Array) -> Params:
+    """Every output starts at zero, so that C = 0 and the first estimate is Monte Carlo."""
+    task, width, size = make_task(config), config.pair_width, config.num_steps
+    keys = jax.random.split(key, 3)
+    encoder, hidden = torso(config).init(keys[0], task.feature_shape)
+
+    def zeros(outputs: int) -> Params:
+        return common.init_dense(key, hidden, outputs, scale=0)
+
+    def pair_head(key: jax.Array, outputs: int) -> Params:
+        return {
+            "now": zeros(outputs * width),
+            "later": common.init_dense(key, hidden, width, scale=1.0),
+            "special": jnp.zeros(width),  # P_φ's "ended" state, or D_ψ's mark on the bootstrap
+            "lag_scale": jnp.ones(size),
+        }
+
+    return {
+        "torso": encoder,
+        "dependency": pair_head(keys[1], task.action_size),
+        "share": pair_head(keys[2], 1),
+        "share_by_lag": jnp.zeros(size),
+        "baseline": zeros(size + 1),
+        "monte_carlo": zeros(1),
+        "sampled": zeros(task.action_size),
+    }
+
+
+def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
+    """Each frame is encoded once, and a matrix product joins the codes into pairs (section 6.2)."""
+    models, size, width = state.models, len(data.action), config.pair_width
+    inputs = make_task(config).features(data.obs)
+    if config.norm_obs:
+        inputs = state.obs_moments.standardise(inputs)
+    hidden = torso(config).apply(models["torso"], inputs, config.compute_dtype)
+    is_bootstrap = jnp.arange(size) == size - 1
+
+    def features(head: Params) -> tuple[jax.Array, jax.Array]:
+        now = common.dense(head["now"], hidden[:-1]).reshape(size, -1, width) / width**0.5
+        return now.swapaxes(0, 1), 1 + common.dense(head["later"], hidden[1:])
+
+    head = models["dependency"]
+    now, later = features(head)
+    evidence = jnp.where(pairs.ended, (now @ (1 + head["special"]))[..., None], now @ later.T)
+    logits = data.log_policy[..., None] + by_lag(head["lag_scale"]) * evidence
+
+    head = models["share"]
+    now, later = features(head)
+    later += is_bootstrap[:, None] * head["special"]
+    share = by_lag(head["lag_scale"]) * (now[0] @ later.T) + by_lag(models["share_by_lag"])
+    # Near rewards say the most about aₜ, and an unlearned C would throw that away.
+    share = jnp.tanh(share) * (1 - powers(config.keep_near, size))
+
+    baseline = common.dense(models["baseline"], hidden[:-1])
+    baseline = jnp.where(is_bootstrap, baseline[:, -1:], by_lag(baseline[:, :-1]))
+    sampled = common.dense(models["sampled"], hidden[:-1]).T
+    return Predictions(
+        log_posterior=jax.nn.log_softmax(logits, axis=0),
+        share=share,
+        baseline=baseline * config.centre,
+        monte_carlo=common.dense(models["monte_carlo"], hidden[:-1])[:, 0],
+        sampled=sampled - (jnp.exp(data.log_policy) * sampled).sum(0),
+    )
+
+
+def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
+    """The losses of all IAE's models on one slice, in one sum."""
+    constant = jax.lax.stop_gradient
+    pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
+    out = predict(config, state, data, pairs)
+    dependency = dependency_loss(out.log_posterior, data.action, pairs.valid, config.mc_decay)
+
+    uses_c = config.hindsight > 0  # or C would still reach the policy, through D and the encoder
+    factor = uses_c * constant(dependency_factor(jnp.exp(out.log_posterior), policy))
+    sampled = sampled_part(pairs, out.share, constant(out.baseline), factor)
+    monte_carlo_error = ((monte_carlo_part(pairs, out.share) - out.monte_carlo) ** 2).mean()
+    sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
+    # For ψ this is the variance bound of equation 10; for w₁ and w₂, equations 8 and 9.
+    variance_bound = 2 * monte_carlo_error + sampled_error
+
+    sent = constant(out.share * pairs.reward)
+    baseline_error = (pairs.valid * (sent - out.baseline) ** 2).sum(-1).mean()
+    total = (pairs.weight * jnp.abs(pairs.reward)).sum()
+    return uses_c * dependency + config.variance_coef * (variance_bound + baseline_error), {
+        "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
+        "monte_carlo_error": monte_carlo_error,
+        "sampled_error": sampled_error,
+        "sampled_share": (pairs.weight * jnp.abs(sent)).sum() / (total + 1e-8),
+    }
+
+
+def improve_models(
+    config: Config, state: State, slices: Slice, key: jax.Array
+) -> tuple[State, common.Metrics]:
+    """A few epochs on slices [envs]; a minibatch is made of whole slices."""
+
+    def loss(models: Params, slices: Slice) -> tuple[jax.Array, common.Metrics]:
+        losses = jax.vmap(lambda data: models_loss(config, state._replace(models=models), data))
+        return jax.tree.map(jnp.mean, losses(slices))
+
+    optimizer = make_optimizer(config, config.model_lr)
+    order = common.minibatches(key, config.num_envs, config.model_epochs, config.model_minibatches)
+    models, opt_state, metrics = common.descend(
+        loss, optimizer, state.models, state.models_opt_state, slices, order
+    )
+    return state._replace(models=models, models_opt_state=opt_state), metrics
+
+
+def iae(config: Config, state: State, data: Slice) -> jax.Array:
+    """Âₜ = Ĵ − V_w₁(sₜ) + I_w₂(sₜ, aₜ) (equation 12), as [T]."""
+    pairs = pairs_of(config, data)
+    out = predict(config, state, data, pairs)
+    sampled = jnp.take_along_axis(out.sampled, data.action[None], axis=0)[0]
+    return monte_carlo_part(pairs, out.share) - out.monte_carlo + config.hindsight * sampled
+
+
+def make_slices(
+    config: Config,
+    state: State,
+    steps: common.Step,
+    reward: jax.Array,
+    last_value: jax.Array,
+    policy: distrax.Categorical,
+) -> Slice:
+    """[envs] slices, from reward [envs, T] and the critic's value after them [envs]."""
+    frames = steps.obs, state.episodes.obs
+    return Slice(
+        obs=jax.tree.map(lambda during, after: jnp.hstack([during, after[:, None]]), *frames),
+        reward=jnp.column_stack([reward, last_value]),
+        action=steps.action,
+        done=steps.done,
+        steps_left=make_task(config).time_limit - steps.age,
+        log_policy=policy.logits.swapaxes(1, 2),
+    )
+
+
+def init(config: Config, key: jax.Array) -> State:
+    task = make_task(config)
+    models = init_models(config, jax.random.fold_in(key, 3))
+    network_key, reset_key, key = jax.random.split(key, 3)
+    params = init_network(config, network_key) | common.init_spread(task)
+    return State(
+        params=params,
+        opt_state=make_optimizer(config, config.lr).init(params),
+        models=models,
+        models_opt_state=make_optimizer(config, config.model_lr).init(models),
+        episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
+        obs_moments=common.Moments.start(task.feature_shape if config.norm_obs else ()),
+        return_scale=common.ReturnScale.start(config.num_envs),
+        updates=jnp.int32(0),
+        key=key,
+    )
+
+
+def policy_step(config: Config, state: State, carry: None, obs: Any) -> tuple[None, Any]:
+    return None, actor_critic(config, state, obs)[0]
+
+
+def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common.Step]:
+    """One slice of steps, as [envs, T]."""
+    task, shape = make_task(config), (config.num_steps, config.num_envs)
+    noise_key, env_key = jax.random.split(key)
+
+    def step(episodes: common.Episode, draws: tuple) -> tuple[common.Episode, common.Step]:
+        noise, env_keys = draws
+        action = common.sample(actor_critic(config, state, episodes.obs)[0], noise)
+        return jax.vmap(task.step)(env_keys, episodes, action)
+
+    draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
+    episodes, steps = jax.lax.scan(step, state.episodes, draws)
+    return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
+
+
+def time_limit_value(config: Config, state: State, steps: common.Step) -> jax.Array:
+    """V(final_obs) where a time limit cut an episode short, else 0, for one trajectory [T]."""
+    cut_short = steps.truncated & ~steps.terminated
+    _, candidates = jax.lax.top_k(cut_short, make_task(config).most_truncations(len(cut_short)))
+    _, value = actor_critic(config, state, common.select(steps.final_obs, candidates))
+    return jnp.zeros_like(steps.reward).at[candidates].set(value) * cut_short
+
+
+def improve_policy(
+    config: Config, state: State, batch: Batch, key: jax.Array
+) -> tuple[State, common.Metrics]:
+    """PPO's epochs on a batch [envs, T]."""
+    batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
+    remaining = 1 - state.updates / config.num_updates if config.anneal_lr else 1
+    optimizer = make_optimizer(config, config.lr * remaining)
+
+    def loss(params: Params, minibatch: Batch) -> tuple[jax.Array, common.Metrics]:
+        policy, value = actor_critic(config, state._replace(params=params), minibatch.obs)
+        return ppo_loss(config, policy, value, minibatch)
+
+    order = common.minibatches(key, len(batch.action), config.update_epochs, config.num_minibatches)
+    params, opt_state, metrics = common.descend(
+        loss, optimizer, state.params, state.opt_state, batch, order
+    )
+    unexplained = (batch.value_target - batch.value).var() / (batch.value_target.var() + 1e-8)
+    metrics["explained_variance"] = 1 - unexplained
+    return state._replace(params=params, opt_state=opt_state), metrics
+
+
+def update(config: Config, state: State) -> tuple[State, common.Metrics]:
+    key, rollout_key, shuffle_key = jax.random.split(state.key, 3)
+    state, steps = rollout(config, state, rollout_key)
+
+    reward = steps.reward
+    if config.norm_reward:
+        state = state._replace(return_scale=state.return_scale.including(steps, config.gamma))
+        reward = state.return_scale.scale(reward)
+    reward += config.gamma * jax.vmap(lambda steps: time_limit_value(config, state, steps))(steps)
+
+    policy, value = actor_critic(config, state, steps.obs)
+    value = jnp.column_stack([value, actor_critic(config, state, state.episodes.obs)[1]])
+    estimate = jax.vmap(gae, (0, 0, 0, None, None))
+    value_target = estimate(reward, steps.done, value, config.gamma, config.gae_lambda)
+    value_target += value[:, :-1]
+
+    slices = make_slices(config, state, steps, reward, value[:, -1], policy)
+    state, model_metrics = improve_models(config, state, slices, jax.random.fold_in(shuffle_key, 1))
+    advantage = jax.vmap(lambda data: iae(config, state, data))(slices)
+
+    log_prob = policy.log_prob(steps.action)
+    batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)
+    state, metrics = improve_policy(config, state, batch, shuffle_key)
+    if config.norm_obs:
+        features = make_task(config).features(steps.obs)
+        state = state._replace(obs_moments=state.obs_moments.including(features))
+    state = state._replace(updates=state.updates + 1, key=key)
+    return state, common.episode_metrics(steps) | metrics | model_metrics
+
+
+act, train = common.actor(policy_step), common.trainer(init, update)
+
+if __name__ == "__main__":
+    sweep.main(Config, init, update, act)

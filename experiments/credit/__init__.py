@@ -1,0 +1,1 @@
+"""Where hindsight wins, and what it costs elsewhere: docs/credit-assignment.md."""

@@ -1,0 +1,48 @@
+"""What IAE costs where it has nothing to find: ppo_iae.py at ppo_gae.py's settings.
+
+Those are its tuned row, or else the best of 12 trials on other seeds. `share` is IAE's gain over
+a random policy as a share of GAE's, by AUC and by final return.
+"""
+
+import argparse
+from typing import Any
+
+from algos import ppo_gae, ppo_iae
+from experiments import comparing, harness
+from experiments.credit import picture
+
+TRIALS = {"gamma": (0.98, 0.995), "gae_lambda": (0.5, 0.8, 0.95), "lr": (1e-3, 3e-3)}
+TASKS: dict[str, dict[str, Any]] = {
+    "CartPole-v1": {"total_steps": 100_000},
+    "Acrobot-v1": {"total_steps": 100_000},
+    "Pendulum-v1": {},
+    "PixelGrid-mini": {},
+    "Breakout-MinAtar": {"total_steps": 1_000_000},
+    "SpaceInvaders-MinAtar": {"total_steps": 1_000_000},
+}
+
+
+def experiment(args: argparse.Namespace) -> None:
+    rows = []
+    for env in args.only:
+        settings, out = {"env": env} | TASKS[env] | harness.small_ppo(args), args.out / env
+        if env in ("CartPole-v1", "Acrobot-v1"):
+            settings |= harness.tune(args, ppo_gae, out / "trials", settings, TRIALS)
+        lines = {
+            method: (harness.train(module, out / method, settings, harness.fresh_seeds(args)), 0)
+            for method, module in {"IAE": ppo_iae, "GAE": ppo_gae}.items()
+        }
+        chance = comparing.random_return(env, {}, 1000 if args.quick else 20_000)
+        scores = comparing.scores(lines)
+        for row, line in zip(scores, lines.values(), strict=True):
+            share = {
+                f"{x}_share": (row[x] - chance) / (scores[1][x] - chance) for x in ("auc", "final")
+            }
+            rows.append(
+                {"task": env, "random_return": chance} | row | share | picture.late_logs(*line)
+            )
+    harness.save_table(args, "credit_ordinary", rows)
+
+
+if __name__ == "__main__":
+    harness.main(experiment, seeds=16, parts=TASKS)

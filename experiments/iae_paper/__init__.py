@@ -1,0 +1,1 @@
+"""The tables and figures of the IAE paper: docs/reproduction.md."""

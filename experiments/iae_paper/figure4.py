@@ -1,0 +1,45 @@
+"""IAE paper, figure 4: learning curves of IAE, GAE and Monte Carlo in both reward settings.
+
+IAE is the paper's estimator. Beside the paper's three lines are its placebo, and GAE at the λ with
+the best AUC on other seeds. All use the same PPO settings.
+"""
+
+import argparse
+
+from algos import ppo_gae, ppo_iae_paper
+from experiments import comparing, harness
+from experiments.iae_paper import shared
+
+PENALTIES = (0.03, 0.0)
+LAMBDAS = (0, 0.5, 0.8, 0.9, 0.95)
+
+
+def experiment(args: argparse.Namespace) -> None:
+    size, both = shared.paper_ppo(args), {"step_penalty": PENALTIES}
+    settings = size | {"seeds": args.seeds}
+    ours = harness.train(
+        ppo_iae_paper, args.out / "iae", settings, sweep=both | {"hindsight": [1, 0]}
+    )
+    search = both | {"gae_lambda": LAMBDAS}
+    tuning = harness.train(
+        ppo_gae, args.out / "gae-tuning", size, shared.TUNING_SEEDS, sweep=search
+    )
+
+    rows = []
+    with harness.figure(args, f"iae_figure4_{args.env}", panels=2) as panels:
+        for axes, penalty in zip(panels, PENALTIES, strict=True):
+            best = comparing.best_setting(tuning, step_penalty=penalty)["gae_lambda"]
+            cells = comparing.cells_where(ours, step_penalty=penalty)
+            lines = {"IAE": (ours, cells[0]), "its placebo": (ours, cells[1])}
+            baselines = {"GAE, λ=0.95": 0.95, "Monte Carlo": 1.0, f"GAE, best λ={best:g}": best}
+            for label, lam in baselines.items():
+                own = {"gae_lambda": lam, "env_params": {"step_penalty": penalty}}
+                out = args.out / f"gae-{lam:g}-penalty-{penalty:g}"
+                lines[label] = (harness.train(ppo_gae, out, settings, own), 0)
+            rows += [{"step_penalty": penalty} | row for row in comparing.compare(axes, lines)]
+            axes.set_title(f"{args.env}, step penalty {penalty:g}: {args.seeds} seeds, 95% band")
+    harness.save_table(args, f"iae_figure4_{args.env}", rows)
+
+
+if __name__ == "__main__":
+    harness.main(experiment, seeds=10, env="PixelGrid")

@@ -1,0 +1,1 @@
+"""Online learning with one setting: docs/streaming.md."""
