@@ -15,7 +15,7 @@ from experiments import comparing
 from sweep.arguments import Parser, argument
 from sweep.errors import UsageError, one_line_errors
 from sweep.report import plots
-from sweep.store import tables
+from sweep.store import files, tables
 from sweep.train import devices
 
 FOLDER = Path(__file__).resolve().parent
@@ -93,6 +93,6 @@ def figure(args: argparse.Namespace, name: str, **layout: Any) -> Any:
 
 def save_table(args: argparse.Namespace, name: str, rows: Any, show: bool = True) -> None:
     table = pd.DataFrame(rows)
-    tables.write(args.out / f"{name}.csv", table, float_format="%.5g")
+    files.write_bytes(args.out / f"{name}.csv", tables.as_csv(table, float_format="%.5g"))
     if show:
         print(table.to_string(index=False, float_format=lambda x: f"{x:.4g}"), flush=True)

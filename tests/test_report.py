@@ -259,7 +259,39 @@ def test_a_reused_folder_holds_only_the_new_report_and_the_users_files(tmp_path)
     assert (out / "heatmap-lr-gamma.pdf").exists()
     (out / "notes.txt").touch()
     report.compare([make_folder(tmp_path / "plain", [1])]).write(out)
-    assert {path.stem for path in out.iterdir()} == {"table", "curves", "notes"}
+    assert {path.stem for path in out.glob("[!.]*")} == {"table", "curves", "notes"}
+
+
+def test_a_report_loses_nothing_that_the_user_wrote_or_changed(tmp_path):
+    made, out = report.compare([make_folder(tmp_path / "run", [1])]), tmp_path / "out"
+    out.mkdir()
+    for name in ("sensitivity-mine.png", "aggregate.csv", "table.csv"):
+        (out / name).write_text(name)
+    made.write(out)
+    (out / "table.tex").write_text("edited")
+    made.write(out)
+    for name in ("sensitivity-mine.png", "aggregate.csv"):
+        assert (out / name).read_text() == name
+    kept = {path.name: path.read_text() for path in out.glob("*-kept-*")}
+    assert kept == {"table-kept-1.csv": "table.csv", "table-kept-1.tex": "edited"}
+
+
+def test_a_report_that_fails_leaves_the_last_one_whole(tmp_path, monkeypatch):
+    report.compare([make_folder(tmp_path / "old", [1])]).write(out := tmp_path / "out")
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    monkeypatch.setattr(figures, "curves", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        report.compare([make_folder(tmp_path / "new", [2])]).write(out)
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+
+
+@pytest.mark.parametrize("row", ["0,10", "10,0"])
+@pytest.mark.parametrize(("lower_is_better", "expected"), [(False, 0.2), (True, 0.8)])
+def test_a_reference_scores_its_better_end_1(tmp_path, row, lower_is_better, expected):
+    run = make_folder(tmp_path / "run", [2, 2], {"penalty": [2.0]})
+    (file := tmp_path / "scale.csv").write_text(f"task,low,high\nChain,5,6\nChain penalty=2,{row}")
+    made = report.compare([run], reference=file, lower_is_better=lower_is_better)
+    assert made.aggregate["value"][0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("values", [[0, 1e-4, 1e-2], [-1, 0, 10], [1e-5, 1e-3, 0.1], [0, 1]])
@@ -284,7 +316,7 @@ def test_the_command_writes_every_file_and_names_stay_text(tmp_path, capsys):
     assert all(name in printed for name in names) and "with one seed" in printed
     drawn = {f"{name}.{kind}" for name in ("curves", "sensitivity-lr") for kind in ("png", "pdf")}
     tables = {"table.csv", "table.tex", "curves.csv", "sensitivity.csv"}
-    assert {path.name for path in out.iterdir()} == drawn | tables
+    assert {path.name for path in out.glob("[!.]*")} == drawn | tables
     assert (out / "curves.pdf").read_bytes().startswith(b"%PDF")
     assert np.asarray(Image.open(out / "sensitivity-lr.png")).std() > 0
     table = pd.read_csv(out / "table.csv")

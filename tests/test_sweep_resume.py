@@ -162,7 +162,11 @@ def test_a_crash_before_any_training_leaves_the_folder_free(finished, tmp_path):
     broken = types.SimpleNamespace(**vars(toy_algorithm) | {"update": typo})
     with pytest.raises(AttributeError):
         train(tmp_path, SHORT, broken)
+    (tmp_path / "code" / "mine.py").write_text("MINE = 1")
+    (tmp_path / "code" / "common.py").write_text("EDITED = 1")
     assert_identical(train(tmp_path, SHORT), finished)
+    assert (tmp_path / "code" / "mine.py").exists()
+    assert [path.read_text() for path in tmp_path.rglob("*-kept-*")] == ["EDITED = 1"]
 
 
 def test_a_half_trained_policy_never_passes_for_final(copy):
@@ -227,8 +231,11 @@ def test_summary_csv_is_the_users_to_change_or_delete(finished, copy):
     assert sweep.load(copy).summary.equals(finished.summary)
     train(copy, f"{SHORT} --resume")
     assert (copy / "summary.csv").read_text() == "my;own;table"
+    grown = train(copy, f"{SHORT} --resume --seeds 3")
+    assert (copy / "summary-kept-1.csv").read_text() == "my;own;table"
     (copy / "summary.csv").unlink()
-    assert_identical(train(copy, f"{SHORT} --resume"), finished)
+    train(copy, f"{SHORT} --resume --seeds 3")
+    assert len((copy / "summary.csv").read_text().splitlines()) == 1 + len(grown.summary) == 7
 
 
 def test_a_damaged_checkpoint_is_named(copy):

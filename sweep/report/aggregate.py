@@ -64,14 +64,27 @@ def read_reference(path: Path) -> dict[str, tuple[float, float]]:
     return dict(zip(tasks, zip(low, high, strict=True), strict=True))
 
 
+def _as_key(task: str) -> frozenset:
+    """One key for `Chain pay=2 size=3` and `Chain size=3 pay=2.0`."""
+
+    def setting(word: str) -> Any:
+        name, _, value = word.partition("=")
+        try:
+            return name, float(value)
+        except ValueError:
+            return word
+
+    return frozenset(map(setting, task.split()))
+
+
 def normalise(chosen: pd.DataFrame, reference: Path | None, sign: int) -> pd.Series:
     """0 at a task's low and 1 at its high: the reference's, or else the worst and best seen."""
     if reference:
-        known, ends = read_reference(reference), {}
+        known, ends = {_as_key(task): own for task, own in read_reference(reference).items()}, {}
         for task in chosen["task"].unique():
-            if not (own := known.get(task) or known.get(task.split(" ")[0])):
+            if not (own := known.get(_as_key(task)) or known.get(_as_key(task.split(" ")[0]))):
                 raise UsageError(f"--reference: {reference} has no row for the task {task}")
-            ends[task] = own
+            ends[task] = sorted(own)[::sign]  # the better end scores 1, whichever column has it
         low, high = np.array([ends[task] for task in chosen["task"]]).T
     else:
         by_task = chosen.groupby("task")["value"]

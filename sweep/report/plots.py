@@ -1,6 +1,7 @@
 """The figures' shared look, for run folders, reports and experiments."""
 
 import contextlib
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,15 +48,16 @@ def figure(
     with matplotlib.rc_context(style):
         canvas = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
         yield [canvas.add_subplot(rows, columns, index + 1) for index in range(panels)]
-    save(canvas, *paths, style=style)
+    for path in paths:
+        files.write_bytes(path, rendered(canvas, path.suffix[1:], style))
 
 
-def save(canvas: Any, *paths: Path, style: Any = STYLE) -> None:
+def rendered(canvas: Any, kind: str, style: Any) -> bytes:
     import matplotlib
 
-    for path in paths:
-        with matplotlib.rc_context(style), files.atomic(path) as file:
-            canvas.savefig(file, format=path.suffix[1:])
+    with matplotlib.rc_context(style), io.BytesIO() as file:
+        canvas.savefig(file, format=kind)
+        return file.getvalue()
 
 
 def band(axes: Any, x: Any, mean: Any, low: Any, high: Any, label: str, **style: Any) -> None:

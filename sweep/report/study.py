@@ -16,7 +16,6 @@ from sweep.store import files, tables
 from sweep.store.results import Run, load
 
 _TABLES = ("table", "curves", "diagnostics", "sensitivity", "heatmaps", "aggregate", "profiles")
-_FIGURES = ("curves", "aggregate", "diagnostic-*", "sensitivity-*", "heatmap-*")
 
 
 class Report:
@@ -93,26 +92,18 @@ class Report:
         return {name.replace("/", "_"): figure for name, figure in drawn.items()}
 
     def write(self, out: str | Path) -> None:
-        """Write every table and figure, and remove those of an earlier report."""
+        """Replace an earlier report, once every table and figure of this one has been made."""
         out = Path(out).expanduser()
         if (out / "config.json").exists() or (out / "summary.csv").exists():
             raise UsageError(f"--out: {out} is a run folder, whose curves.png would be overwritten")
-        files.write_bytes(out / "table.tex", self.latex.encode())
-        stale = {out / f"{name}.csv" for name in _TABLES}
-        stale |= {
-            old for name in _FIGURES for end in ("png", "pdf") for old in out.glob(f"{name}.{end}")
-        }
+        contents = {"table.tex": self.latex.encode()}
         for name in _TABLES:
             if len(frame := getattr(self, name)):
-                tables.write(out / f"{name}.csv", frame, float_format="%.8g")
-                stale.discard(out / f"{name}.csv")
+                contents[f"{name}.csv"] = tables.as_csv(frame, float_format="%.8g")
         for name, figure in self.figures.items():
-            paths = out / f"{name}.png", out / f"{name}.pdf"
-            plots.save(figure, *paths, style=plots.PAPER)
-            stale -= set(paths)
-        for path in stale:
-            with files.writing(path):
-                path.unlink(missing_ok=True)
+            for kind in ("png", "pdf"):
+                contents[f"{name}.{kind}"] = plots.rendered(figure, kind, plots.PAPER)
+        files.export(out, contents)
 
     def _diagnostic(self, name: str) -> pd.DataFrame:
         folders = [i for i, f in enumerate(self._pool.folders) if curve_of(name, f.run)]

@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import hashlib
 import importlib.util
 import site
 import sysconfig
@@ -11,6 +10,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 import envs.registry
+from sweep.store.files import digest
 
 LIBRARY = ("code/common.py", "code/envs/")
 # It lists every environment, so the rules that it gives a run's own are compared in its place.
@@ -42,10 +42,6 @@ def of_environment(env: str, folder: str) -> Sources:
         elif spec and spec.origin and spec.origin.endswith(".py"):
             found[f"{folder}/{Path(spec.origin).name}"] = Path(spec.origin)  # an installed one
     return found
-
-
-def digest(text: bytes) -> str:
-    return hashlib.sha256(text.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 def meanings(folder: Path, names: Iterable[str]) -> dict[str, str | None]:

@@ -3,7 +3,9 @@
 import contextlib
 import csv
 import errno
+import hashlib
 import itertools
+import json
 import os
 import time
 import zipfile
@@ -19,6 +21,7 @@ from sweep.text import say
 
 LOCK = ".lock"
 PARTIAL = ".partial"
+EXPORTS = ".exports.json"
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, csv.Error)
 
 
@@ -58,6 +61,39 @@ def atomic(path: Path, blame: str = "--out") -> Iterator[IO[bytes]]:
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as file:
         file.write(content)
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def is_ours(path: Path, written: str | None) -> bool:
+    """Whether a file is still as we wrote it, with that digest."""
+    return path.is_file() and digest(path.read_bytes()) == written
+
+
+def make_room(path: Path, *ours: str | None) -> None:
+    """Move a file aside, unless it has one of those digests."""
+    if path.is_file() and digest(path.read_bytes()) not in ours:
+        names = (path.with_stem(f"{path.stem}-kept-{n}") for n in itertools.count(1))
+        kept = path.rename(next(name for name in names if not name.exists()))
+        say(f"note: {path} was not as purepg wrote it, so it is kept as {kept.name}")
+
+
+def export(folder: Path, contents: dict[str, bytes]) -> None:
+    """Replace the folder's last export. What the user wrote or changed there is never lost."""
+    record = folder / EXPORTS
+    with reading(record):
+        before = dict(json.loads(record.read_bytes())) if record.exists() else {}
+    now = {name: digest(content) for name, content in contents.items()}
+    with writing(folder):
+        for name, content in contents.items():
+            make_room(folder / name, before.get(name), now[name])
+            write_bytes(folder / name, content)
+        for path in folder.iterdir():
+            if path.name in before.keys() - now and is_ours(path, before[path.name]):
+                path.unlink()
+    write_bytes(record, json.dumps(now).encode())
 
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:

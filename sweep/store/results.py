@@ -108,8 +108,8 @@ def finish(path: Path, manifest: Manifest) -> Run:
     table = summary.table(manifest, scores)
     files.write_arrays(path / "scores.npz", scores)
     files.write_arrays(path / "curves.npz", curves)
-    if not (manifest.finished and (path / "summary.csv").exists()):  # it may hold a user's work
-        tables.write(path / "summary.csv", table, na_rep="nan")
+    if not (manifest.finished and (path / "summary.csv").exists()):
+        files.export(path, {"summary.csv": tables.as_csv(table, na_rep="nan")})
     manifest.finished = True
     manifest.write(path)
     return Run(path, manifest.as_dict(), table, curves)

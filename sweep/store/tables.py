@@ -5,19 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sweep.store import files
-
 if TYPE_CHECKING:
     import pandas as pd
 
 _FORMULA = r"[=+\-@\t\r]"
 
 
-def write(path: Path, frame: "pd.DataFrame", **options: Any) -> None:
+def as_csv(frame: "pd.DataFrame", **options: Any) -> bytes:
     """A spreadsheet would run a name such as `=x` as a formula; a leading quote keeps it text."""
     quoted = frame.replace(re.compile(f"^({_FORMULA})"), r"'\1", regex=True)
-    with files.atomic(path) as file:
-        quoted.to_csv(file, index=False, **options)
+    return quoted.to_csv(index=False, **options).encode()
 
 
 def read(path: Path, texts: Sequence[str], numbers: Sequence[str]) -> "pd.DataFrame":

@@ -6,7 +6,6 @@ import json
 import os
 import platform
 import shlex
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +43,16 @@ def open_run(path: Path, algorithm: Algorithm, grid: Grid, options: Options) -> 
         manifest = _continued(path, saved, manifest, sources)
         sources = {name: sources[name] for name in manifest.code.keys() - saved.code.keys()}
     texts = {name: file.read_bytes() for name, file in sources.items()}
+    unused = Manifest.read(path).code if (path / "config.json").exists() and not saved else {}
     # config.json comes first: without it, other files would make the folder look foreign.
     manifest.write(path)
-    if not saved:
-        for name in ("code", "environments"):
-            shutil.rmtree(path / name, ignore_errors=True)
-    for name, text in texts.items():
-        files.write_bytes(path / name, text)
+    with files.writing(path):
+        for copy in [*path.rglob("*.py")]:
+            if files.is_ours(copy, unused.get(copy.relative_to(path).as_posix())):
+                copy.unlink()
+        for name, text in texts.items():
+            files.make_room(path / name, files.digest(text))
+            files.write_bytes(path / name, text)
     return manifest
 
 
@@ -97,7 +99,7 @@ def _describe(
         env_copies={env: own[0] for env, own in env_code.items() if own and ":" in env},
         env_code=env_code,
         algorithm_code=algorithm_code,
-        code={name: code.digest(file.read_bytes()) for name, file in sources.items()},
+        code={name: files.digest(file.read_bytes()) for name, file in sources.items()},
         blocks=[Block(group.cells, grid.seeds.start, len(grid.seeds)) for group in grid.groups],
         cells=_plain(cells),
     )
