@@ -505,7 +505,7 @@ def fixed_explorer(task: Task, mask: jax.Array | None = None) -> distrax.Distrib
     bounded = jnp.isfinite(high - low)
     centre, radius = (
         jnp.where(bounded, (low + high) / 2, 0),
-        jnp.where(bounded, (high - low) / 2, 1),
+        jnp.where(bounded & (high > low), (high - low) / 2, 1),
     )
     return distrax.Independent(distrax.Normal(centre, radius), 1)
 

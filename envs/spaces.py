@@ -1,17 +1,35 @@
-"""An environment's observations as a network's inputs, and a policy's actions as its own."""
+"""An environment's observations as a network's inputs."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from envs.errors import SettingError
 
 MASK = "action_mask"
 NATURE_SIDE = 36  # the smallest image that the Nature CNN takes
-MOST_JOINT_ACTIONS = 4096
+
+
+def whole_numbers(space: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """Of a Discrete, MultiDiscrete or MultiBinary: each number's count of values, and its first."""
+    if hasattr(space, "nvec"):
+        counts = np.asarray(space.nvec)
+    elif hasattr(space, "n"):  # a MultiBinary's is its shape
+        counts = np.full(space.shape, 2) if _is_multi_binary(space) else np.asarray(space.n)
+    else:
+        return None
+    return counts, np.broadcast_to(getattr(space, "start", 0), counts.shape).astype(np.int32)
+
+
+def is_mask(path: tuple) -> bool:
+    return any(_name((key,)) == MASK for key in path)
+
+
+def _is_multi_binary(space: Any) -> bool:
+    return any(kind.__name__ == "MultiBinary" for kind in type(space).__mro__)
 
 
 class Entry(NamedTuple):
@@ -19,8 +37,10 @@ class Entry(NamedTuple):
 
     name: str
     shape: tuple[int, ...]
-    categories: int | None  # of a Discrete space
+    categories: int | None  # the most values of a whole number, which is one-hot
     scale: Any
+    first: Any = 0  # each whole number's least value
+    counts: Any = None
 
     @property
     def size(self) -> int:
@@ -33,19 +53,23 @@ class Entry(NamedTuple):
     @property
     def image_shape(self) -> tuple[int, ...] | None:
         """Rows, columns and channels, if it can be read as an image."""
-        if self.categories or len(self.shape) not in (2, 3):
+        if self.categories or len(self.shape) not in (2, 3, 4):
             return None
         shape = (*self.shape[1:], self.shape[0]) if self.channels_first else (*self.shape, 1)[:3]
+        if len(self.shape) == 4:  # a stack of frames
+            shape = (*self.shape[1:3], self.shape[0] * self.shape[3])
         return shape if min(shape[:2]) >= 3 else None
 
     def read(self, x: jax.Array, as_image: bool) -> jax.Array:
         batch = x.shape[: x.ndim - len(self.shape)]
         if self.categories:
-            x = jax.nn.one_hot(x, self.categories)
+            x = jax.nn.one_hot(x - self.first, self.categories)
         elif self.scale is not None:
             x = x * self.scale
         if as_image and self.channels_first:
             x = jnp.moveaxis(x, -3, -1)
+        elif as_image and len(self.shape) == 4:
+            x = jnp.moveaxis(x, -4, -2)
         shape: Any = self.image_shape if as_image else (self.size,)
         return x.astype(jnp.result_type(float)).reshape(batch + shape)
 
@@ -57,7 +81,7 @@ class Observations:
         self.entries = [
             self._entry(path, leaf, space)
             for path, leaf in jax.tree.leaves_with_path(example)
-            if _name(path) != MASK
+            if not is_mask(path)
         ]
         if not self.entries:
             raise SettingError("env", "its observation holds nothing to learn from")
@@ -82,14 +106,16 @@ class Observations:
             parts = getattr(space, "spaces", {})
             named = parts if isinstance(parts, dict) else dict(enumerate(parts))
             space = named.get(getattr(key, "idx", _name((key,))))
-        categories = int(space.n) if hasattr(space, "n") else None
+        name = _name(path) or "observation"
+        if (whole := whole_numbers(space)) and not _is_multi_binary(space):
+            return Entry(name, leaf.shape, int(whole[0].max()), None, whole[1], whole[0])
         scale = None
         if leaf.dtype == jnp.uint8:  # to [0, 1], by the space's own bound
             scale = 1 / jnp.clip(jnp.max(jnp.asarray(getattr(space, "high", 255), float)), 1, 255)
-        return Entry(_name(path) or "observation", leaf.shape, categories, scale)
+        return Entry(name, leaf.shape, None, scale)
 
     def _arrays(self, obs: Any) -> list[tuple[Entry, jax.Array]]:
-        leaves = [x for path, x in jax.tree.leaves_with_path(obs) if _name(path) != MASK]
+        leaves = [x for path, x in jax.tree.leaves_with_path(obs) if not is_mask(path)]
         return list(zip(self.entries, map(jnp.asarray, leaves), strict=True))
 
     def features(self, obs: Any) -> jax.Array:
@@ -105,60 +131,13 @@ class Observations:
 
     def strays(self, obs: Any) -> dict[str, jax.Array]:
         """For each Discrete entry, whether it lies outside its space."""
-        return {
-            f"{entry.name} leaves Discrete({n}), which runs from 0 to {n - 1}": (
-                (x < 0) | (x >= n)
-            ).any()
-            for entry, x in self._arrays(obs)
-            if (n := entry.categories)
-        }
-
-
-class Actions:
-    """Discrete, Box, or a Tuple of Discrete, whose combinations make one discrete choice."""
-
-    def __init__(self, space: Any) -> None:
-        self.space = space
-        parts = getattr(space, "spaces", None)
-        self.choices: tuple[int, ...] = ()
-        if hasattr(space, "n"):
-            self.choices = (int(space.n),)
-        elif isinstance(parts, tuple | list) and all(hasattr(part, "n") for part in parts):
-            self.choices = tuple(int(part.n) for part in parts)
-        elif not hasattr(space, "low"):
-            allowed = "Discrete, Box or a Tuple of Discrete"
-            raise SettingError("env", f"its actions are a {type(space).__name__}, not {allowed}")
-        self.is_tuple = parts is not None
-        # The number of logits, or of a Gaussian's means.
-        self.size = math.prod(self.choices or space.shape)
-        if self.is_tuple and self.size > MOST_JOINT_ACTIONS:
-            cause = f"its actions have {self.size:,} combinations, past {MOST_JOINT_ACTIONS:,}"
-            raise SettingError("env", cause)
-
-    def applied(self, action: jax.Array) -> Any:
-        """A policy's action as the environment takes it: shaped, clipped and of its type."""
-        if self.choices:
-            return tuple(jnp.unravel_index(action, self.choices)) if self.is_tuple else action
-        space = self.space
-        action = jnp.clip(action.reshape(space.shape), space.low, space.high)
-        is_whole = jnp.issubdtype(space.dtype, jnp.integer)
-        return jnp.round(action).astype(space.dtype) if is_whole else action
-
-    def mask(self, obs: Any, batch: tuple[int, ...]) -> jax.Array | None:
-        """Which actions are legal, [*batch, size], if the observation says."""
-        found = [x for path, x in jax.tree.leaves_with_path(obs) if _name(path) == MASK]
-        if not found:
-            return None
-        mask = jnp.asarray(found[0], bool)
-        shape, count = mask.shape[len(batch) :], len(self.choices)
-        if count > 1 and shape != self.choices and shape == (count, max(self.choices)):
-            indices = jnp.unravel_index(jnp.arange(self.size), self.choices)
-            rows = [mask[..., part, index] for part, index in enumerate(indices)]
-            return functools.reduce(jnp.logical_and, rows)
-        if not self.choices or math.prod(shape) != self.size:
-            actions = self.choices or "that are continuous"
-            raise SettingError("env", f"its {MASK} of shape {shape} does not fit actions {actions}")
-        return mask.reshape(*batch, self.size)
+        found = {}
+        for entry, x in self._arrays(obs):
+            if entry.categories:
+                first, last = entry.first, entry.first + entry.counts - 1
+                cause = f"leaves Discrete({entry.counts}), which runs from {first} to {last}"
+                found[f"{entry.name} {cause}"] = ((x < first) | (x > last)).any()
+        return found
 
 
 def _name(path: tuple) -> str:

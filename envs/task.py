@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from envs.spaces import Actions, Observations
+from envs.actions import Actions
+from envs.spaces import Observations
 
 Tree = TypeVar("Tree")
 

@@ -167,6 +167,14 @@ class Masked(Small):
         return spaces.Dict({"cue": spaces.Discrete(4), "noise": spaces.Box(-9, 9, (2,))})
 
 
+class DeadEnd(Masked):
+    """Some states allow no action."""
+
+    def reset_env(self, key, params):
+        obs, state = super().reset_env(key, params)
+        return obs | {"action_mask": obs["action_mask"] & (obs["cue"] > 0)}, state
+
+
 class TwoDials(Small):
     """Two discrete choices at once, of which (1, 2) pays."""
 

@@ -14,7 +14,8 @@ import common
 import envs
 import sweep
 from algos import ipg, ppo_gae
-from envs.spaces import Actions, Observations
+from envs.actions import Actions
+from envs.spaces import Observations
 from tests.commands import command, refusal
 
 FILES = ("ppo_gae", "ppo_iae", "ppo_iae_paper", "ipg", "ipg_omega", "reinforce", "ac_lambda")

@@ -175,16 +175,20 @@ def _group(algorithm: Algorithm, cells: list[Cell], indices: list[int]) -> Group
 
 
 def _try_out(task: Task, env: str) -> None:
-    """Act at random in a user's environment, to see that its observations fit their space."""
-    if ":" not in env or not any(entry.categories for entry in task.observations.entries):
+    """Act at random in a user's environment, to see that its observations can be acted on."""
+    has_mask = jax.eval_shape(lambda key: task.mask(task.reset(key).obs), jax.random.key(0))
+    is_whole = any(entry.categories for entry in task.observations.entries)
+    if ":" not in env or not (is_whole or has_mask is not None):
         return
 
     def step(episode: Any, key: jax.Array) -> tuple[Any, Any]:
         scores = jax.random.normal(key, (task.action_size,))
+        faults = task.observations.strays(episode.obs)
         if (mask := task.mask(episode.obs)) is not None:
+            faults["action_mask allows no action in some state; allow one there"] = ~mask.any()
             scores = jnp.where(mask, scores, -jnp.inf)
         action = scores.argmax() if task.discrete else scores
-        return task.step(key, episode, action)[0], task.observations.strays(episode.obs)
+        return task.step(key, episode, action)[0], faults
 
     @jax.jit
     def trial(key: jax.Array) -> dict[str, jax.Array]:
