@@ -33,10 +33,10 @@ def test_adapt_chain_matches_an_independent_implementation(module, settings, epi
 
 
 def test_acting_uniformly_learns_the_best_policy_of_a_short_chain():
-    settings = {"behaviour": "uniform", "total_steps": 30_000, "env_params": {"length": 4}}
-    state, curves = train(ipg, "AdaptChain", 8, lr=0.01, **settings)
+    settings = {"behaviour": "uniform", "total_steps": 200_000, "env_params": {"length": 4}}
+    state, curves = train(ipg, "AdaptChain", 8, lr=0.002, **settings)
     goes_right = jax.nn.softmax(state.params["out"]["w"])[..., 1]
-    assert goes_right.min() > 0.8 and goes_right.mean() > 0.97  # the ratios make a few seeds noisy
+    assert goes_right.min() > 0.95
     assert curves["return"][:, -10:].mean() > 9.8
 
 

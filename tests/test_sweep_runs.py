@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import sys
+import types
 import weakref
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from algos import ipg, stream_ac
 from sweep.store import log
 from sweep.store.checkpoint import Wave
 from sweep.store.contract import Algorithm
-from sweep.train import devices, loggers, program
+from sweep.train import devices, loggers, program, progress
 from sweep.train.options import Options
 from tests import toy_algorithm as toy
 from tests.commands import SHORT_CHAIN, command, finish, process, train
@@ -162,12 +163,49 @@ def test_from_python_it_is_the_same_run_and_the_handlers_stay(reference, tmp_pat
         sweep.run(toy, seed=3)
 
 
-def test_running_out_of_memory_halves_the_wave(reference, tmp_path, monkeypatch):
+def test_running_out_of_memory_while_compiling_halves_the_wave(reference, tmp_path, monkeypatch):
+    build = program.Program.__init__
+
+    def fail_if_large(self, algorithm, config, size):
+        if size > 3:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
+        build(self, algorithm, config, size)
+
+    monkeypatch.setattr(program.Program, "__init__", fail_if_large)
+    assert_same_results(train(tmp_path, GRID), reference)
+    assert max(map(len, Wave.saved_in(tmp_path))) == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
+)
+def test_a_containers_memory_limit_sizes_the_waves(tmp_path, monkeypatch, line, file):
+    (tmp_path / "cgroup").write_text(f"3:cpu:/\n{line}\n")
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("8000000000\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    monkeypatch.setattr(devices, "GROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(devices, "GROUP_ROOT", tmp_path)
+    assert devices.host_memory() <= 8e9 and 0 < devices.memory_budget() < 4e9
+
+
+def test_the_time_left_leaves_out_the_compilation(monkeypatch, capsys):
+    clock = iter([0, 100, 101])
+    monkeypatch.setattr(progress, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
+    bar = progress.Progress(1000, 0)
+    bar.start()
+    bar.add(100)
+    assert "00:09 left" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])
+def test_running_out_of_memory_halves_the_wave(reference, tmp_path, monkeypatch, error):
     advance, calls = program.Program.advance, itertools.count()
 
     def fail_midway(self, *arguments):
         if self.size > 3 and next(calls) > 20:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
+            raise error("RESOURCE_EXHAUSTED: out of memory")
         return advance(self, *arguments)
 
     monkeypatch.setattr(program.Program, "advance", fail_midway)

@@ -17,6 +17,7 @@ from sweep.train.options import Options
 
 PROGRAMS_REMEMBERED = 16
 UNKNOWN_CARD_BYTES = 2**35
+GROUPS, GROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _programs = itertools.count(1)
 
 
@@ -92,17 +93,36 @@ def on_cpu() -> bool:
 
 
 def host_memory() -> int:
-    return psutil.virtual_memory().total
+    return min([psutil.virtual_memory().total, *_group_limits()])
+
+
+def _group_limits() -> list[int]:
+    """What a container or Slurm allows: the limit of each cgroup that holds this process."""
+    limits = []
+    for line in GROUPS.read_text().splitlines() if GROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # version 1, or 2
+        for level in (Path(group), *Path(group).parents):
+            file = GROUP_ROOT / controllers / level.relative_to("/") / name
+            if file.exists() and (text := file.read_text().strip()).isdigit():
+                limits.append(int(text))
+    return limits
 
 
 def memory_budget() -> int:
     """The bytes that a wave may take, over all local devices."""
     if on_cpu():
-        return psutil.virtual_memory().available // 2
+        spare = host_memory() - psutil.Process().memory_info().rss
+        return max(min(psutil.virtual_memory().available, spare), 0) // 2
     # `bytes_limit` is JAX's share of a card. Its platform allocator keeps no statistics, and then
     # only running out of memory can tell.
     stats = [device.memory_stats() or {} for device in jax.local_devices()]
     return int(0.95 * sum(own.get("bytes_limit", UNKNOWN_CARD_BYTES) for own in stats))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """jaxlib raises its own error at a program's first call, and a `ValueError` at later ones."""
+    return isinstance(error, RuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)
 
 
 def describe() -> list[str]:

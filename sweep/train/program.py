@@ -129,18 +129,31 @@ def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int) -> Program:
         per_core = int(np.clip(CPU_WAVE_BYTES // state, 1, MAX_CPU_WAVE))
         most = min(most, per_core * jax.local_device_count())
     else:  # the guess is cautious, and a card should be full
-        trial = Program(algorithm, config, even_wave_size(runs, max(most, 1)))
+        trial = _compiled(algorithm, config, runs, most)
         most = trial.size * budget // trial.memory
         if most and even_wave_size(runs, most) == trial.size:
             return trial
     while True:
-        program = Program(algorithm, config, even_wave_size(runs, max(most, 1)))
+        program = _compiled(algorithm, config, runs, most)
         if program.memory <= budget:
             return program
         if program.size == 1:
             need = f"one run needs {program.memory / 1e9:.1f} GB, of {budget / 1e9:.1f} GB to spare"
             raise UsageError(f"--wave-size: {need}; shrink it, or try anyway with --wave-size 1")
         most = min(program.size * budget // program.memory, program.size - 1)
+
+
+def _compiled(algorithm: Algorithm, config: BaseConfig, runs: int, most: int) -> Program:
+    """Compiling tries kernels out on a card, and so can exhaust it."""
+    size = even_wave_size(runs, max(most, 1))
+    try:
+        return Program(algorithm, config, size)
+    except Exception as error:
+        if not devices.is_out_of_memory(error):
+            raise
+        if size == 1:
+            raise UsageError("one run does not fit in the device's memory") from error
+    return _compiled(algorithm, config, runs, size // 2)
 
 
 def tile_size(algorithm: Algorithm, config: BaseConfig, runs: int) -> int:

@@ -39,6 +39,12 @@ class Progress:
         self._style = {"unit": " steps", "unit_scale": True, "initial": steps_done}
         self._bar = tqdm(total=total_steps, bar_format=FORMAT, disable=None, **self._style)
 
+    def start(self) -> None:
+        """The clock begins at the first step, or the first estimate would count the compilation."""
+        if self._done == self._first:
+            self._start = time.monotonic()
+            self._bar.unpause()
+
     def add(self, steps: int) -> bool:
         """False once nobody is reading, as after `| head`."""
         self._done += steps

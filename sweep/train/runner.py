@@ -123,8 +123,8 @@ class Job:
             wave = queue.popleft()
             try:
                 self._train_wave(wave, self._program(wave), progress, kinds)
-            except jax.errors.JaxRuntimeError as error:
-                if "RESOURCE_EXHAUSTED" not in str(error):
+            except Exception as error:
+                if not devices.is_out_of_memory(error):
                     raise
                 if len(wave) == 1:
                     raise UsageError("one run does not fit in the device's memory") from error
@@ -159,6 +159,7 @@ class Job:
         configs = program.stack([self.configs[index] for index in cells])
         log, states = self._begin(wave, program, configs, seeds)
 
+        progress.start()
         batch, score = config.steps_per_update, score_name(cell)
         scored = [score, *cell["env_scores"]] if self.manifest.scoring == "windows" else []
         points = point_ends(log.goal, self.manifest.log_points)
