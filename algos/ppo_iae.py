@@ -400,6 +400,10 @@ def model_optimizer(config: Config) -> optax.GradientTransformation:
     return optax.flatten(make_optimizer(config, config.model_lr))  # one array compiles sooner
 
 
+def slices_a_step(config: Config) -> int:
+    return min(-(-config.num_envs // MODEL_STEPS), max(64 // config.num_steps, 1))
+
+
 def improve_model(config: Config, state: State, slices: Slice, key: jax.Array) -> State:
     """Maximum likelihood on a sample of the slices [envs], so that a large batch costs no more."""
 
@@ -410,9 +414,8 @@ def improve_model(config: Config, state: State, slices: Slice, key: jax.Array) -
     def loss(model: Params, slices: Slice) -> tuple[jax.Array, common.Metrics]:
         return jax.vmap(slice_loss, (None, 0))(model, slices).mean(), {}
 
-    each = min(-(-config.num_envs // MODEL_STEPS), max(64 // config.num_steps, 1))
     shuffled = common.minibatches(key, config.num_envs, config.model_epochs, 1)
-    order = jnp.resize(shuffled, (config.model_epochs * MODEL_STEPS, each))
+    order = jnp.resize(shuffled, (config.model_epochs * MODEL_STEPS, slices_a_step(config)))
     model, opt_state, _ = common.descend(
         loss, model_optimizer(config), state.model, state.model_opt_state, slices, order
     )
@@ -422,10 +425,10 @@ def improve_model(config: Config, state: State, slices: Slice, key: jax.Array) -
 
 
 def hindsight_advantage(
-    config: Config, model: Params, slices: Slice, gae: jax.Array, payoff: jax.Array
+    config: Config, state: State, slices: Slice, gae: jax.Array, payoff: jax.Array
 ) -> tuple[jax.Array, common.Metrics]:
     """IAE [envs, T] at GAE's spread, and what it found."""
-    own, later = jax.vmap(lambda data: gates(config, model, data))(slices)
+    own, later = jax.vmap(lambda data: gates(config, state.model, data))(slices)
     # Where a third of the actions show at once, gates save little noise, and add their own.
     kept = jnp.clip(3 * own.mean(), LEAST_GAE, 1)
     credit = later * (1 - kept) if config.condition_on == "transition" else later
@@ -434,7 +437,9 @@ def hindsight_advantage(
     estimate = jax.vmap(iae, (0, 0, 0, 0, None, None))
     ours = estimate(centred, payoff, weight, credit, config.gamma, config.gae_lambda)
     ours *= gae.std() / (ours.std() + 1e-12)
-    advantage = gae + config.hindsight * (ours - gae)
+    # The first gates are noise, which a large batch would pay dearly for: let the model see one.
+    is_ready = (state.updates + 1) * MODEL_STEPS * slices_a_step(config) >= config.num_envs
+    advantage = gae + config.hindsight * is_ready * (ours - gae)
 
     reach = jnp.where(later > 0.5, by_lag(jnp.arange(gae.shape[1])), 0).max(-1)
     matters = (own > 0.5) | (reach > 0)
@@ -534,7 +539,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     payoff = paid if config.condition_on == "reward" else td_error - td_error.mean()
     state, slices = make_slices(config, state, steps, policy)
     # Scored before the model is fitted to it, or it would find the dependence that it memorised.
-    advantage, found = hindsight_advantage(config, state.model, slices, advantage, payoff)
+    advantage, found = hindsight_advantage(config, state, slices, advantage, payoff)
     state = improve_model(config, state, slices, jax.random.fold_in(shuffle_key, 1))
 
     log_prob = policy.log_prob(steps.action)

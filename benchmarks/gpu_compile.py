@@ -126,7 +126,7 @@ def check(name: str, count: int) -> Iterator[str]:
     hlo, start = compiled._advance.as_text() or "", compiled._init.as_text() or ""
     state = program.state_bytes(algorithm, config)
     print(
-        f"{name:12}{config.env:20}{count:5}{seeds:7}{launches(hlo):10,}"
+        f"{name:15}{config.env:20}{count:5}{seeds:7}{launches(hlo):10,}"
         f"{compiled.memory / seeds / 1e3:12,.0f}{compiled.memory / seeds / state:9.1f}",
         flush=True,
     )
@@ -148,7 +148,7 @@ def main() -> None:
     if set(sys.argv[1:]) - CASES.keys():
         sys.exit(f"{__doc__}\nFiles: {', '.join(CASES)}")
     jax.config.update("jax_platforms", "cpu")
-    print(f"{'file':12}{'environment':20}cards  seeds  launches   kB a seed  ÷ state")
+    print(f"{'file':15}{'environment':20}cards  seeds  launches   kB a seed  ÷ state")
     names = sys.argv[1:] or CASES
     faults = [fault for name in names for count in (1, 4) for fault in check(name, count)]
     sys.exit("\n".join(faults) or 0)

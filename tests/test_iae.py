@@ -111,6 +111,12 @@ def test_the_placebo_is_ppo_gae_and_so_is_a_model_that_has_learned_nothing(env):
     assert abs(weights(ours, config) - theirs).max() > 1e-4
 
 
+def test_a_large_batch_is_gae_until_the_model_has_seen_about_one():
+    config = iae.Config(env="SeenNoise", **SMALL | {"num_envs": 32}, total_steps=32 * 24 * 6)
+    shift = jax.jit(iae.train)(config, jax.random.key(0))[1]["advantage_shift"]
+    assert (shift > 0).tolist() == [False] * 3 + [True] * 3  # it trains on 8 slices an update
+
+
 def test_a_large_image_is_averaged_in_blocks():
     task = iae.make_task(iae.Config(env="PixelGrid", env_params={"cell_pixels": 5}))
     frames = np.random.default_rng(0).integers(256, size=(2, 40, 40, 3), dtype=np.uint8)
