@@ -92,6 +92,8 @@ def draw_lengths(args: argparse.Namespace, axes: Any) -> None:
         finals = [overview.values(run, "last_reward_final")[cell] for run, cell in cells]
         comparing.draw_mean(axes, LENGTHS, np.transpose(finals), method, marker=".")
     axes.set(title="UmbrellaChain-bsuite", xlabel="chain_length", ylabel="final return")
+    axes.legend(loc="upper center", ncols=3, fontsize=7)
+    axes.set_ylim(top=1.35)  # room for the legend
 
 
 def experiment(args: argparse.Namespace) -> None:
