@@ -217,7 +217,7 @@ def test_the_bootstrap_is_stratified():
         "task,low,high\nA,1.125,2\n",
         "\ufefftask;low;high\r\nA;1.125;2\r\n;;\r\n",
         "high\tnote\ttask\tlow\n2\tmine\tA\t1.125",
-        'task, low, high\n\n"A", 1.125, 2e0\n',
+        'Task, Low, HIGH\n\n"A", 1.125, 2e0\n',
     ],
 )
 def test_a_reference_reads_the_same_however_it_was_saved(tmp_path, text):

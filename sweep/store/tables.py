@@ -26,7 +26,8 @@ def read(path: Path, texts: Sequence[str], numbers: Sequence[str]) -> "pd.DataFr
     if not isinstance(table.index, pd.RangeIndex):  # pandas shifts them under the wrong names
         raise ValueError("its rows have more values than its first line has names")
     table = table.dropna(how="all").replace(f"^'(?={_FORMULA})", "", regex=True)
-    table.columns = table.columns.str.strip()
+    spellings = {name.lower(): name for name in (*texts, *numbers)}
+    table = table.rename(columns=lambda name: spellings.get(name.strip().lower(), name))
     if lacking := [name for name in (*texts, *numbers) if name not in table]:
         raise ValueError(f"its first line names no column {lacking[0]}")
     for name in numbers:
