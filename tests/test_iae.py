@@ -134,7 +134,7 @@ def test_it_learns_what_its_placebo_cannot_and_shows_why(env, least, tmp_path, o
     # One action in 12 matters, and its result is shown 10 steps later and paid after 11.
     assert 0.04 < logs["actions_that_matter"] < 0.09 and 10 <= logs["credit_reach"] <= 11
     assert logs["advantage_shift"] > 0.2 and picture.late_logs(run, 1)["advantage_shift"] == 0
-    assert gates[0, 10:].max() > 0.3 and np.nanmax(gates[1:]) < 0.1
+    assert gates[0, 10:].min() > 5 * max(np.nanmax(gates[1:]), gates[0, :10].max())
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ def replace_functions(file, block):
     """Put the block where the functions that it defines were."""
     text = file.read_text()
     for name in re.findall(r"^def (\w+)", block, re.MULTILINE):
-        text, count = re.subn(rf"^def {name}\(.*?\n\n\n", "HERE", text, flags=re.M | re.S)
+        text, count = re.subn(rf"^def {name}\(.*?\n\n\n", "HERE\n", text, flags=re.M | re.S)
         assert count == 1
     file.write_text(text.replace("HERE", block + "\n\n", 1).replace("HERE", ""))
 
