@@ -47,7 +47,7 @@ def open_run(path: Path, algorithm: Algorithm, grid: Grid, options: Options) -> 
     # config.json comes first: without it, other files would make the folder look foreign.
     manifest.write(path)
     with files.writing(path):
-        for copy in [*path.rglob("*.py")]:
+        for copy in [*path.rglob("*.py")] if unused else ():
             if files.is_ours(copy, unused.get(copy.relative_to(path).as_posix())):
                 copy.unlink()
         for name, text in texts.items():
