@@ -180,6 +180,7 @@ class BaseConfig(metaclass=_Tuned):
 # The loop
 
 POINTS = 100
+SO_FAR = "return_so_far"  # of the episodes under way; it scores a run that has stopped ending them
 
 
 class Pooled(NamedTuple):
@@ -194,7 +195,7 @@ def episode_metrics(steps: Step) -> Metrics:
     at_end = {"return": steps.score} | (steps.scores or {})
     done = steps.done
     pooled = {name: Pooled(jnp.where(done, x, 0).sum(), done.sum()) for name, x in at_end.items()}
-    return pooled | {"mean_reward": steps.reward.mean()}
+    return pooled | {"mean_reward": steps.reward.mean(), SO_FAR: steps.score.mean()}
 
 
 def point_ends(num_updates: int, points: int = POINTS) -> np.ndarray:
@@ -265,6 +266,7 @@ def run(update: Update, config: BaseConfig, state: Any, points: int = POINTS) ->
     before_first = dict.fromkeys(jax.eval_shape(update, config, state)[1], jnp.full((), jnp.nan))
     carry = (state, before_first, jnp.bool(False))
     (state, _, _), curves = jax.lax.scan(one_point, carry, jnp.asarray(lengths))
+    curves.pop(SO_FAR, None)
     return state, curves | {"steps": jnp.asarray(ends * config.steps_per_update)}
 
 
@@ -308,14 +310,18 @@ def descend(
 ) -> tuple[Params, optax.OptState, Metrics]:
     """One step on `loss(params, data[indices])` for each row of `order`. Metrics are averaged."""
 
-    def step(carry: tuple, indices: jax.Array) -> tuple[tuple, Metrics]:
+    def step(carry: tuple, indices: jax.Array) -> tuple[tuple, jax.Array]:
         params, opt_state = carry
         grads, metrics = jax.grad(loss, has_aux=True)(params, select(data, indices))
         changes, opt_state = optimizer.update(grads, opt_state, params)
-        return (optax.apply_updates(params, changes), opt_state), metrics
+        values, structure = jax.tree.flatten(metrics)
+        structures.append(structure)
+        row = jnp.array([jnp.mean(x) for x in values])  # one array is one launch
+        return (optax.apply_updates(params, changes), opt_state), row
 
-    (params, opt_state), metrics = jax.lax.scan(step, (params, opt_state), order)
-    return params, opt_state, jax.tree.map(jnp.mean, metrics)
+    structures: list[Any] = []
+    (params, opt_state), rows = jax.lax.scan(step, (params, opt_state), order)
+    return params, opt_state, jax.tree.unflatten(structures[0], list(rows.mean(0)))
 
 
 # Networks
@@ -382,7 +388,10 @@ class Torso(NamedTuple):
         return x.astype(outer_dtype)
 
     def _activate(self, x: jax.Array, axis: Any) -> jax.Array:
-        return ACTIVATIONS[self.activation](jax.nn.standardize(x, axis) if self.layer_norm else x)
+        if self.layer_norm:
+            # The first observation standardises to zeros, where the slope would be 1/√ε a layer.
+            x = jax.nn.standardize(x, axis) * x.any(axis, keepdims=True)
+        return ACTIVATIONS[self.activation](x)
 
 
 _NATURE = Torso(NATURE_CONVOLUTIONS, (NATURE_WIDTH,), "relu")
@@ -456,19 +465,24 @@ def network(params: Params, task: Task, obs: jax.Array) -> jax.Array:
 # Policies: softmax for discrete actions, a diagonal Gaussian for continuous ones
 
 
-def init_spread(task: Task) -> Params:
+def init_spread(task: Task, deviation: float = 1.0) -> Params:
     """A Gaussian's log standard deviation, the same in every state. Empty if discrete."""
-    return {} if task.discrete else {"log_std": jnp.zeros(task.action_size)}
+    return {} if task.discrete else {"log_std": jnp.zeros(task.action_size) + jnp.log(deviation)}
 
 
 def action_distribution(
-    outputs: jax.Array, params: Params, mask: jax.Array | None = None
+    outputs: jax.Array, params: Params, mask: jax.Array | None = None, span: Any = None
 ) -> distrax.Distribution:
-    """`outputs` are logits, or means if `params` holds the entry of `init_spread`."""
+    """`outputs` are logits, or means if `params` holds the entry of `init_spread`.
+
+    `span` is `task.actions.range`. A Gaussian is measured from its centre, in units of its radius.
+    """
     if "log_std" not in params:
         # Finite, so that a difference of two illegal actions' logits is not NaN.
         return distrax.Categorical(outputs if mask is None else jnp.where(mask, outputs, -1e30))
-    return distrax.Independent(distrax.Normal(outputs, jnp.exp(params["log_std"])), 1)
+    centre, radius = span or (0, 1)
+    normal = distrax.Normal(centre + radius * outputs, radius * jnp.exp(params["log_std"]))
+    return distrax.Independent(normal, 1)
 
 
 def action_noise(key: jax.Array, task: Task, batch: tuple[int, ...] = ()) -> jax.Array:
@@ -498,16 +512,8 @@ def fixed_explorer(task: Task, mask: jax.Array | None = None) -> distrax.Distrib
 
     A uniform density on the range would miss a Gaussian's tails, and bias importance sampling.
     """
-    if task.discrete:
-        return action_distribution(jnp.zeros(task.action_size), {}, mask)
-    space = task.action_space
-    low, high = (jnp.broadcast_to(x, space.shape).ravel() for x in (space.low, space.high))
-    bounded = jnp.isfinite(high - low)
-    centre, radius = (
-        jnp.where(bounded, (low + high) / 2, 0),
-        jnp.where(bounded & (high > low), (high - low) / 2, 1),
-    )
-    return distrax.Independent(distrax.Normal(centre, radius), 1)
+    outputs = jnp.zeros(task.action_size)
+    return action_distribution(outputs, init_spread(task), mask, task.actions.range)
 
 
 # Running scales, with the constants of OpenAI Baselines
@@ -525,15 +531,19 @@ class Moments(NamedTuple):
 
     @classmethod
     def start(cls, shape: tuple[int, ...]) -> Self:
-        return cls(jnp.zeros(shape), jnp.ones(shape), jnp.full((), 1e-4, float))
+        return cls(jnp.zeros(shape), jnp.ones(shape), jnp.zeros(()))
 
-    def including(self, samples: jax.Array) -> "Moments":
+    def including(self, samples: jax.Array, least_weight: float = 0.0) -> "Moments":
+        """With a `least_weight`, older samples are forgotten at that rate."""
         samples = samples.reshape(-1, *self.mean.shape)
         seen = self.seen + len(samples)
-        weight = len(samples) / seen
-        shift = samples.mean(0) - self.mean
+        weight = jnp.maximum(len(samples) / seen, least_weight)
+        # Sums are of differences, since float32 cannot add up values that are far from zero.
+        origin = jnp.where(self.seen > 0, self.mean, samples[0])
+        samples -= origin
+        shift = samples.mean(0)
         variance = (1 - weight) * (self.variance + weight * shift**2) + weight * samples.var(0)
-        return Moments(self.mean + weight * shift, variance, seen)
+        return Moments(origin + weight * shift, variance, seen)
 
     def scale(self, x: jax.Array) -> jax.Array:
         return jnp.clip(x * jax.lax.rsqrt(self.variance + EPSILON), -CLIP, CLIP)

@@ -29,22 +29,23 @@ from common import Params, setting
 class Config(common.BaseConfig):
     env: str = setting("MemoryChain-bsuite", "ours, a gymnax id, suite/id or path.py:Class")
     total_steps: int = setting(500_000, "environment steps for each seed")
-    lr: float = setting(2.5e-4, "Adam's step size", at_least=0)
+    lr: float = setting(2.3e-3, "Adam's step size", at_least=0)
     anneal_lr: bool = setting(True, "lower the step size linearly to zero")
-    gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
-    gae_lambda: float = setting(0.95, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
-    num_envs: int = setting(4, "environments stepped side by side", at_least=1)
-    num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
+    gamma: float = setting(0.996, "discount", at_least=0, at_most=1)
+    gae_lambda: float = setting(0.92, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
+    num_envs: int = setting(8, "environments stepped side by side", at_least=1)
+    num_steps: int = setting(64, "steps of each environment in a slice", at_least=1)
     update_epochs: int = setting(4, "passes over each slice", at_least=1)
     num_minibatches: int = setting(4, "gradient steps in each pass", at_least=1)
     clip_coef: float = setting(0.2, "how far the probability ratio may move", above=0)
-    clip_vloss: bool = setting(True, "clip the critic's change in the same way")
+    clip_vloss: bool = setting(False, "clip the critic's change in the same way")
     norm_adv: bool = setting(True, "standardise the advantages of each minibatch")
-    ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    ent_coef: float = setting(0.018, "weight of the entropy bonus", at_least=0)
+    init_std: float = setting(1.0, "a Gaussian's first deviation, in half-ranges", above=0)
     vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
     max_grad_norm: float = setting(0.5, "largest norm of a gradient", above=0)
-    norm_obs: bool = setting(False, "standardise observations")
-    norm_reward: bool = setting(False, "scale rewards by the spread of their discounted sum")
+    norm_obs: bool = setting(True, "standardise observations")
+    norm_reward: bool = setting(True, "scale rewards by the spread of their discounted sum")
     network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
     hidden_size: int = setting(64, "width of an MLP", at_least=1)
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
@@ -52,64 +53,69 @@ class Config(common.BaseConfig):
     shared_torso: bool = setting(False, "one encoder for actor and critic")
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
     memory_size: int = setting(32, "width of a GRU", at_least=1)
-    memory_steps: int = setting(32, "steps that a gradient goes back through", at_least=1)
+    memory_steps: int = setting(16, "steps that a gradient goes back through", at_least=1)
 
     tuned = {
-        "MemoryChain-bsuite": {"total_steps": 50_000, "lr": 1e-3},
+        # Once it is solved, the advantages are noise, and standardising them undoes the solution.
+        "MemoryChain-bsuite": {"total_steps": 50_000, "norm_adv": False},
         "PixelGrid": {
             "total_steps": 2_048_000, "lr": 5e-4, "anneal_lr": False, "gamma": 0.85,
-            "gae_lambda": 0.8, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1,
+            "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "norm_reward": False,
             "shared_torso": True,
         },
         "PixelGrid-lowres": {
-            "lr": 3e-3, "anneal_lr": False, "gamma": 0.9, "gae_lambda": 0.5, "num_envs": 8,
-            "update_epochs": 5, "clip_coef": 0.1, "hidden_size": 128, "activation": "relu",
+            "lr": 3e-3, "anneal_lr": False, "gamma": 0.9, "gae_lambda": 0.5, "num_steps": 128,
+            "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
+            "norm_obs": False, "norm_reward": False, "hidden_size": 128, "activation": "relu",
         },
         "PixelGrid-mini": {
             "total_steps": 50_000, "lr": 3e-3, "anneal_lr": False, "gamma": 0.8, "gae_lambda": 0.8,
-            "num_envs": 8, "num_steps": 48, "update_epochs": 5, "clip_coef": 0.1,
+            "num_envs": 16, "num_steps": 24, "clip_coef": 0.1, "norm_obs": False,
             "activation": "relu", "memory_steps": 24,
         },
-        "SeenNoise": {"total_steps": 50_000, "lr": 1e-3},
-        "Aim": {"total_steps": 50_000, "lr": 3e-3, "anneal_lr": False},
-        "DelayedEffect": {"total_steps": 50_000, "lr": 1e-3},
-        "UmbrellaChain-bsuite": {"total_steps": 200_000, "lr": 1e-3},
+        "SeenNoise": {"total_steps": 50_000, "num_envs": 4, "num_steps": 128},
+        "Aim": {
+            "total_steps": 50_000, "lr": 6e-3, "num_envs": 4, "num_steps": 128, "ent_coef": 0.0,
+            "init_std": 0.25, "norm_obs": False, "norm_reward": False,
+        },
+        "DelayedEffect": {"total_steps": 50_000},
+        "UmbrellaChain-bsuite": {"total_steps": 200_000},
         "KeyToDoor": {
-            "total_steps": 100_000, "lr": 1e-3, "anneal_lr": False, "gae_lambda": 0.5,
-            "ent_coef": 0.08,
+            "total_steps": 100_000, "lr": 1e-3, "anneal_lr": False, "gamma": 0.99,
+            "gae_lambda": 0.5, "num_envs": 4, "num_steps": 128, "clip_vloss": True,
+            "ent_coef": 0.08, "norm_obs": False, "norm_reward": False,
         },
-        "Pendulum-v1": {
-            "total_steps": 200_000, "lr": 1e-3, "gamma": 0.95, "update_epochs": 10, "ent_coef": 0.0,
-            "norm_obs": True, "norm_reward": True,
-        },
-        "LunarLander": {
-            "total_steps": 1_000_000, "lr": 1e-3, "gamma": 0.999, "gae_lambda": 0.98,
-            "num_envs": 16, "num_steps": 256, "num_minibatches": 16, "norm_obs": True,
-            "norm_reward": True,
-        },
+        "LunarLander": {"total_steps": 1_000_000},
         "*-MinAtar": {
-            "total_steps": 10_000_000, "lr": 5e-3, "gae_lambda": 0.8, "num_envs": 64,
-            "num_minibatches": 8, "norm_reward": True, "activation": "relu", "shared_torso": True,
+            "total_steps": 10_000_000, "lr": 5e-3, "gamma": 0.99, "gae_lambda": 0.8, "num_envs": 64,
+            "num_steps": 128, "num_minibatches": 8, "clip_vloss": True, "ent_coef": 0.01,
+            "norm_obs": False, "activation": "relu", "shared_torso": True,
+        },
+        "Breakout-MinAtar": {"num_steps": 32, "clip_vloss": False},
+        "SpaceInvaders-MinAtar": {
+            "lr": 3e-3, "gamma": 0.998, "gae_lambda": 0.95, "clip_vloss": False,
+            "shared_torso": False,
         },
         "craftax/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
+            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
         },
         "navix/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
+            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
         },
         "jumanji/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
+            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
         },
         "pgx/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
+            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
         },
         "brax/*": {
-            "total_steps": 1_000_000, "lr": 1e-3, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "norm_obs": True, "ent_coef": 0.0,
+            "total_steps": 3_000_000, "lr": 1e-3, "gamma": 0.997, "num_envs": 32,
+            "update_epochs": 8, "num_minibatches": 8, "ent_coef": 0.01,
         },
     }  # fmt: skip
 
@@ -158,14 +164,18 @@ def gru(cell: Params, memory: jax.Array, drive: jax.Array) -> jax.Array:
     return keep * memory + (1 - keep) * jnp.tanh(new + reset * own_new)
 
 
-def replay(cell: Params, memory: jax.Array, drive: jax.Array, done: jax.Array) -> jax.Array:
-    """The memory after each step [B, T, H], from that before the first [B, H]. done is [B, T]."""
+def replay(cells: Params, memory: jax.Array, drive: jax.Array, done: jax.Array) -> jax.Array:
+    """The memory after each step [N, B, T, H], from that before the first [N, B, H].
+
+    done is [B, T]. N cells are stacked, so that actor and critic share each product.
+    """
 
     def step(memory: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
-        memory = gru(cell, memory, now[0])
+        memory = jax.vmap(gru)(cells, memory, now[0])
         return memory * ~now[1][:, None], memory
 
-    return jax.lax.scan(step, memory, (drive.swapaxes(0, 1), done.T))[1].swapaxes(0, 1)
+    steps = (jnp.moveaxis(drive, 2, 0), done.T)
+    return jnp.moveaxis(jax.lax.scan(step, memory, steps, unroll=2)[1], 0, 2)
 
 
 class Batch(NamedTuple):
@@ -258,15 +268,16 @@ def network(
     config: Config, params: Params, memory: Memory, features: jax.Array, done: jax.Array | None
 ) -> tuple[jax.Array, jax.Array, Memory]:
     """Logits or means [..., actions], the value [...] and the next memory."""
-    after, seen = {}, {}
-    for name, before in memory.items():
-        hidden = torso(config).apply(params[name], features, config.compute_dtype)
-        cell = params["grus"][name]
-        drive = common.dense(cell["input"], hidden)
-        after[name] = (
-            gru(cell, before, drive) if done is None else replay(cell, before, drive, done)
-        )
-        seen[name] = jnp.concatenate([hidden, after[name]], axis=-1)
+    cells, apply = params["grus"], torso(config).apply
+    hidden = {name: apply(params[name], features, config.compute_dtype) for name in memory}
+    drive = {name: common.dense(cells[name]["input"], hidden[name]) for name in memory}
+    if done is None:
+        after = {name: gru(cells[name], memory[name], drive[name]) for name in memory}
+    else:
+        each = [({"recurrent": cells[n]["recurrent"]}, memory[n], drive[n]) for n in memory]
+        cell, before, drives = jax.tree.map(lambda *own: jnp.stack(own), *each)
+        after = dict(zip(memory, replay(cell, before, drives, done), strict=True))
+    seen = {name: jnp.concatenate([hidden[name], after[name]], axis=-1) for name in memory}
     value = common.dense(params["critic"], seen.get("critic_torso", seen["torso"]))[..., 0]
     return common.dense(params["actor"], seen["torso"]), value, after
 
@@ -280,17 +291,20 @@ def actor_critic(
     if config.norm_obs:
         features = state.obs_moments.standardise(features)
     outputs, value, after = network(config, state.params, memory, features, done)
-    return common.action_distribution(outputs, state.params, task.mask(obs)), value, after
+    policy = common.action_distribution(outputs, state.params, task.mask(obs), task.actions.range)
+    return policy, value, after
 
 
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
+    """It sees the parameters as one vector, which compiles sooner and takes fewer launches."""
+    clip = optax.clip_by_global_norm(config.max_grad_norm)
+    return optax.flatten(optax.chain(clip, optax.adam(lr, eps=1e-5)))
 
 
 def init(config: Config, key: jax.Array) -> State:
     task = make_task(config)
     network_key, reset_key, key = jax.random.split(key, 3)
-    params = init_network(config, network_key) | common.init_spread(task)
+    params = init_network(config, network_key) | common.init_spread(task, config.init_std)
     return State(
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),

@@ -30,22 +30,23 @@ from common import Params, setting
 class Config(common.BaseConfig):
     env: str = setting("PixelGrid-mini", "ours, a gymnax id, suite/id or path.py:Class")
     total_steps: int = setting(500_000, "environment steps for each seed")
-    lr: float = setting(2.5e-4, "Adam's step size", at_least=0)
+    lr: float = setting(2.3e-3, "Adam's step size", at_least=0)
     anneal_lr: bool = setting(True, "lower the step size linearly to zero")
-    gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
-    gae_lambda: float = setting(0.95, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
-    num_envs: int = setting(4, "environments stepped side by side", at_least=1)
-    num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
+    gamma: float = setting(0.996, "discount", at_least=0, at_most=1)
+    gae_lambda: float = setting(0.92, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
+    num_envs: int = setting(8, "environments stepped side by side", at_least=1)
+    num_steps: int = setting(64, "steps of each environment in a slice", at_least=1)
     update_epochs: int = setting(4, "passes over each slice", at_least=1)
     num_minibatches: int = setting(4, "gradient steps in each pass", at_least=1)
     clip_coef: float = setting(0.2, "how far the probability ratio may move", above=0)
-    clip_vloss: bool = setting(True, "clip the critic's change in the same way")
+    clip_vloss: bool = setting(False, "clip the critic's change in the same way")
     norm_adv: bool = setting(True, "standardise the advantages of each minibatch")
-    ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    ent_coef: float = setting(0.018, "weight of the entropy bonus", at_least=0)
+    init_std: float = setting(1.0, "a Gaussian's first deviation, in half-ranges", above=0)
     vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
     max_grad_norm: float = setting(0.5, "largest norm of a gradient", above=0)
-    norm_obs: bool = setting(False, "standardise observations")
-    norm_reward: bool = setting(False, "scale rewards by the spread of their discounted sum")
+    norm_obs: bool = setting(True, "standardise observations")
+    norm_reward: bool = setting(True, "scale rewards by the spread of their discounted sum")
     network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
     hidden_size: int = setting(64, "width of an MLP", at_least=1)
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
@@ -61,58 +62,62 @@ class Config(common.BaseConfig):
     tuned = {
         "PixelGrid": {
             "total_steps": 2_048_000, "lr": 5e-4, "anneal_lr": False, "gamma": 0.85,
-            "gae_lambda": 0.8, "num_envs": 8, "update_epochs": 5, "clip_coef": 0.1,
+            "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "norm_reward": False,
             "shared_torso": True,
         },
         "PixelGrid-lowres": {
-            "lr": 3e-3, "anneal_lr": False, "gamma": 0.9, "gae_lambda": 0.5, "num_envs": 8,
-            "update_epochs": 5, "clip_coef": 0.1, "hidden_size": 128, "activation": "relu",
+            "lr": 3e-3, "anneal_lr": False, "gamma": 0.9, "gae_lambda": 0.5, "num_steps": 128,
+            "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
+            "norm_obs": False, "norm_reward": False, "hidden_size": 128, "activation": "relu",
         },
         "PixelGrid-mini": {
             "total_steps": 50_000, "lr": 3e-3, "anneal_lr": False, "gamma": 0.8, "gae_lambda": 0.8,
-            "num_envs": 8, "num_steps": 48, "update_epochs": 5, "clip_coef": 0.1,
+            "num_envs": 16, "num_steps": 24, "clip_coef": 0.1, "norm_obs": False,
             "activation": "relu",
         },
-        "SeenNoise": {"total_steps": 50_000, "lr": 1e-3},
-        "Aim": {"total_steps": 50_000, "lr": 3e-3, "anneal_lr": False},
-        "DelayedEffect": {"total_steps": 50_000, "lr": 1e-3},
-        "UmbrellaChain-bsuite": {"total_steps": 200_000, "lr": 1e-3},
+        "SeenNoise": {"total_steps": 50_000, "num_envs": 4, "num_steps": 128},
+        "Aim": {
+            "total_steps": 50_000, "lr": 6e-3, "num_envs": 4, "num_steps": 128, "ent_coef": 0.0,
+            "init_std": 0.25, "norm_obs": False, "norm_reward": False,
+        },
+        "DelayedEffect": {"total_steps": 50_000},
+        "UmbrellaChain-bsuite": {"total_steps": 200_000},
         "KeyToDoor": {
-            "total_steps": 100_000, "lr": 1e-3, "anneal_lr": False, "gae_lambda": 0.5,
-            "ent_coef": 0.08, "condition_on": "reward",
+            "total_steps": 100_000, "lr": 1e-3, "anneal_lr": False, "gamma": 0.99,
+            "gae_lambda": 0.5, "num_envs": 4, "num_steps": 128, "clip_vloss": True,
+            "ent_coef": 0.08, "norm_obs": False, "norm_reward": False, "condition_on": "reward",
         },
-        "Pendulum-v1": {
-            "total_steps": 200_000, "lr": 1e-3, "gamma": 0.95, "update_epochs": 10, "ent_coef": 0.0,
-            "norm_obs": True, "norm_reward": True,
-        },
-        "LunarLander": {
-            "total_steps": 1_000_000, "lr": 1e-3, "gamma": 0.999, "gae_lambda": 0.98,
-            "num_envs": 16, "num_steps": 256, "num_minibatches": 16, "norm_obs": True,
-            "norm_reward": True,
-        },
+        "LunarLander": {"total_steps": 1_000_000},
         "*-MinAtar": {
-            "total_steps": 10_000_000, "lr": 5e-3, "gae_lambda": 0.8, "num_envs": 64,
-            "num_minibatches": 8, "norm_reward": True, "activation": "relu", "shared_torso": True,
+            "total_steps": 10_000_000, "lr": 5e-3, "gamma": 0.99, "gae_lambda": 0.8, "num_envs": 64,
+            "num_steps": 128, "num_minibatches": 8, "clip_vloss": True, "ent_coef": 0.01,
+            "norm_obs": False, "activation": "relu", "shared_torso": True,
+        },
+        "Breakout-MinAtar": {"num_steps": 32, "clip_vloss": False},
+        "SpaceInvaders-MinAtar": {
+            "lr": 3e-3, "gamma": 0.998, "gae_lambda": 0.95, "clip_vloss": False,
+            "shared_torso": False,
         },
         "craftax/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
+            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
         },
         "navix/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
+            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
         },
         "jumanji/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
+            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
         },
         "pgx/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
+            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
         },
         "brax/*": {
-            "total_steps": 1_000_000, "lr": 1e-3, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "norm_obs": True, "ent_coef": 0.0,
+            "total_steps": 3_000_000, "lr": 1e-3, "gamma": 0.997, "num_envs": 32,
+            "update_epochs": 8, "num_minibatches": 8, "ent_coef": 0.01,
         },
     }  # fmt: skip
 
@@ -274,11 +279,14 @@ def actor_critic(
     if config.norm_obs:
         features = state.obs_moments.standardise(features)
     outputs, value = network(config, state.params, features)
-    return common.action_distribution(outputs, state.params, task.mask(obs)), value
+    policy = common.action_distribution(outputs, state.params, task.mask(obs), task.actions.range)
+    return policy, value
 
 
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
+    """It sees the parameters as one vector, which compiles sooner and takes fewer launches."""
+    clip = optax.clip_by_global_norm(config.max_grad_norm)
+    return optax.flatten(optax.chain(clip, optax.adam(lr, eps=1e-5)))
 
 
 # The hindsight model: P(aₜ | sₜ, k, what step u changed and paid)
@@ -396,10 +404,6 @@ def gates(config: Config, model: Params, data: Slice) -> tuple[jax.Array, jax.Ar
     return own[:, 0], later * later_steps(data.done)
 
 
-def model_optimizer(config: Config) -> optax.GradientTransformation:
-    return optax.flatten(make_optimizer(config, config.model_lr))  # one array compiles sooner
-
-
 def slices_a_step(config: Config) -> int:
     return min(-(-config.num_envs // MODEL_STEPS), max(64 // config.num_steps, 1))
 
@@ -417,7 +421,12 @@ def improve_model(config: Config, state: State, slices: Slice, key: jax.Array) -
     shuffled = common.minibatches(key, config.num_envs, config.model_epochs, 1)
     order = jnp.resize(shuffled, (config.model_epochs * MODEL_STEPS, slices_a_step(config)))
     model, opt_state, _ = common.descend(
-        loss, model_optimizer(config), state.model, state.model_opt_state, slices, order
+        loss,
+        make_optimizer(config, config.model_lr),
+        state.model,
+        state.model_opt_state,
+        slices,
+        order,
     )
     cut = SPARSITY * config.model_lr * len(order)
     model["change"] -= model["change"].clip(-cut, cut)
@@ -455,12 +464,12 @@ def init(config: Config, key: jax.Array) -> State:
     network_key, reset_key, key, model_key = jax.random.split(key, 4)
     model = init_model(config, model_key)
     size = len(model["state"])
-    params = init_network(config, network_key) | common.init_spread(task)
+    params = init_network(config, network_key) | common.init_spread(task, config.init_std)
     return State(
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),
         model=model,
-        model_opt_state=model_optimizer(config).init(model),
+        model_opt_state=make_optimizer(config, config.model_lr).init(model),
         model_moments=[common.Moments.start((n,)) for n in (size, size, 1, 1)],
         episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
         obs_moments=common.Moments.start(task.feature_shape if config.norm_obs else ()),

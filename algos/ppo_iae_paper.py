@@ -29,22 +29,22 @@ from common import Params, setting
 class Config(common.BaseConfig):
     env: str = setting("PixelGrid-mini", "ours, a gymnax id, suite/id or path.py:Class")
     total_steps: int = setting(500_000, "environment steps for each seed")
-    lr: float = setting(2.5e-4, "Adam's step size", at_least=0)
+    lr: float = setting(2.3e-3, "Adam's step size", at_least=0)
     anneal_lr: bool = setting(True, "lower the step size linearly to zero")
-    gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
-    gae_lambda: float = setting(0.95, "λ of the critic's target", at_least=0, at_most=1)
-    num_envs: int = setting(4, "environments stepped side by side", at_least=1)
-    num_steps: int = setting(128, "steps of each environment in a slice", at_least=1)
+    gamma: float = setting(0.996, "discount", at_least=0, at_most=1)
+    gae_lambda: float = setting(0.92, "λ of the critic's target", at_least=0, at_most=1)
+    num_envs: int = setting(8, "environments stepped side by side", at_least=1)
+    num_steps: int = setting(64, "steps of each environment in a slice", at_least=1)
     update_epochs: int = setting(4, "passes over each slice", at_least=1)
     num_minibatches: int = setting(4, "gradient steps in each pass", at_least=1)
     clip_coef: float = setting(0.2, "how far the probability ratio may move", above=0)
-    clip_vloss: bool = setting(True, "clip the critic's change in the same way")
+    clip_vloss: bool = setting(False, "clip the critic's change in the same way")
     norm_adv: bool = setting(True, "standardise the advantages of each minibatch")
-    ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    ent_coef: float = setting(0.018, "weight of the entropy bonus", at_least=0)
     vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
     max_grad_norm: float = setting(0.5, "largest norm of a gradient", above=0)
-    norm_obs: bool = setting(False, "standardise observations")
-    norm_reward: bool = setting(False, "scale rewards by the spread of their discounted sum")
+    norm_obs: bool = setting(True, "standardise observations")
+    norm_reward: bool = setting(True, "scale rewards by the spread of their discounted sum")
     network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
     hidden_size: int = setting(64, "width of an MLP", at_least=1)
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
@@ -63,55 +63,62 @@ class Config(common.BaseConfig):
 
     tuned = {
         "PixelGrid": {
-            "total_steps": 2_048_000, "gamma": 0.999, "num_envs": 8, "update_epochs": 5,
-            "clip_coef": 0.1, "shared_torso": True, "model_lr": 2.5e-4,
+            "total_steps": 2_048_000, "lr": 2.5e-4, "gamma": 0.999, "gae_lambda": 0.95,
+            "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True,
+            "ent_coef": 0.01, "norm_obs": False, "norm_reward": False, "shared_torso": True,
+            "model_lr": 2.5e-4,
         },
         "PixelGrid-lowres": {
-            "lr": 1e-3, "anneal_lr": False, "gamma": 0.999, "num_envs": 8, "update_epochs": 5,
-            "clip_coef": 0.1, "hidden_size": 128, "activation": "relu", "shared_torso": True,
-            "model_lr": 6e-3,
+            "lr": 1e-3, "anneal_lr": False, "gamma": 0.999, "gae_lambda": 0.95, "num_steps": 128,
+            "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
+            "norm_obs": False, "norm_reward": False, "shared_torso": True, "hidden_size": 128,
+            "activation": "relu", "model_lr": 6e-3,
         },
         "PixelGrid-mini": {
-            "total_steps": 50_000, "lr": 1e-3, "anneal_lr": False, "gamma": 0.999, "num_envs": 8,
-            "num_steps": 48, "update_epochs": 5, "clip_coef": 0.1, "activation": "relu",
-            "shared_torso": True, "model_lr": 6e-3, "keep_near": 0.7,
+            "total_steps": 50_000, "lr": 1e-3, "anneal_lr": False, "gamma": 0.999,
+            "gae_lambda": 0.95, "num_steps": 48, "update_epochs": 5, "clip_coef": 0.1,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "norm_reward": False,
+            "shared_torso": True, "activation": "relu", "model_lr": 6e-3, "keep_near": 0.7,
+        },
+        "SeenNoise": {"total_steps": 50_000, "num_envs": 4, "num_steps": 128},
+        "DelayedEffect": {"total_steps": 50_000},
+        "UmbrellaChain-bsuite": {"total_steps": 200_000},
+        "KeyToDoor": {
+            "total_steps": 100_000, "lr": 1e-3, "anneal_lr": False, "gamma": 0.99,
+            "gae_lambda": 0.5, "num_envs": 4, "num_steps": 128, "clip_vloss": True,
+            "ent_coef": 0.08, "norm_obs": False, "norm_reward": False,
+        },
+        "LunarLander": {"total_steps": 1_000_000},
+        "*-MinAtar": {
+            "total_steps": 10_000_000, "lr": 5e-3, "gamma": 0.99, "gae_lambda": 0.8, "num_envs": 64,
+            "num_steps": 128, "num_minibatches": 8, "clip_vloss": True, "ent_coef": 0.01,
+            "norm_obs": False, "activation": "relu", "shared_torso": True,
+        },
+        "Breakout-MinAtar": {"num_steps": 32, "clip_vloss": False},
+        "SpaceInvaders-MinAtar": {
+            "lr": 3e-3, "gamma": 0.998, "gae_lambda": 0.95, "clip_vloss": False,
+            "shared_torso": False,
+        },
+        "craftax/*": {
+            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
+        },
+        "navix/*": {
+            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
+        },
+        "jumanji/*": {
+            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
+        },
+        "pgx/*": {
+            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
         },
         # Far rewards depend on the action here, too faintly for C to learn, so most are kept.
         "CartPole-v1": {
-            "total_steps": 300_000, "num_envs": 8, "num_steps": 64, "norm_obs": True,
-            "norm_reward": True, "keep_near": 0.98, "mc_decay": 0.5,
-        },
-        "SeenNoise": {"total_steps": 50_000, "lr": 1e-3},
-        "DelayedEffect": {"total_steps": 50_000, "lr": 1e-3},
-        "UmbrellaChain-bsuite": {"total_steps": 200_000, "lr": 1e-3},
-        "KeyToDoor": {
-            "total_steps": 100_000, "lr": 1e-3, "anneal_lr": False, "gae_lambda": 0.5,
-            "ent_coef": 0.08,
-        },
-        "LunarLander": {
-            "total_steps": 1_000_000, "lr": 1e-3, "gamma": 0.999, "gae_lambda": 0.98,
-            "num_envs": 16, "num_steps": 256, "num_minibatches": 16, "norm_obs": True,
-            "norm_reward": True,
-        },
-        "*-MinAtar": {
-            "total_steps": 10_000_000, "lr": 5e-3, "gae_lambda": 0.8, "num_envs": 64,
-            "num_minibatches": 8, "norm_reward": True, "activation": "relu", "shared_torso": True,
-        },
-        "craftax/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
-        },
-        "navix/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
-        },
-        "jumanji/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
-        },
-        "pgx/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "num_envs": 32, "num_steps": 64,
-            "norm_reward": True, "activation": "relu",
+            "total_steps": 300_000, "lr": 2.5e-4, "gamma": 0.99, "gae_lambda": 0.95,
+            "clip_vloss": True, "ent_coef": 0.01, "keep_near": 0.98, "mc_decay": 0.5,
         },
     }  # fmt: skip
 
@@ -345,11 +352,14 @@ def actor_critic(
     if config.norm_obs:
         features = state.obs_moments.standardise(features)
     outputs, value = network(config, state.params, features)
-    return common.action_distribution(outputs, state.params, task.mask(obs)), value
+    policy = common.action_distribution(outputs, state.params, task.mask(obs), task.actions.range)
+    return policy, value
 
 
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.adam(lr, eps=1e-5))
+    """It sees the parameters as one vector, which compiles sooner and takes fewer launches."""
+    clip = optax.clip_by_global_norm(config.max_grad_norm)
+    return optax.flatten(optax.chain(clip, optax.adam(lr, eps=1e-5)))
 
 
 def pairs_of(config: Config, data: Slice) -> Pairs:

@@ -104,8 +104,8 @@ def make_optimizer(config: Config, lr: float) -> optax.GradientTransformation:
 
 
 def policy(config: Config, params: Params, obs: jax.Array) -> distrax.Distribution:
-    mask = make_task(config).mask(obs)
-    return common.action_distribution(network(config, params, obs), params, mask)
+    task, outputs = make_task(config), network(config, params, obs)
+    return common.action_distribution(outputs, params, task.mask(obs), task.actions.range)
 
 
 def choose(

@@ -4,8 +4,9 @@ It is AC(λ) with four additions. The step is bounded, so that no update moves a
 than 1/κ. Hidden layers are normalised, weights start sparse, and observations and rewards are
 scaled by their running statistics.
 
-Paper: Elsayed, Vasan and Mahmood, arXiv:2410.14606. Departures: a time limit bootstraps, scaled
-inputs and rewards are clipped, and a Gaussian's spread is the same in every state.
+Paper: Elsayed, Vasan and Mahmood, arXiv:2410.14606, the version of 2024; its later revision has
+another step. Departures: a time limit bootstraps, scaled inputs and rewards are clipped, a
+Gaussian's spread is the same in every state, and a task that never ends has its rewards centred.
 
     python algos/stream_ac.py --env CartPole-v1 --seeds 16
 """
@@ -35,6 +36,9 @@ class Config(common.BaseConfig):
     lam: float = setting(0.9, "λ, the traces' decay", at_least=0, at_most=1)
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
     ent_coef: float = setting(0.1, "weight of the entropy bonus", at_least=0)
+    centre_rate: float = setting(
+        1e-3, "with no episodes, the mean reward's step size", at_least=0, at_most=1
+    )
     sparsity: float = setting(0.9, "share of weights that start at zero", at_least=0, at_most=1)
     layer_norm: bool = setting(True, "normalise each hidden layer")
     norm_obs: bool = setting(True, "standardise observations")
@@ -65,6 +69,7 @@ class State(NamedTuple):
     critic: Params
     critic_trace: Params
     obs_moments: common.Moments
+    reward_moments: common.Moments
     return_moments: common.Moments
     discounted_return: jax.Array
     episode: common.Episode
@@ -106,8 +111,8 @@ def features(config: Config, state: State, obs: Any) -> jax.Array:
 
 
 def policy(config: Config, state: State, params: Params, obs: Any) -> distrax.Distribution:
-    outputs = network(config, params, features(config, state, obs))
-    return common.action_distribution(outputs, params, make_task(config).mask(obs))
+    task, outputs = make_task(config), network(config, params, features(config, state, obs))
+    return common.action_distribution(outputs, params, task.mask(obs), task.actions.range)
 
 
 def value(config: Config, state: State, critic: Params, obs: Any) -> jax.Array:
@@ -115,13 +120,19 @@ def value(config: Config, state: State, critic: Params, obs: Any) -> jax.Array:
 
 
 def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
-    """R divided by the running standard deviation of u ← γu + R."""
+    """R, less its recent mean if the task never ends, over the running deviation of u ← γu + R."""
+    reward = step.reward
+    if make_task(config).continuing:
+        state = state._replace(
+            reward_moments=state.reward_moments.including(reward, config.centre_rate)
+        )
+        reward -= state.reward_moments.mean
     if not config.norm_reward:
-        return state, step.reward
-    total = config.gamma * state.discounted_return + step.reward
+        return state, reward
+    total = config.gamma * state.discounted_return + reward
     moments = state.return_moments.including(total)
     state = state._replace(return_moments=moments, discounted_return=total * ~step.done)
-    return state, moments.scale(step.reward)
+    return state, moments.scale(reward)
 
 
 def criticise(
@@ -165,6 +176,7 @@ def init(config: Config, key: jax.Array) -> State:
         critic=critic,
         critic_trace=optax.tree.zeros_like(critic),
         obs_moments=common.Moments.start(task.feature_shape),
+        reward_moments=common.Moments.start(()),
         return_moments=common.Moments.start(()),
         discounted_return=jnp.zeros(()),
         episode=task.reset(keys[1]),

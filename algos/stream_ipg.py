@@ -1,8 +1,9 @@
 """Streaming IPG: incremental policy gradient with one setting for every task, and no critic.
 
-It is ipg.py with the bounded step, normalised layers, sparse weights and running scales of
-stream_ac.py. The trace keeps the whole episode (λ = 1), and δ is the TD error of one learned
-number, so no state's value is ever estimated.
+It is ipg.py with the normalised layers, sparse weights and running scales of stream_ac.py. δ is the
+TD error of one learned number, so no state's value is ever estimated. With no critic δ seldom nears
+zero, so the step is bounded by the largest recent update and not by its own. Nor does a critic's
+error push it to explore, so it wanders until the task has given it something to learn from.
 
 The method is ours. `diff algos/stream_ac.py algos/stream_ipg.py` shows it.
 
@@ -29,10 +30,21 @@ class Config(common.BaseConfig):
     env: str = setting("CartPole-v1", "ours, a gymnax id, suite/id or path.py:Class")
     total_steps: int = setting(300_000, "environment steps for each seed")
     lr: float = setting(1.0, "the largest step size", at_least=0)
-    kappa: float = setting(3.0, "an update moves the policy by at most 1/κ", at_least=0)
+    kappa: float = setting(1.5, "an update moves the policy by at most 1/κ", at_least=0)
+    peak_decay: float = setting(0.9999, "of the largest update so far", at_least=0, at_most=1)
+    lam: float = setting(0.99, "λ, the trace's decay", at_least=0, at_most=1)
     baseline_lr: float = setting(0.1, "the baseline's step size", at_least=0, at_most=1)
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
     ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
+    wander_outcomes: int = setting(20, "terminations or reward changes to wait for", at_least=0)
+    wander_error: float = setting(0.05, "−δ while it wanders", at_least=0)
+    wander_ent_coef: float = setting(0.05, "the entropy's weight while it wanders", at_least=0)
+    centre_rate: float = setting(
+        1e-3, "with no episodes, the mean reward's step size", at_least=0, at_most=1
+    )
+    warm_up: int = setting(
+        15_000, "with no episodes, steps of only watching, at most a tenth of the run", at_least=0
+    )
     sparsity: float = setting(0.9, "share of weights that start at zero", at_least=0, at_most=1)
     layer_norm: bool = setting(True, "normalise each hidden layer")
     norm_obs: bool = setting(True, "standardise observations")
@@ -42,11 +54,18 @@ class Config(common.BaseConfig):
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
 
 
-def bounded_step(params: Params, trace: Params, td_error: Any, lr: float, kappa: float) -> Params:
-    """w ← w + min(α, 1 / (κ·max(|δ|, 1)·‖z‖₁))·δ·z (algorithm 3). z is shaped like the params."""
+def steady_step(
+    config: Config, params: Params, trace: Params, td_error: Any, peak: Any
+) -> tuple[Params, jax.Array]:
+    """p ← max(ρ·p, max(|δ|, 1)·‖z‖₁), and w ← w + min(α, 1 / κp)·δ·z. z is shaped like the params.
+
+    A rare action has a large z. Dividing by that z's own norm (ρ = 0) would count it for less than
+    a common one, so that any steady δ > 0 would lock the policy into whatever it already does.
+    """
     norm = sum(jnp.abs(leaf).sum() for leaf in jax.tree.leaves(trace))
-    step = lr / jnp.maximum(lr * kappa * jnp.maximum(jnp.abs(td_error), 1) * norm, 1)
-    return optax.tree.add_scale(params, step * td_error, trace)
+    peak = jnp.maximum(config.peak_decay * peak, jnp.maximum(jnp.abs(td_error), 1) * norm)
+    step = config.lr / jnp.maximum(config.lr * config.kappa * peak, 1)
+    return optax.tree.add_scale(params, step * td_error, trace), peak
 
 
 def sparse_weights(key: jax.Array, shape: tuple[int, ...], sparsity: float) -> jax.Array:
@@ -60,8 +79,12 @@ def sparse_weights(key: jax.Array, shape: tuple[int, ...], sparsity: float) -> j
 class State(NamedTuple):
     params: Params
     trace: Params
+    peak: jax.Array
     baseline: jax.Array
+    outcomes: jax.Array
+    last_reward: jax.Array
     obs_moments: common.Moments
+    reward_moments: common.Moments
     return_moments: common.Moments
     discounted_return: jax.Array
     episode: common.Episode
@@ -103,18 +126,24 @@ def features(config: Config, state: State, obs: Any) -> jax.Array:
 
 
 def policy(config: Config, state: State, params: Params, obs: Any) -> distrax.Distribution:
-    outputs = network(config, params, features(config, state, obs))
-    return common.action_distribution(outputs, params, make_task(config).mask(obs))
+    task, outputs = make_task(config), network(config, params, features(config, state, obs))
+    return common.action_distribution(outputs, params, task.mask(obs), task.actions.range)
 
 
 def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
-    """R divided by the running standard deviation of u ← γu + R."""
+    """R, less its recent mean if the task never ends, over the running deviation of u ← γu + R."""
+    reward = step.reward
+    if make_task(config).continuing:
+        state = state._replace(
+            reward_moments=state.reward_moments.including(reward, config.centre_rate)
+        )
+        reward -= state.reward_moments.mean
     if not config.norm_reward:
-        return state, step.reward
-    total = config.gamma * state.discounted_return + step.reward
+        return state, reward
+    total = config.gamma * state.discounted_return + reward
     moments = state.return_moments.including(total)
     state = state._replace(return_moments=moments, discounted_return=total * ~step.done)
-    return state, moments.scale(step.reward)
+    return state, moments.scale(reward)
 
 
 def criticise(
@@ -125,21 +154,46 @@ def criticise(
     return state._replace(baseline=state.baseline + config.baseline_lr * td_error), td_error
 
 
+def wander(
+    config: Config, state: State, step: common.Step, td_error: jax.Array
+) -> tuple[State, jax.Array, Any]:
+    """δ and the entropy's weight. Until the first outcomes, a step with none has a fixed δ < 0.
+
+    A constant reward takes δ to zero, which would freeze a policy that has yet to find the goal.
+    A fixed δ moves it at random, and the entropy keeps it from settling.
+    """
+    if not make_task(config).discrete:  # a Gaussian's entropy has no maximum, so it would run away
+        return state, td_error, config.ent_coef
+    has_begun = state.peak > 0
+    is_outcome = step.terminated | (has_begun & (step.reward != state.last_reward))
+    outcomes = state.outcomes + is_outcome
+    is_wandering = outcomes < config.wander_outcomes
+    return (
+        state._replace(outcomes=outcomes, last_reward=step.reward),
+        jnp.where(is_wandering & ~is_outcome, -config.wander_error, td_error),
+        jnp.where(is_wandering, config.wander_ent_coef, config.ent_coef),
+    )
+
+
 def learn(config: Config, state: State, step: common.Step) -> State:
-    """z ← γ·z + ∇[log π(A | S) + τ·sign(δ)·H], then a bounded step along δ·z."""
+    """z ← γλ·z + ∇[log π(A | S) + τ·sign(δ)·H], then a bounded step along δ·z."""
     state, reward = scale_reward(config, state, step)
     state, td_error = criticise(config, state, step, reward)
+    state, td_error, ent_coef = wander(config, state, step, td_error)
 
     def objective(params: Params) -> jax.Array:
         distribution = policy(config, state, params, step.obs)
-        bonus = config.ent_coef * jnp.sign(td_error) * distribution.entropy()
+        bonus = ent_coef * jnp.sign(td_error) * distribution.entropy()
         return distribution.log_prob(step.action) + bonus
 
     score = jax.grad(objective)(state.params)
-    trace = optax.tree.add_scale(score, config.gamma, state.trace)
-    params = bounded_step(state.params, trace, td_error, config.lr, config.kappa)
+    trace = optax.tree.add_scale(score, config.gamma * config.lam, state.trace)
+    params, peak = steady_step(config, state.params, trace, td_error, state.peak)
+    if make_task(config).continuing:  # or the first small reward would look large
+        is_ready = state.reward_moments.seen > min(config.warm_up, config.total_steps // 10)
+        params = common.where(is_ready, params, state.params)
     trace = common.where(step.done, optax.tree.zeros_like(trace), trace)
-    return state._replace(params=params, trace=trace)
+    return state._replace(params=params, trace=trace, peak=peak)
 
 
 def init(config: Config, key: jax.Array) -> State:
@@ -149,8 +203,12 @@ def init(config: Config, key: jax.Array) -> State:
     return State(
         params=params,
         trace=optax.tree.zeros_like(params),
+        peak=jnp.zeros(()),
         baseline=jnp.zeros(()),
+        outcomes=jnp.zeros(()),
+        last_reward=jnp.zeros(()),
         obs_moments=common.Moments.start(task.feature_shape),
+        reward_moments=common.Moments.start(()),
         return_moments=common.Moments.start(()),
         discounted_return=jnp.zeros(()),
         episode=task.reset(keys[1]),

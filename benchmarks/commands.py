@@ -19,6 +19,7 @@ BREAKOUT = "--env Breakout-MinAtar --seeds 4 --total-steps 1e6"
 COMMANDS = {
     "main": ["ppo_iae --seeds 64"],
     "main-gae": ["ppo_gae --seeds 64"],
+    "start": ["ppo_iae --seeds 64 --total-steps 1000"] * 2,
     "minatar": [f"ppo_iae {BREAKOUT}"],
     "minatar-gae": [f"ppo_gae {BREAKOUT}"],
     "chain": [f"{CHAIN} --seeds 1000"] * 2,

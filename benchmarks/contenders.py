@@ -75,6 +75,8 @@ def rejax_ppo(tuned: bool, _: ModuleType, config: Any, seeds: int, updates: int)
         num_minibatches=config.num_minibatches,
         learning_rate=config.lr,
         max_grad_norm=config.max_grad_norm,
+        normalize_observations=config.norm_obs,
+        normalize_rewards=config.norm_reward,
     )
     return _vmapped(peer.init_state, peer.train_iteration, config, seeds, updates, tuned)
 
@@ -140,9 +142,9 @@ def _vmapped(
 def least_work(module: ModuleType, config: BaseConfig) -> tuple[float, float]:
     """The floating-point operations, and the bytes read and written, that one step needs.
 
-    Only the networks' products count, a backward pass as two forward ones. Traffic counts the
-    parameters and their trace or Adam's moments once each way for a gradient step, and for PPO
-    each observation once for a pass.
+    Only the actor's and critic's products count, a backward pass as two forward ones. Traffic
+    counts the parameters and their trace or Adam's moments once each way for a gradient step, and
+    for PPO each observation once for a pass.
     """
     state = jax.eval_shape(module.init, config, jax.random.key(0))
     weights = sum(leaf.size for leaf in jax.tree.leaves(state.params))
@@ -150,24 +152,14 @@ def least_work(module: ModuleType, config: BaseConfig) -> tuple[float, float]:
         return 2 * 4 * weights, 4 * 4 * weights
     ppo: Any = config
     shape = module.make_task(config).feature_shape
-    trained = [(state.params, ppo.update_epochs, ppo.num_minibatches)]
-    if hasattr(state, "models"):
-        trained.append((state.models, ppo.model_epochs, ppo.model_minibatches))
-    flops = traffic = 0.0
-    for params, epochs, minibatches in trained:
-        weights = products = sum(leaf.size for leaf in jax.tree.leaves(params))
-        side = shape[0]
-        for layer, (kernel, stride, _) in zip(
-            params["torso"]["convolutions"], common.NATURE_CONVOLUTIONS, strict=False
-        ):
-            side = (side - kernel) // stride + 1
-            products += (side * side - 1) * layer["w"].size
-        flops += 2 * products * (1 + 3 * epochs)
-        traffic += 4 * 6 * weights * epochs * minibatches / config.steps_per_update
-        traffic += (
-            (1 + epochs)
-            * state.episodes.obs.size
-            * state.episodes.obs.dtype.itemsize
-            / ppo.num_envs
-        )
-    return flops, traffic
+    products, side = weights, shape[0]
+    layers = zip(
+        state.params["torso"]["convolutions"], module.torso(config).convolutions, strict=True
+    )
+    for layer, (kernel, stride, _) in layers:
+        side = (side - kernel) // stride + 1
+        products += (side * side - 1) * layer["w"].size
+    obs, epochs = state.episodes.obs, ppo.update_epochs
+    traffic = 4 * 6 * weights * epochs * ppo.num_minibatches / config.steps_per_update
+    traffic += (1 + epochs) * obs.size * obs.dtype.itemsize / ppo.num_envs
+    return 2 * products * (1 + 3 * epochs), traffic

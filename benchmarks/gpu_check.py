@@ -26,6 +26,7 @@ ONLINE = "--env AdaptChain --env-params length=5 --total-steps 5000"
 LEARNS = {
     **{f"{file} {ONLINE}": 5 for file in ("ipg", "ipg_omega", "reinforce", "ac_lambda")},
     **{f"{file} --total-steps 30000": 100 for file in ("stream_ac", "stream_ipg")},
+    "ipg_average": 2.5,
     "ppo_gru --env MemoryChain-bsuite": 0.9,
     **dict.fromkeys(("ppo_gae", "ppo_iae"), 4.2),
 }
@@ -74,7 +75,7 @@ def fits(folder: Path, has_card: bool) -> bool:
     flags = "--env PixelGrid --seeds 200" if has_card else "--seeds 2048"
     run = train(f"ppo_gae {flags} --total-steps 1024 --policies-only", folder / "fits", {})
     was_halved = "ran out of memory" in (folder / "fits.log").read_text()
-    return verdict(not was_halved, f"ppo_gae {flags}: waves of {run.config['wave_sizes'][0]}")
+    return verdict(not was_halved, f"ppo_gae {flags}: waves of {run.manifest.blocks[0].wave_size}")
 
 
 def speed(has_card: bool) -> bool:

@@ -26,7 +26,7 @@ from sweep.store.contract import Algorithm
 from sweep.train import devices, program
 
 FILES = "ipg ipg_omega reinforce ac_lambda stream_ac stream_ipg ppo_gae ppo_iae ppo_gru".split()  # noqa: SIM905
-FILES.append("ppo_iae_paper")
+FILES += ["ppo_iae_paper", "ipg_average"]
 CASES = {name: (name, None, 1024) for name in FILES} | {"pixels": ("ppo_iae", "PixelGrid", 16)}
 KIB, VERSION = 1024, '"13.0.0"'
 H100: dict[str, Any] = {

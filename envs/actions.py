@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from envs.errors import SettingError
-from envs.spaces import MASK, is_mask, whole_numbers
+from envs.spaces import MASK, centre_and_radius, is_mask, whole_numbers
 
 MOST_JOINT_ACTIONS = 4096
 
@@ -34,6 +35,14 @@ class Actions:
             cause = f"its actions have {self.size:,} combinations, past {MOST_JOINT_ACTIONS:,}"
             raise SettingError("env", cause)
 
+    @property
+    def range(self) -> tuple[Any, Any] | None:
+        """A Box's centre and radius, each [size]."""
+        if self.choices:
+            return None
+        centre, radius = centre_and_radius(self.space, self.space.shape)
+        return centre.ravel(), radius.ravel()
+
     def applied(self, action: jax.Array) -> Any:
         """A policy's action as the environment takes it: shaped, clipped and of its type."""
         if not self.choices:
@@ -41,12 +50,19 @@ class Actions:
             action = jnp.clip(action.reshape(space.shape), space.low, space.high)
             is_whole = jnp.issubdtype(space.dtype, jnp.integer)
             return jnp.round(action).astype(space.dtype) if is_whole else action
-        several = len(self.choices) > 1
-        numbers, parts = iter(jnp.unravel_index(action, self.choices) if several else [action]), []
+        numbers, parts = self._digits(jnp.asarray(action)), []
         for counts, starts in self._parts:
             own = jnp.stack([next(numbers) for _ in range(counts.size)], axis=-1)
             parts.append(own.reshape(jnp.shape(action) + counts.shape) + starts)
         return tuple(parts) if self._is_tuple else parts[0]
+
+    def _digits(self, action: jax.Array) -> Iterator[jax.Array]:
+        """`unravel_index` with no remainder, which jax2onnx cannot take of a batch."""
+        for place in range(1, len(self.choices)):
+            stride = jnp.asarray(math.prod(self.choices[place:]), action.dtype)
+            yield (digit := jax.lax.div(action, stride))
+            action -= digit * stride
+        yield action
 
     def mask(self, obs: Any, batch: tuple[int, ...]) -> jax.Array | None:
         """Which actions are legal, [*batch, size], if the observation says."""

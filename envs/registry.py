@@ -7,6 +7,7 @@ import importlib.util
 import os
 import runpy
 import sys
+import types
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,9 @@ _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "AdaptChain": ("envs.adapt_chain:AdaptChain", {}),
     "SwitchStay": ("envs.switch_stay:SwitchStay", {}),
+    "AccessControl": ("envs.access_control:AccessControl", {}),
+    "RiverSwim": ("envs.river_swim:RiverSwim", {}),
+    "Pendulum-continuing": ("envs.endless_pendulum:EndlessPendulum", {}),
     "CartPole-v0": ("envs.cart_pole:CartPole", {"max_steps_in_episode": 200}),
     "CartPole-v1": ("envs.cart_pole:CartPole", {}),
     "DelayedEffect": ("envs.delayed_effect:DelayedEffect", {}),
@@ -78,10 +82,23 @@ def suite_of(name: str) -> str | None:
     return suite if suite in SUITES and ":" not in name else None
 
 
+def _import_gymnax() -> Any:
+    """Without what it only draws with, which takes a second to import and so waits until used."""
+    late = {
+        name: types.ModuleType(name) for name in {"seaborn", "matplotlib.pyplot"} - {*sys.modules}
+    }
+    sys.modules.update(late)
+    try:
+        return importlib.import_module("gymnax")
+    finally:
+        for name, module in late.items():
+            del sys.modules[name]
+            vars(module)["__getattr__"] = lambda x, of=name: getattr(importlib.import_module(of), x)
+
+
 @functools.cache
 def _construct(name: str, file_version: Any) -> tuple[Any, Any]:
-    import gymnax
-
+    gymnax = _import_gymnax()
     # The first call may come inside a trace, and a cached tracer would outlive it.
     with jax.ensure_compile_time_eval():
         path, defaults = _OURS.get(name, (name, {}))
@@ -107,6 +124,8 @@ def _load(source: str, name: str) -> tuple[Any, Any]:
     except Exception as error:
         raise UnknownEnvironment(f"cannot load {source!r}: {located(error)}") from error
     env, *params = made if isinstance(made, tuple) else (made,)
+    if any(kind.__module__ == "gymnasium.core" for kind in type(env).__mro__):
+        raise UnknownEnvironment(f"{name} is a Gymnasium environment; purepg needs one in JAX")
     if not hasattr(env, "step"):
         candidates = [key for key, value in names.items() if hasattr(value, "step")]
         raise UnknownEnvironment(

@@ -11,6 +11,7 @@ from envs.errors import SettingError
 
 MASK = "action_mask"
 NATURE_SIDE = 36  # the smallest image that the Nature CNN takes
+UNBOUNDED = 1e9  # people write a large number where they mean no bound
 
 
 def whole_numbers(space: Any) -> tuple[np.ndarray, np.ndarray] | None:
@@ -22,6 +23,16 @@ def whole_numbers(space: Any) -> tuple[np.ndarray, np.ndarray] | None:
     else:
         return None
     return counts, np.broadcast_to(getattr(space, "start", 0), counts.shape).astype(np.int32)
+
+
+def centre_and_radius(box: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """With one bound, a radius of 1 beside it, or about zero if that is well inside."""
+    xp: Any = jnp if isinstance(box.low, jax.Array) or isinstance(box.high, jax.Array) else np
+    low, high = (xp.broadcast_to(xp.asarray(x, float), shape) for x in (box.low, box.high))
+    low, high = xp.maximum(low, -UNBOUNDED), xp.minimum(high, UNBOUNDED)
+    bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
+    centre = xp.where(bounded, (low + high) / 2, xp.minimum(xp.maximum(low + 1, 0), high - 1))
+    return centre, xp.where(bounded & (high > low), (high - low) / 2, 1)
 
 
 def is_mask(path: tuple) -> bool:
@@ -39,7 +50,7 @@ class Entry(NamedTuple):
     shape: tuple[int, ...]
     categories: int | None  # the most values of a whole number, which is one-hot
     scale: Any
-    first: Any = 0  # each whole number's least value
+    first: Any = None  # each whole number's least value, or what is taken from a real one
     counts: Any = None
 
     @property
@@ -65,7 +76,7 @@ class Entry(NamedTuple):
         if self.categories:
             x = jax.nn.one_hot(x - self.first, self.categories)
         elif self.scale is not None:
-            x = x * self.scale
+            x = (x if self.first is None else x - self.first) * self.scale
         if as_image and self.channels_first:
             x = jnp.moveaxis(x, -3, -1)
         elif as_image and len(self.shape) == 4:
@@ -109,10 +120,14 @@ class Observations:
         name = _name(path) or "observation"
         if (whole := whole_numbers(space)) and not _is_multi_binary(space):
             return Entry(name, leaf.shape, int(whole[0].max()), None, whole[1], whole[0])
-        scale = None
         if leaf.dtype == jnp.uint8:  # to [0, 1], by the space's own bound
-            scale = 1 / jnp.clip(jnp.max(jnp.asarray(getattr(space, "high", 255), float)), 1, 255)
-        return Entry(name, leaf.shape, None, scale)
+            high = jnp.max(jnp.asarray(getattr(space, "high", 255), float))
+            return Entry(name, leaf.shape, None, 1 / jnp.clip(high, 1, 255))
+        if _may_leave_out_zero(space, leaf.shape):  # such a feature goes to [−1, 1]
+            centre, radius = centre_and_radius(space, leaf.shape)
+            is_far = (space.low > 0) | (space.high < 0)
+            return Entry(name, leaf.shape, None, radius ** (-1.0 * is_far), centre * is_far)
+        return Entry(name, leaf.shape, None, None)
 
     def _arrays(self, obs: Any) -> list[tuple[Entry, jax.Array]]:
         leaves = [x for path, x in jax.tree.leaves_with_path(obs) if not is_mask(path)]
@@ -138,6 +153,14 @@ class Observations:
                 cause = f"leaves Discrete({entry.counts}), which runs from {first} to {last}"
                 found[f"{entry.name} {cause}"] = ((x < first) | (x > last)).any()
         return found
+
+
+def _may_leave_out_zero(space: Any, shape: tuple[int, ...]) -> bool:
+    low, high = getattr(space, "low", 0), getattr(space, "high", 0)
+    if not {jnp.shape(low), jnp.shape(high)} <= {(), shape}:
+        return False
+    is_traced = isinstance(low, jax.core.Tracer) or isinstance(high, jax.core.Tracer)
+    return is_traced or bool(np.max(np.asarray(low)) > 0 or np.min(np.asarray(high)) < 0)
 
 
 def _name(path: tuple) -> str:

@@ -19,8 +19,6 @@ class EnvParams(environment.EnvParams):
 
 
 class SwitchStay(TabularEnvironment):
-    never_terminates = True
-
     @property
     def default_params(self) -> EnvParams:
         return EnvParams()

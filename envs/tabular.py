@@ -91,5 +91,30 @@ def policy_gradient(
     return jax.grad(lambda params: tables.start @ values(tables, policy_of(params), gamma))(params)
 
 
+@exactly
+def stationary(tables: Tables, policy: jax.Array) -> jax.Array:
+    """The long-run share of each state, under a policy that has one recurrent class."""
+    # It solves dᵀ(I − P) = 0 and Σd = 1, and so dᵀ(I − P + 11ᵀ) = 1ᵀ.
+    return jnp.linalg.solve(_bellman_matrix(tables, policy, 1).T + 1, jnp.ones(len(policy)))
+
+
+def average_reward(tables: Tables, policy: jax.Array) -> jax.Array:
+    return (stationary(tables, policy)[:, None] * policy * tables.reward).sum()
+
+
+@exactly
+def best_average_reward(tables: Tables, sweeps: int = 5000) -> jax.Array:
+    """By relative value iteration, in half steps so that a periodic chain converges too."""
+
+    def improved(values: jax.Array) -> jax.Array:
+        return (tables.reward + tables.transition @ values).max(-1)
+
+    def sweep(_: int, values: jax.Array) -> jax.Array:
+        values = (values + improved(values)) / 2
+        return values - values[0]
+
+    return improved(jax.lax.fori_loop(0, sweeps, sweep, jnp.zeros(len(tables.start))))[0]
+
+
 def _bellman_matrix(tables: Tables, policy: jax.Array, gamma: float) -> jax.Array:
     return jnp.eye(len(policy)) - gamma * jnp.einsum("sa,san->sn", policy, tables.transition)

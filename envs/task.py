@@ -1,11 +1,15 @@
 """An environment bound to its parameters, with the episode bookkeeping around it."""
 
+import contextlib
+import dataclasses
 import functools
+import itertools
 import re
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.interpreters import partial_eval
 
 from envs.actions import Actions
 from envs.spaces import Observations
@@ -14,10 +18,11 @@ Tree = TypeVar("Tree")
 
 MAX_STEPS = 2 * 10**9  # step counters are int32
 NO_TIME_LIMIT = 2**31 - 1
+ENDLESS = 10**6  # a task in which no episode can end sooner counts as continuing
 _GYMNAX_INFO = re.compile("discount|terminated|truncated|final_observation|returned_episode.*")
 # An environment's score of one of these names would hide a curve or a column of ours.
 _TAKEN = re.compile("(behaviour_)?return|final_return|auc|mean_reward|steps|episodes|diverged|"
-                    "entropy|(policy|value)_loss")  # fmt: skip
+                    "entropy|(policy|value)_loss|eval_return|return_so_far")  # fmt: skip
 
 
 class Episode(NamedTuple):
@@ -81,10 +86,26 @@ class Task:
     def time_limit(self) -> int:
         return int(getattr(self.params, "max_steps_in_episode", NO_TIME_LIMIT))
 
-    @property
+    @functools.cached_property
     def continuing(self) -> bool:
-        """Whether no episode ever ends."""
-        return getattr(self.env, "never_terminates", False) and self.time_limit > MAX_STEPS
+        """Whether only the clock could end an episode, and not within `ENDLESS` steps."""
+        if self.time_limit < ENDLESS:
+            return False
+        key = jax.eval_shape(jax.random.key, 0)
+        inputs = key, jax.eval_shape(self.reset, key), jax.eval_shape(lambda: self.any_action)
+        traced = jax.make_jaxpr(lambda *inputs: self.step(*inputs)[1].done)(*inputs)
+        ending, is_read = partial_eval.dce_jaxpr(traced.jaxpr, [True])
+        read = list(itertools.compress(jax.tree.leaves_with_path(inputs), is_read))
+        if any(jax.tree_util.keystr(at[-1:], simple=True) != "time" for at, _ in read):
+            return False
+
+        def ends_at(time: jax.Array) -> jax.Array:
+            clocks = (jnp.full(x.shape, time, x.dtype) for _, x in read)
+            return jax.core.eval_jaxpr(ending, traced.consts, *clocks)[0]
+
+        with jax.ensure_compile_time_eval():
+            ends = jax.vmap(ends_at)(jnp.arange(ENDLESS - 1)).any()
+        return not (isinstance(ends, jax.core.Tracer) or ends)
 
     def most_truncations(self, steps: int) -> int:
         """How many of so many steps in a row can be truncated."""
@@ -143,15 +164,30 @@ class Task:
                 return types
             types = wider
 
-    def _own_step(self, key: jax.Array, state: Any, action: Any) -> tuple:
+    def _own_step(self, key: jax.Array, state_before: Any, action: Any) -> tuple:
         """The environment's `step`, with five values or with six."""
-        obs, state, reward, *flags, info = self.env.step(key, state, action, self.params)
-        if len(flags) == 1:
-            # With no true last observation there is nothing to bootstrap from.
-            truncated = "final_observation" in info and info.get("truncated", False)
-            terminated = flags[0] & (info.get("terminated", False) | ~jnp.asarray(truncated, bool))
-            flags = [terminated, truncated]
+        obs, state, reward, *flags, info = self.env.step(key, state_before, action, self.params)
+        if len(flags) == 1 and {"final_observation", "truncated"} <= info.keys():
+            cut = jnp.asarray(info["truncated"], bool)
+            flags = [flags[0] & (info.get("terminated", False) | ~cut), cut]
+        elif len(flags) == 1:
+            done = jnp.asarray(flags[0], bool)
+            terminated, last = self.past_the_limit(key, state_before, action, done, obs)
+            flags, info = [terminated, done & ~terminated], {"final_observation": last, **info}
         return obs, state, reward, *flags, {"final_observation": obs, **info}
+
+    def past_the_limit(self, key: Any, state: Any, action: Any, done: Any, obs: Any) -> tuple:
+        """Whether an end is a termination, and the true last observation.
+
+        One flag hides both, so take the step again under a limit that is one step longer.
+        """
+        # Where the limit sets a shape, or is not a parameter, it is part of the task.
+        with contextlib.suppress(TypeError, ValueError, AttributeError):
+            limit = min(self.params.max_steps_in_episode + 1, NO_TIME_LIMIT)
+            longer = dataclasses.replace(self.params, max_steps_in_episode=limit)
+            last, _, _, ends, _ = self.env.step(key, state, action, longer)
+            return done & jnp.asarray(ends, bool), where(done.reshape(()), last, obs)
+        return done, obs
 
     def _step_and_reset_lazily(self, key: jax.Array, state: Any, action: Any) -> tuple:
         """gymnax's `step`, except that on CPU a reset is computed only when one is needed."""

@@ -10,11 +10,11 @@ from scipy.stats import sem
 import common
 import envs
 import sweep
-from sweep.report import overview, plots
+from sweep.report import overview, plots, stats
 from sweep.report.stats import mean_interval
 from sweep.train.program import over_seeds
 
-# Settings are chosen on these, and reported on those from 0.
+# The papers' figures of a score against its step size use these, and other results those from 0.
 OTHER_SEEDS: dict[str, Any] = {"first_seed": 1000}
 
 Lines = dict[str, tuple[sweep.Run, int]]  # a run and one of its cells, by label
@@ -29,9 +29,16 @@ def cells_where(run: sweep.Run, **swept: Any) -> list[int]:
     return [cell for cell in range(len(run.cells)) if swept.items() <= run.swept(cell).items()]
 
 
-def best_setting(run: sweep.Run, metric: str = "auc", **swept: Any) -> dict[str, Any]:
-    """The swept values of the best cell among those that match."""
-    return run.swept(overview.best_cell(run, cells_where(run, **swept), metric))
+def values(run: sweep.Run, metric: str) -> np.ndarray:
+    """A column as [cells, seeds]. A run with no score is −∞, which a mean leaves out."""
+    rows = overview.rows(run.manifest, run.summary, metric)
+    return rows["value"].to_numpy().reshape(len(run.cells), -1)
+
+
+def best_setting(run: sweep.Run, metric: str = "auc") -> dict[str, Any]:
+    """The best cell of a grid that a figure shows, by the report's rule."""
+    rows = overview.rows(run.manifest, run.summary, metric)
+    return run.swept(stats.rank_cells(rows, ["task"])["cell"].iloc[0])
 
 
 def failures(run: sweep.Run, cell: int) -> dict[str, int]:
@@ -43,12 +50,13 @@ def scores(lines: Lines, own_score: str | None = None) -> list[dict[str, Any]]:
     names = [f"{own_score}_auc", f"{own_score}_final"] if own_score else ["auc", "final_return"]
     rows, first = [], None
     for label, (run, cell) in lines.items():
-        values = [overview.values(run, name)[cell] for name in names]
-        first = values[0] if first is None else first
-        row: dict[str, Any] = {"method": label, "seeds": len(values[0]), **failures(run, cell)}
-        for name, own in zip(("auc", "final"), values, strict=True):
+        both = [values(run, name)[cell] for name in names]
+        aucs = both[0][np.isfinite(both[0])]
+        first = aucs if first is None else first
+        row: dict[str, Any] = {"method": label, "seeds": len(both[0]), **failures(run, cell)}
+        for name, own in zip(("auc", "final"), both, strict=True):
             row[name], row[f"{name}_ci"] = mean_interval(own)
-        gap, error = first.mean() - row["auc"], np.hypot(sem(first), sem(values[0]))
+        gap, error = first.mean() - row["auc"], np.hypot(sem(first), sem(aucs))
         rows.append(row | {"lead": gap / error if gap and error else 0.0})
     return rows
 
@@ -63,7 +71,9 @@ def compare(axes: Any, lines: Lines, own_score: str | None = None) -> list[dict[
     return scores(lines, own_score)
 
 
-def random_return(env: str, env_params: dict[str, Any], steps: int = 20_000) -> float:
+def random_return(
+    env: str, env_params: dict[str, Any], steps: int = 20_000, metric: str = "return"
+) -> float:
     """The mean return of legal actions taken at random, over 8 seeds of so many steps."""
     task = common.Task(*envs.make(env, **env_params))
 
@@ -74,7 +84,7 @@ def random_return(env: str, env_params: dict[str, Any], steps: int = 20_000) -> 
         return (key, episode), common.episode_metrics(step)
 
     def one_seed(key: jax.Array) -> common.Pooled:
-        return common.advance(update, None, (key, task.reset(key)), steps)[1]["return"]
+        return common.advance(update, None, (key, task.reset(key)), steps)[1][metric]
 
     total, episodes = over_seeds(one_seed, range(8))
     return total.sum() / episodes.sum()
@@ -95,15 +105,13 @@ def legend_below(axes: Any) -> None:
 def sensitivity(axes: Any, run: sweep.Run, score: str, label: str, **swept: Any) -> list[dict]:
     """Draw a score against the step size, over the cells that match."""
     cells = cells_where(run, **swept)
-    is_count = score == "episodes"  # a stuck run's count is true as it stands
-    column = run.summary[score].to_numpy(float) if is_count else overview.values(run, score)
-    values = column.reshape(len(run.cells), -1)[cells].T
-    draw_mean(axes, [run.cells[cell]["lr"] for cell in cells], values, label, marker=".")
+    scored = values(run, score)[cells].T
+    draw_mean(axes, [run.cells[cell]["lr"] for cell in cells], scored, label, marker=".")
     axes.set_xscale("log", base=2)
     plots.plain_ticks(axes.xaxis, lambda lr, _: as_power(lr))
     axes.set_xlabel("step size")
     return [
         {"method": label, "lr": run.cells[cell]["lr"], score: mean, f"{score}_ci": spread}
         | failures(run, cell)
-        for cell, mean, spread in zip(cells, *mean_interval(values), strict=True)
+        for cell, mean, spread in zip(cells, *mean_interval(scored), strict=True)
     ]

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,7 +11,6 @@ import pandas as pd
 
 import envs
 import sweep
-from experiments import comparing
 from sweep.arguments import Parser, argument
 from sweep.errors import UsageError, one_line_errors
 from sweep.report import plots
@@ -71,19 +70,21 @@ def fresh_seeds(args: argparse.Namespace) -> dict[str, Any]:
     return {"first_seed": 100, "seeds": args.seeds}
 
 
-def tune(
+def search(
     args: argparse.Namespace,
     algorithm: ModuleType,
     out: Path,
     settings: dict[str, Any],
-    trials: Mapping[str, Sequence],
-    own_score: str | None = None,
-) -> dict[str, Any]:
-    """The best by AUC of a grid of trials, each on 4 seeds that no result is reported on."""
-    grid = {name: values[:1] if args.quick else values for name, values in trials.items()}
-    seeds = comparing.OTHER_SEEDS | {"seeds": 2 if args.quick else 4}
-    run = train(algorithm, out, settings, seeds, sweep=grid)
-    return comparing.best_setting(run, f"{own_score}_auc" if own_score else "auc")
+    ranges: Mapping[str, Any],
+    trials: int = 24,
+    **more: Any,
+) -> sweep.Run:
+    """The winner of `--search`, on the seeds of `settings`.
+
+    Trials run in full by default: halving can cost a baseline that starts slowly its best setting.
+    """
+    size = {"search": 2, "search_seeds": 1} if args.quick else {"search": trials}
+    return train(algorithm, out, {"search_in_full": True}, settings, more, size, sweep=ranges)
 
 
 def figure(args: argparse.Namespace, name: str, **layout: Any) -> Any:
@@ -93,6 +94,6 @@ def figure(args: argparse.Namespace, name: str, **layout: Any) -> Any:
 
 def save_table(args: argparse.Namespace, name: str, rows: Any, show: bool = True) -> None:
     table = pd.DataFrame(rows)
-    files.write_bytes(args.out / f"{name}.csv", tables.as_csv(table, float_format="%.5g"))
+    files.export(args.out, {f"{name}.csv": tables.as_csv(table, float_format="%.5g")})
     if show:
         print(table.to_string(index=False, float_format=lambda x: f"{x:.4g}"), flush=True)

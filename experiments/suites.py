@@ -16,7 +16,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "pgx": {"env": "pgx/2048", "total_steps": 500_000},
     "navix": {"env": "navix/Navix-Empty-8x8-v0", "total_steps": 100_000},
     "jumanji": {"env": "jumanji/Snake-v1"},
-    "brax": {"env": "brax/hopper", "env_params": {"backend": "spring"}, "total_steps": 300_000},
+    "brax": {"env": "brax/hopper", "env_params": {"backend": "spring"}},
 }
 QUICK = {"total_steps": 16_384, "hidden_size": 4, "hidden_layers": 1, "update_epochs": 1}
 

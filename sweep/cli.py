@@ -1,7 +1,9 @@
 """The command line of every algorithm file. It only collects text; `launch` reads it."""
 
 import argparse
+import atexit
 import dataclasses
+import gc
 import inspect
 import sys
 import typing
@@ -30,6 +32,9 @@ def main(
 
     The file's `make_task` and `policy_step` are used too: `Algorithm` states the whole contract.
     """
+    # Importing and tracing make many lasting objects, which the collector would keep visiting.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     with one_line_errors():
         algorithm = Algorithm.of(config_type, init, update, act)
         given = vars(_parser(algorithm).parse(argv))
@@ -37,9 +42,10 @@ def main(
             _parser(algorithm, given.get("env")).print_help()
             return
         pairs = [_assignments(name, given.pop(name)) for name in ("env_params", "sweep")]
+        cells = given.pop("cells")
         settings, options = launch.split(algorithm, given)
         sys.path.append(str(Path.cwd()))  # so that --env module:Class finds a module here
-        show(launch.start(algorithm, Request(settings, *pairs), options)[1])
+        show(launch.start(algorithm, Request(settings, pairs[0], pairs[1], cells), options)[1])
 
 
 def show(run: Run | None) -> None:
@@ -83,9 +89,10 @@ def _parser(algorithm: Algorithm, env: str | None = None) -> Parser:
     what = add_options(parser, without=algorithm.Config.field_types())[WHAT]
     for name, metavar, text in (
         ("--env-params", "NAME=VALUE", "the environment's fields"),
-        ("--sweep", "NAME=VALUES", "a,b,c or log:FIRST:LAST:COUNT"),
+        ("--sweep", "NAME=VALUES", "a,b,c or [log:]FIRST:LAST:COUNT; --search needs no COUNT"),
     ):
         what.add_argument(name, nargs="+", action="extend", default=[], metavar=metavar, help=text)
+    what.add_argument("--cells", metavar="FILE", help="a CSV or JSON list of settings to run")
     _add_settings(parser, algorithm.Config, env or algorithm.default_env)
     return parser
 

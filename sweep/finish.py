@@ -12,7 +12,11 @@ from sweep.arguments import Parser
 from sweep.errors import one_line_errors
 from sweep.train.options import Options
 
-_IN_THE_FOLDER = ("seeds", "first_seed", "init_from", "init_cell", "out", "resume", "log_points")
+_IN_THE_FOLDER = (
+    *("seeds", "first_seed", "init_from", "init_cell", "out", "resume", "log_points"),
+    *("eval_episodes", "search", "search_seeds", "search_metric", "search_each_env"),
+    "search_in_full",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

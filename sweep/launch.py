@@ -8,14 +8,15 @@ from typing import Any
 import jax
 
 from common import BaseConfig
+from sweep import search
 from sweep.errors import UsageError
 from sweep.report import overview
-from sweep.store import files, results
+from sweep.store import files, results, tables
 from sweep.store.contract import Algorithm
 from sweep.store.copies import saved_algorithm, saved_config
 from sweep.store.manifest import Manifest
 from sweep.store.results import Run
-from sweep.train import devices, loggers, opening, warm_start
+from sweep.train import devices, growth, loggers, opening, warm_start
 from sweep.train.grid import Request, make_grid
 from sweep.train.options import Options
 from sweep.train.runner import Job
@@ -27,17 +28,18 @@ def run(
     *,
     env_params: Mapping[str, Any] | None = None,
     sweep: Mapping[str, Any] | None = None,
+    cells: Any = None,
     **settings: Any,
 ) -> Run:
     """Train an algorithm's module, and return its run folder as `sweep.load` does.
 
     Each flag of the command line is a keyword, such as `seeds=3` or `total_steps=1e6`. `sweep`
-    maps names to lists of values. A mistake raises `UsageError`. Ctrl-C saves, and then raises
-    `KeyboardInterrupt`.
+    maps names to lists of values or to ranges, and `cells` is a list of dicts of settings. A
+    mistake raises `UsageError`. Ctrl-C saves, and then raises `KeyboardInterrupt`.
     """
     parts = Algorithm.of(*(getattr(algorithm, name, None) for name in Algorithm._fields[:4]))
     own, options = split(parts, settings)
-    request = Request(own, env_params or {}, sweep or {})
+    request = Request(own, env_params or {}, sweep or {}, cells)
     path, finished = start(parts, request, options)
     return finished or results.load(path)
 
@@ -59,7 +61,7 @@ def start(algorithm: Algorithm, request: Request, options: Options) -> tuple[Pat
     saved = opening.earlier_run(options.out) if options.out and options.resume else None
     grid = make_grid(algorithm, request, options)
     if options.init_from and not (saved and saved.finished):
-        parent = {"run": options.init_from, "cell": options.init_cell}
+        parent = warm_start.parent_of(options.init_from, options.init_cell)
         for group in grid.groups:
             warm_start.inherited(parent, algorithm, grid.cells[group.cells[0]].config, [0])
     path = options.out or files.new_folder(algorithm.path.stem)
@@ -78,10 +80,10 @@ def finish(path: Path, options: Options) -> Run | None:
     algorithm = saved_algorithm(path, manifest)
     configs = [saved_config(path, manifest, algorithm, cell) for cell in manifest.cells]
 
-    def reopen() -> Manifest:
+    def reopen() -> int:
         if Manifest.read(path).runs != manifest.runs:
             raise UsageError(f"another process is writing {path}")
-        return manifest
+        return 0
 
     return _train(path, algorithm, configs, options, reopen)
 
@@ -91,25 +93,38 @@ def _train(
     algorithm: Algorithm,
     configs: list[BaseConfig],
     options: Options,
-    open_run: Callable[[], Manifest],
+    open_run: Callable[[], int],
 ) -> Run | None:
-    leads = jax.process_index() == 0
     with contextlib.ExitStack() as held:
-        opened = 0
-        try:
-            if leads:
-                held.enter_context(files.claim(path))
-                manifest = open_run()
-                opened = 1
-        finally:
-            (opened,) = devices.from_first_process([opened])
-        if not opened:
-            raise UsageError(f"--out: process 0 could not open {path}; its log says why")
-        if not leads:
-            manifest = Manifest.read(path)
-        Job(algorithm, configs, manifest, path, options).train()
-        if not leads:
+
+        def claim_and_open() -> int:
+            held.enter_context(files.claim(path))
+            return open_run()
+
+        folder = growth.folder(path, devices.on_first_process(claim_and_open, path))
+        job = Job(algorithm, configs, Manifest.read(folder), folder, options)
+        search.halve(job)
+        job.train()
+        if folder != path:
+            devices.from_first_process([0])  # the others must have stopped reading it
+        if jax.process_index():
             return None
-        finished = results.finish(path, manifest)
-        overview.draw(finished)
+        if folder != path:
+            job.manifest.finished = False
+            growth.adopt(path, folder, job.manifest)
+        is_new = not job.manifest.finished
+        finished = results.finish(path, job.manifest)
+        _export(finished, is_new)
         return finished
+
+
+def _export(run: Run, is_new: bool) -> None:
+    """The files for people. Those of an old result are left as the user has them."""
+    makers = {
+        "summary.csv": lambda: tables.as_csv(run.summary, na_rep="nan"),
+        "curves.png": lambda: overview.picture(run),
+    }
+    if (trials := run.search) is not None:
+        makers["search.csv"] = lambda: tables.as_csv(trials, na_rep="nan")
+    due = [name for name in makers if is_new or not (run.path / name).exists()]
+    files.export(run.path, {name: makers[name]() for name in due})

@@ -8,81 +8,39 @@ This runs the folder's code, so play only folders that you trust.
 import argparse
 import dataclasses
 import functools
+import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from common import MAX_STEPS, Episode, Task, select, where
+from common import MAX_STEPS, Task, select
 from sweep.arguments import Parser, argument
 from sweep.errors import UsageError, one_line_errors
 from sweep.report import stats
 from sweep.report.stats import mean_interval
-from sweep.store import files
+from sweep.store import evaluation, files
 from sweep.store.policy import Policy
 from sweep.store.results import load
 from sweep.text import label, number, plus_minus, say
 from sweep.train import devices
 
-ENDLESS_STEPS = 10_000  # the cap on an episode that has no time limit
 MOST_FRAMES = 1000
-EPISODES_AT_ONCE = 128
 MAX_EPISODES = 10_000_000
+KEY = np.uint32(2**31)  # every policy meets the same episodes, from a key that no seed has
 
 
-class Rollout(NamedTuple):
-    episode: Episode
-    carry: Any
-    steps: jax.Array
-    score: jax.Array
-    ended: jax.Array
-    key: jax.Array
+def evaluate(policies: Policy, episodes: int, cap: int, greedy: bool) -> tuple[np.ndarray, ...]:
+    """`evaluation.play` for each seed, as [seeds, episodes]."""
 
-
-def start(task: Task, index: jax.Array | int, carry: Any = None) -> Rollout:
-    """Every policy meets the same episodes, from a key that no training seed has."""
-    reset_key, key = jax.random.split(jax.random.fold_in(jax.random.key(np.uint32(2**31)), index))
-    return Rollout(task.reset(reset_key), carry, jnp.int32(0), jnp.zeros(()), jnp.bool(False), key)
-
-
-def advance(task: Task, policy: Policy, rollout: Rollout, greedy: bool = False) -> Rollout:
-    key, action_key, env_key = jax.random.split(rollout.key, 3)
-    carry, action = policy.choose(rollout.carry, rollout.episode.obs, action_key, greedy)
-    episode, step = task.step(env_key, rollout.episode, action)
-    return Rollout(episode, carry, rollout.steps + 1, step.score, step.done, key)
-
-
-def evaluate(
-    policies: Policy, episodes: int, max_steps: int, greedy: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each episode's return, length, and whether it ended within `max_steps`: [seeds, episodes]."""
-    # Whole batches, since a remainder would be compiled a second time.
-    batch, task = min(episodes, EPISODES_AT_ONCE), policies.task
-    indices = np.arange(episodes + -episodes % batch).reshape(-1, batch)
-
-    def one_batch(policy: Policy, indices: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        @jax.vmap
-        def step(rollout: Rollout) -> Rollout:
-            return where(is_running(rollout), advance(task, policy, rollout, greedy), rollout)
-
-        def is_running(rollout: Rollout) -> jax.Array:
-            return ~rollout.ended & (rollout.steps < max_steps)
-
-        first = jax.vmap(lambda index: start(task, index, policy.first_carry()))(indices)
-        last = jax.lax.while_loop(lambda rollouts: is_running(rollouts).any(), step, first)
-        return last.score, last.steps, last.ended
-
-    def one_seed(state: Any) -> Any:
+    def one_seed(state: Any) -> tuple:
         policy = dataclasses.replace(policies, state=state)
-        return jax.lax.map(functools.partial(one_batch, policy), indices)
+        return evaluation.play(policy, jax.random.key(KEY), episodes, cap, greedy)
 
-    outcomes = jax.lax.map(one_seed, policies.state)
-    scores, steps, ended = (np.reshape(x, (len(x), -1))[:, :episodes] for x in outcomes)
-    return scores, steps, ended
+    return jax.device_get(jax.lax.map(one_seed, policies.state))
 
 
 def draw(env: Any, state: Any, params: Any) -> np.ndarray:
@@ -94,15 +52,17 @@ def draw(env: Any, state: Any, params: Any) -> np.ndarray:
 
 def write_gif(path: Path, policy: Policy, max_steps: int, greedy: bool) -> None:
     task, frames = policy.task, list[Image.Image]()
-    step = jax.jit(functools.partial(advance, task, policy, greedy=greedy))
-    rollout = jax.jit(functools.partial(start, task))(0, policy.first_carry())
+    step = jax.jit(functools.partial(evaluation.advance, policy, greedy))
+    rollout = jax.jit(
+        lambda: evaluation.start(policy, jax.random.fold_in(jax.random.key(KEY), 0))
+    )()
     while not rollout.ended and len(frames) < min(max_steps, MOST_FRAMES):
         frames.append(Image.fromarray(draw(task.env, rollout.episode.env_state, task.params)))
         rollout = step(rollout)
     milliseconds = int(np.clip(6000 / len(frames), 20, 200))  # a short episode plays slowly
-    with files.atomic(path, "--gif") as file:
-        options = {"append_images": frames[1:], "duration": milliseconds, "loop": 0}
-        frames[0].save(file, "GIF", save_all=True, **options)
+    options, file = {"append_images": frames[1:], "duration": milliseconds, "loop": 0}, io.BytesIO()
+    frames[0].save(file, "GIF", save_all=True, **options)
+    files.export(path.parent, {path.name: file.getvalue()})
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -124,7 +84,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             which = f"{diverged} of these runs" if len(seeds) > 1 else "this run"
             say(f"note: {which} diverged, so the actions may mean nothing")
 
-        cap = args.max_steps or (task.time_limit if task.time_limit <= MAX_STEPS else ENDLESS_STEPS)
+        cap = args.max_steps or evaluation.step_cap(task)
         outcomes = evaluate(policies, args.episodes, cap, args.greedy)
         whose = f"seeds {first} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
         print(f"{run.manifest.algorithm} on {env}, {whose}", label(run.swept(args.cell)))
@@ -171,7 +131,9 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--cell", type=argument(int, 0), default=0, help="of a sweep (default: 0)")
     episodes = argument(int, 1, MAX_EPISODES)
     parser.add_argument("--episodes", type=episodes, default=100, help="(default: 100)")
-    cap = f"cut an episode here (default: its time limit, or with none {ENDLESS_STEPS:,})"
+    cap = (
+        f"cut an episode here (default: its time limit, or with none {evaluation.ENDLESS_STEPS:,})"
+    )
     parser.add_argument("--max-steps", type=argument(int, 1, MAX_STEPS), help=cap)
     gif = parser.add_mutually_exclusive_group()
     gif.add_argument("--gif", type=Path, metavar="FILE", help="(default: under RUN/play)")

@@ -22,6 +22,13 @@ def plus_minus(mean: float, half_width: float) -> str:
     return f"{mean:,.{decimals}f} ± {half_width:,.{decimals}f}"
 
 
+def beside_failures(score: str, failed: int, unscored: int, runs: int) -> str:
+    """A score of the runs that have one. Those that have none come first."""
+    if unscored:
+        return f"{failed:,} of {runs:,} failed" + (f"; the rest {score}" if unscored < runs else "")
+    return f"{score} ({failed:,} of {runs:,} failed)" if failed else score
+
+
 def label(settings: dict[str, Any]) -> str:
     return " ".join(f"{k}={v:.6g}" if type(v) is float else f"{k}={v}" for k, v in settings.items())
 

@@ -7,7 +7,7 @@ import re
 import typing
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,25 @@ MAX_RANGE = 1_000_000
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
+
+
+class Range(NamedTuple):
+    """Every number between two ends, for a search to draw from."""
+
+    first: float
+    last: float
+    is_log: bool
+    is_whole: bool
+
+    def at(self, share: float) -> float:
+        """Whole numbers each get a full share, the ends too."""
+        low, high = self.first, self.last
+        start, stop = low, high + self.is_whole
+        value = start * (stop / start) ** share if self.is_log else start + share * (stop - start)
+        digits = 4 + max(int(np.log10(max(abs(start), abs(stop)) / (stop - start))), 0)
+        return (
+            int(value // 1) if self.is_whole else min(max(float(f"{value:.{digits}g}"), low), high)
+        )
 
 
 def read(value: Any, kind: Any) -> Any:
@@ -30,7 +49,7 @@ def read(value: Any, kind: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def read_list(listed: Any, kind: Any) -> list[Any]:
+def read_list(listed: Any, kind: Any) -> Any:
     if isinstance(listed, str):
         return parse_list(listed, kind)
     values = [read(value, kind) for value in (listed if isinstance(listed, Iterable) else [listed])]
@@ -81,29 +100,32 @@ def _number(text: str) -> float:
         raise ValueError(f"{text!r} is not a number{hint}") from None
 
 
-def parse_list(text: str, kind: Any) -> list[Any]:
-    """`a,b,c`, or `log:FIRST:LAST:COUNT` for a log-spaced range. Repeats are dropped."""
+def parse_list(text: str, kind: Any) -> list[Any] | Range:
+    """`a,b,c`, or `[log:]FIRST:LAST[:COUNT]`. Repeats are dropped."""
     if kind in (int, float) and ":" in text:
-        values = _log_range(text)
-        values = [round(value) for value in values] if kind is int else values
-    else:
-        items = re.findall(r"\([^)]*\)|[^,]+", text if "(" in text else text.strip("[]"))
-        values = [parse(item, kind) for item in items if item.strip()]
-    if not values:
+        return _range(text, kind)
+    items = re.findall(r"\([^)]*\)|[^,]+", text if "(" in text else text.strip("[]"))
+    if not (values := [parse(item, kind) for item in items if item.strip()]):
         raise ValueError("needs at least one value")
     return list(dict.fromkeys(values))
 
 
-def _log_range(text: str) -> list[float]:
-    prefix, *parts = text.split(":")
-    if prefix != "log" or len(parts) != 3:
-        raise ValueError(f"{text!r} is not a range; write log:FIRST:LAST:COUNT")
-    first, last, count = _number(parts[0]), _number(parts[1]), parse(parts[2], int)
-    if not (0 < first < np.inf and 0 < last < np.inf):
+def _range(text: str, kind: type) -> list[Any] | Range:
+    parts = text.lower().split(":")
+    is_log = parts[0].strip() == "log"
+    if len(parts := parts[is_log:]) not in (2, 3) or parts[0].isalpha():
+        raise ValueError(f"{text!r} is not a range; write log:FIRST:LAST:COUNT, or omit log:")
+    first, last = _number(parts[0]), _number(parts[1])
+    if is_log and not (0 < first < np.inf and 0 < last < np.inf):
         raise ValueError("the ends of a log-spaced range must be positive and finite")
-    if not 2 <= count <= MAX_RANGE:
+    if len(parts) == 2:
+        if not 0 < last - first < np.inf:
+            raise ValueError(f"{text!r} must run from a lower to a higher finite number")
+        return Range(parse(parts[0], kind), parse(parts[1], kind), is_log, kind is int)
+    if not 2 <= (count := parse(parts[2], int)) <= MAX_RANGE:
         raise ValueError(f"a range takes from 2 to {MAX_RANGE:,} values, not {count:,}")
-    return [float(f"{value:.12g}") for value in np.geomspace(first, last, count)]
+    spaced = (np.geomspace if is_log else np.linspace)(first, last, count)
+    return list(dict.fromkeys(round(x) if kind is int else float(f"{x:.12g}") for x in spaced))
 
 
 def assignments(words: Sequence[str]) -> dict[str, str]:

@@ -205,3 +205,50 @@ class Logged(LogWrapper):
 
 def factory():
     return Drift(), environment.EnvParams(max_steps_in_episode=2)
+
+
+class Endless(OneState):
+    """Never ends, and says so only by a limit that no run reaches."""
+
+    @property
+    def default_params(self):
+        return Params(max_steps_in_episode=10**9)
+
+    def step_env(self, key, state, action, params):
+        obs, state, reward, _, info = super().step_env(key, state, action, params)
+        return obs, state, reward, state.time >= params.max_steps_in_episode, info
+
+
+class OldClock:
+    """Five values, with the time limit folded into `done` and a reset that hides the last state."""
+
+    default_params = Params()
+    action_space, observation_space = OneState.action_space, OneState.observation_space
+
+    def reset(self, key, params):
+        return jnp.zeros(1), jnp.int32(0)
+
+    def step(self, key, time, action, params):
+        done = (time + 1 >= params.max_steps_in_episode) | (time + 1 >= params.terminates_at)
+        time = jnp.where(done, 0, time + 1)
+        return jnp.full(1, time, float), time, 1.0, done, {}
+
+
+class Thermostat(Small):
+    """Choose 16 to 26 degrees. 23 pays 1."""
+
+    def step_env(self, key, state, action, params):
+        return jnp.int32(0), state, 1 - abs(action[0] - 23) / 5, True, {}
+
+    def action_space(self, params):
+        return spaces.Box(16.0, 26.0, (1,))
+
+
+class Achiever(Small):
+    """Each episode gains one of two achievements, which are percentages."""
+
+    geometric_means = {"score": "got/"}
+
+    def step_env(self, key, state, action, params):
+        got = {"got/first": 100.0 * (action == 0), "got/second": 100.0 * (action == 1)}
+        return jnp.int32(0), state, 0.0, True, got

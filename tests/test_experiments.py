@@ -18,7 +18,7 @@ SCRIPTS = sorted(
     for path in FOLDER.rglob("*.py")
     if "harness.main(" in path.read_text()
 )
-TABLE_ONLY = ("credit/ordinary", "credit/untuned", "ipg/reference", "ipg/tuning")
+TABLE_ONLY = ("credit/ordinary", "credit/untuned", "defaults", "ipg/reference", "ipg/tuning")
 
 
 @pytest.fixture

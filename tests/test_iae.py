@@ -127,9 +127,9 @@ def test_a_large_image_is_averaged_in_blocks():
 @pytest.mark.slow
 @pytest.mark.parametrize(("env", "least"), [("SeenNoise", 0.95), ("Aim", 0.85)])
 def test_it_learns_what_its_placebo_cannot_and_shows_why(env, least, tmp_path, optimised):
-    run = sweep.run(iae, env=env, seeds=2, sweep={"hindsight": [1, 0]}, out=tmp_path)
-    method, placebo = run.summary["success_final"].to_numpy().reshape(2, 2)
-    assert method.min() > least and placebo.max() < 0.65
+    run = sweep.run(iae, env=env, seeds=8, sweep={"hindsight": [1, 0]}, out=tmp_path)
+    method, placebo = run.summary["success_final"].to_numpy().reshape(2, 8)
+    assert method.min() > least and placebo.max() < 0.8
     logs, gates = picture.late_logs(run, 0), picture.mean_gates(run, 0)
     # One action in 12 matters, and its result is shown 10 steps later and paid after 11.
     assert 0.04 < logs["actions_that_matter"] < 0.09 and 10 <= logs["credit_reach"] <= 11

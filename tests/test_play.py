@@ -10,9 +10,11 @@ import pytest
 from PIL import Image, ImageSequence
 
 import envs
+import sweep
 from algos import ipg
 from common import Task
 from sweep import play
+from sweep.store import evaluation
 from tests.commands import SHORT_CHAIN, refusal, train
 
 
@@ -81,7 +83,8 @@ def test_the_gif_shows_the_first_episode(tmp_path, played):
         ]
     assert sum(duration for _, duration in frames) == 200 * length
     task = Task(*envs.make("CartPole-v0"))
-    first_state = jax.jit(lambda: play.start(task, 0).episode.env_state)()
+    policy, key = sweep.load(tmp_path).policy(0), jax.random.fold_in(jax.random.key(play.KEY), 0)
+    first_state = jax.jit(lambda: evaluation.start(policy, key).episode.env_state)()
     np.testing.assert_array_equal(frames[0][0], task.env.draw(first_state, task.params))
     assert (frames[0][0] != frames[-1][0]).any()
 

@@ -37,7 +37,8 @@ def test_gae_matches_a_naive_loop_and_stops_at_an_episodes_end(seed):
 )
 def test_critic_bootstraps_at_a_time_limit_only(algorithm, env_params, expected):
     settings = {"gamma": 0.9, "lr": 0.03, "num_steps": 16, "total_steps": 12_800, "hidden_size": 8}
-    config = algorithm.Config(env="tests.probes:OneState", env_params=env_params, **settings)
+    settings |= {"env_params": env_params, "norm_reward": False}  # so that values are in rewards
+    config = algorithm.Config(env="tests.probes:OneState", **settings)
     state, curves = jax.jit(algorithm.train)(config, jax.random.key(0))
     assert algorithm.actor_critic(config, state, jnp.ones(1))[1] == pytest.approx(expected, 0.01)
     np.testing.assert_allclose(curves["return"], env_params.get("terminates_at", 5))
@@ -142,7 +143,9 @@ def test_the_siblings_share_their_tuned_rows(sibling, env):
 
 
 def test_ppo_loss_by_hand():
-    config = ppo_gae.Config(norm_adv=False, clip_coef=0.2, vf_coef=0.5, ent_coef=0.1)
+    config = ppo_gae.Config(
+        norm_adv=False, clip_vloss=True, clip_coef=0.2, vf_coef=0.5, ent_coef=0.1
+    )
     # The ratios are 2 and 0.5, each with an advantage of 1 and of -1.
     batch = ppo_gae.Batch(
         obs=None,

@@ -9,7 +9,7 @@ import scipy.stats
 from PIL import Image
 
 from sweep import UsageError, report
-from sweep.report import aggregate, figures, plots, stats
+from sweep.report import aggregate, cli, figures, plots, stats
 from sweep.store.manifest import Block, Manifest
 from tests.commands import refusal
 
@@ -164,11 +164,65 @@ def test_each_task_has_its_own_choice_and_comparison(tmp_path):
     ]
 
 
-def test_failed_runs_are_counted_at_the_worst_score_and_lose(tmp_path):
+def test_runs_with_no_score_lead_the_row_and_borrow_none(tmp_path):
     base = make_folder(tmp_path / "base", [1, 1])
-    flaky = make_folder(tmp_path / "flaky", [5, NAN, NAN, NAN], code="b", diverged=[0, 1, 1, 0])
-    row = table_of(base, flaky).iloc[1]
-    assert row[["mean", "diverged", "stuck", "p_improvement"]].tolist() == [2, 2, 1, 0.25]
+    flaky = make_folder(
+        tmp_path / "flaky", [500] * 2 + [NAN] * 14, code="b", diverged=[0] * 2 + [1] * 14
+    )
+    made = report.compare([base, flaky])
+    names = ["mean", "iqm", "scored_mean", "diverged", "p_improvement"]
+    assert made.table.iloc[1][names].tolist() == [-np.inf, -np.inf, 500, 14, 0.125]
+    assert all("14 of 16 failed; the rest" in text for text in (made.latex, cli.printed(made)))
+    assert table_of(flaky, metric="episodes")["mean"].tolist() == [1]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_score_ignores_its_rivals_and_a_failure_never_improves_it(tmp_path, seed):
+    rng, sign, tasks = np.random.default_rng(seed), (-1) ** seed, {"env": ["A", "B"]}
+    scores = np.where(rng.random((2, 2, 8)) < 0.03 * seed, NAN, rng.normal(size=(2, 2, 8)))
+    (scale := tmp_path / "scale.csv").write_text("task,low,high\nA,0,1\nB,-1,1")
+    worse = scores[0].copy()
+    worse[rng.integers(2), np.nanargmin(sign * worse[0]) if seed < 3 else rng.integers(8)] = NAN
+    ours, failing, rival = (
+        make_folder(tmp_path / name, own, tasks, code=name)
+        for name, own in zip("abc", (scores[0], worse, scores[1]), strict=True)
+    )
+    made = report.compare([rival, ours, failing], lower_is_better=sign < 0, reference=scale)
+    table = made.table.set_index("method")[["mean", "iqm", "p_improvement"]] * [sign, sign, 1]
+    alone = table_of(ours, lower_is_better=sign < 0)[["mean", "iqm"]] * sign
+    np.testing.assert_allclose(table.loc["a"].values[:, :2], alone, rtol=1e-12)
+    assert (table.loc["b"].values <= table.loc["a"].values + 1e-12).all()
+    across = made.aggregate.pivot(index="method", columns="statistic", values="value")
+    across["optimality_gap"] *= -1
+    assert (across.loc["b"] <= across.loc["a"] + 1e-12).all()
+    if seed == 5:
+        made.write(tmp_path / "report")
+
+
+@pytest.mark.parametrize(
+    ("scores", "picked"),
+    [
+        ([[0, 0, 0, 0], [9.4, NAN, 9.4, 9.4]], 1),
+        ([[499] * 4, [500, NAN, 500, 500]], 0),
+        ([[-201] * 4, [-200, NAN, -200, -200]], 0),
+    ],
+)
+def test_a_failure_while_picking_is_weighed_and_counted(tmp_path, scores, picked):
+    path = make_folder(tmp_path, scores, {"lr": [1.0, 2.0]}, diverged=1 * np.isnan(scores))
+    made = report.compare([path])
+    assert made.table[["cell", "diverged_in_sweep"]].values.tolist() == [[picked, 1]]
+    assert any("1 more run(s) failed" in note for note in made.notes)
+
+
+def test_a_task_on_which_all_are_perfect_has_no_normalised_score(tmp_path):
+    made = report.compare([make_folder(tmp_path, [[5, 5], [7, 7]], {"env": ["A", "B"]})])
+    assert made.aggregate.empty and any("left out of aggregates: A, B" in x for x in made.notes)
+
+
+def test_latex_is_ascii_and_explains_only_its_own_columns(tmp_path):
+    runs = {"λ≥1": make_folder(tmp_path / "a", [1]), "[基]": make_folder(tmp_path / "b", [2])}
+    text = report.compare(runs).latex
+    assert text.isascii() and r"\geq" in text and "U+57FA" in text and "P(improves)" not in text
 
 
 def test_aggregates_by_hand(tmp_path):
@@ -321,7 +375,7 @@ def test_the_command_writes_every_file_and_names_stay_text(tmp_path, capsys):
     assert np.asarray(Image.open(out / "sensitivity-lr.png")).std() > 0
     table = pd.read_csv(out / "table.csv")
     assert table["method"].tolist() == ["'=1+1", "_a$\\b$", "'+nothing"]
-    np.testing.assert_equal(table["mean"].to_numpy(), [8, -2, NAN])
+    np.testing.assert_equal(table["mean"].to_numpy(), [8, -2, -np.inf])
 
 
 def test_mistakes(tmp_path):
@@ -330,4 +384,4 @@ def test_mistakes(tmp_path):
     assert "is not a run folder" in refusal(report.main, [str(tmp_path)])
     assert "would be overwritten" in refusal(report.main, [run, "--out", run])
     assert "--metric" in refusal(report.main, [run, "--metric", "best"])
-    assert "--out: cannot write" in refusal(report.main, [run, "--out", f"{run}/curves.npz"])
+    assert "cannot write" in refusal(report.main, [run, "--out", f"{run}/curves.npz"])

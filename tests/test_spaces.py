@@ -11,6 +11,7 @@ from gymnax.environments import spaces as gymnax_spaces
 
 import common
 import envs
+from algos import ipg
 from envs.actions import Actions
 from envs.spaces import Observations
 from tests.commands import command, refusal
@@ -94,7 +95,70 @@ def test_stacked_frames_are_one_image():
     np.testing.assert_array_equal(reader.features(frames[None])[0], np.dstack(frames))
 
 
-def test_the_explorer_has_a_density_where_an_actions_bounds_are_equal():
-    task = common.Task(*envs.make("Pendulum-v1"))
-    task.action_space = gymnax_spaces.Box(jnp.array([-1.0, 0.0]), jnp.array([1.0, 0.0]), (2,))
-    assert np.isfinite(common.fixed_explorer(task).log_prob(jnp.array([0.5, 0.3])))
+@pytest.mark.parametrize("seed", range(8))
+def test_a_gaussian_starts_inside_any_box_and_at_its_scale(seed):
+    rng = np.random.default_rng(seed)
+    width = 10.0 ** rng.uniform(-2, 3, 6)
+    low = width * rng.uniform(-100, 100, 6)
+    high = low + width * [1, 1, 0, np.inf, 1, np.inf]
+    low[4:] = -np.inf
+    actions = Actions(spaces.Box(low.astype(np.float32), high.astype(np.float32)))
+    policy = common.action_distribution(
+        jnp.zeros(6), {"log_std": jnp.zeros(6)}, None, actions.range
+    )
+    mean, deviation = policy.mean(), policy.stddev()
+    np.testing.assert_allclose(mean[:3], (low[:3] + high[:3]) / 2, rtol=1e-4)
+    np.testing.assert_allclose(deviation, [*width[:2] / 2, 1, 1, 1, 1], rtol=1e-3)
+    assert mean[3] > low[3] and mean[4] < high[4] and mean[5] == 0
+
+
+def test_a_range_far_from_zero_is_learned():
+    config = ipg.Config(env="tests.probes:Thermostat", total_steps=3000, lr=0.005, baseline=True)
+    assert jax.jit(ipg.train)(config, jax.random.key(0))[1]["return"][-10:].mean() > 0.7
+
+
+@pytest.mark.parametrize("box", [spaces.Box, gymnax_spaces.Box])
+def test_a_feature_whose_bounds_leave_out_zero_is_brought_near_it(box):
+    low, high = np.array([1e6, -30, -5], np.float32), np.array([1e6 + 1, -10, 50], np.float32)
+    reader = Observations(low, box(low, high, (3,)), "auto")
+    assert reader.features(np.stack([low, high])).tolist() == [[-1, -1, -5], [1, 1, 50]]
+
+
+@pytest.mark.parametrize("batch", [1, 512])
+@pytest.mark.parametrize("offset", [0, 1e3, -1e6])
+def test_the_running_deviation_ignores_an_offset(offset, batch):
+    samples = offset + jax.random.bernoulli(jax.random.key(0), shape=(2048 // batch, batch))
+    moments, _ = jax.lax.scan(
+        lambda m, x: (m.including(x), None), common.Moments.start(()), samples
+    )
+    assert moments.variance**0.5 == pytest.approx(0.5, 0.1)
+
+
+@pytest.mark.parametrize(("terminates_at", "is_cut"), [(9, True), (5, False), (3, False)])
+def test_a_step_of_five_values_is_truncated_at_its_limit(terminates_at, is_cut):
+    task = common.Task(*envs.make("tests.probes:OldClock", terminates_at=terminates_at))
+    episode, length = task.reset(key := jax.random.key(0)), min(terminates_at, 5)
+    for _ in range(length):
+        episode, step = task.step(key, episode, jnp.int32(0))
+    assert (step.truncated, step.terminated, episode.obs[0]) == (is_cut, not is_cut, 0)
+    assert step.final_obs[0] == length * is_cut
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "expected"),
+    [
+        ("tests.probes:Endless", {}, True),
+        ("Pendulum-v1", {"max_steps_in_episode": 10**9}, True),
+        ("tests.probes:Endless", {"max_steps_in_episode": 1000}, False),
+        ("tests.probes:OneState", {"max_steps_in_episode": 10**9}, False),
+        ("tests.probes:FiveValues", {}, False),
+        ("CartPole-v1", {"max_steps_in_episode": 10**9}, False),
+    ],
+)
+def test_a_task_that_never_ends_is_known_with_nothing_declared(name, params, expected):
+    assert common.Task(*envs.make(name, **params)).continuing == expected
+
+
+def test_a_gymnasium_environment_is_refused(tmp_path):
+    (tmp_path / "e.py").write_text("import gymnasium\ne = lambda: gymnasium.make('CartPole-v1')")
+    assert "needs one in JAX" in refusal(command, f"--env {tmp_path}/e.py:e")

@@ -10,7 +10,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import sweep
-from algos import stream_ac, stream_ipg
+from algos import ipg_average, stream_ac, stream_ipg
 
 BOTH = (stream_ac, stream_ipg)
 
@@ -53,38 +53,50 @@ def test_no_update_moves_a_network_by_more_than_one_over_kappa(module):
         assert moves.max() == pytest.approx(1 / kappa, 1e-3)
 
 
+@pytest.mark.parametrize("module", [*BOTH, ipg_average])
+def test_the_first_observation_gives_no_larger_a_trace_than_later_ones(module):
+    """It standardises to zeros. A spike there would hold the step down for thousands of updates."""
+    states = history(module, module.Config(env="Pendulum-continuing"), 200)
+    sizes = abs(jax.vmap(flat)(states.trace)).sum(1)
+    assert 0 < sizes[0] < np.median(sizes[100:])
+
+
 @pytest.mark.parametrize("module", BOTH)
 def test_learning_matches_a_naive_loop(float64, module):
     """Plain arrays, with the scales from all that was seen, through both kinds of ending."""
-    config = module.Config(hidden_size=5, sparsity=0.3, env_params={"max_steps_in_episode": 14})
-    task, state = module.make_task(config), module.init(config, jax.random.key(3))
     has_critic = module is stream_ac
+    own = {"env_params": {"max_steps_in_episode": 14}} | (
+        {} if has_critic else {"wander_outcomes": 2}
+    )
+    config = module.Config(hidden_size=5, sparsity=0.3, **own)
+    task, state = module.make_task(config), module.init(config, jax.random.key(3))
     actor, unflatten = ravel_pytree(state.params)
     critic, unflatten_critic = ravel_pytree(state.critic) if has_critic else (0.0, None)
 
     def forward(params, x):
         for layer in params["layers"]:
             x = x @ layer["w"] + layer["b"]
-            x = (x - x.mean()) / jnp.sqrt(x.var() + 1e-5)
-            x = jnp.maximum(x, 0.01 * x)
+            x = jnp.where(x.any(), (x - x.mean()) / jnp.sqrt(x.var() + 1e-5), 0)
+            x = jnp.where(x >= 0, x, 0.01 * x)
         return x @ params["out"]["w"] + params["out"]["b"]
 
     @jax.jit
     @jax.grad
-    def score(weights, x, action, sign):
+    def score(weights, x, action, bonus):
         log_policy = jax.nn.log_softmax(forward(unflatten(weights), x))
-        return log_policy[action] - config.ent_coef * sign * jnp.exp(log_policy) @ log_policy
+        return log_policy[action] - bonus * jnp.exp(log_policy) @ log_policy
 
     value = jax.jit(jax.value_and_grad(lambda w, x: forward(unflatten_critic(w), x)[0]))
 
     def moments(seen):
-        """With the prior of the running scales: a ten-thousandth of a standard normal."""
-        mean = np.sum(seen, 0) / (len(seen) + 1e-4)
-        squares = (np.square(seen).sum(0) + 1e-4) / (len(seen) + 1e-4)
-        return mean, np.sqrt(squares - mean**2 + 1e-8)
+        return np.mean(seen, 0), np.sqrt(np.var(seen, 0) + 1e-8)
+
+    sizes = []
 
     def bounded(error, trace, kappa):
-        return min(1, 1 / (kappa * max(abs(error), 1) * abs(trace).sum())) * error * trace
+        sizes.append(max(abs(error), 1) * abs(trace).sum())
+        fading = (0 if has_critic else config.peak_decay) ** np.arange(len(sizes))[::-1]
+        return min(1, 1 / (kappa * max(fading * sizes))) * error * trace
 
     @jax.jit
     def next_step(state):
@@ -93,7 +105,7 @@ def test_learning_matches_a_naive_loop(float64, module):
         action = module.act(config, seeing, state.episode.obs, action_key)
         return task.step(env_key, state.episode, action)[1], module.update(config, state)[0]
 
-    seen, sums, total, traces, endings = [], [], 0, [0, 0], set()
+    seen, sums, total, traces, endings = [], [], 0, [0, 0], []
     for _ in range(150):
         step, state = next_step(state)
         seen.append(step.obs)
@@ -101,7 +113,7 @@ def test_learning_matches_a_naive_loop(float64, module):
         mean, deviation = moments(seen)
         now, later = (np.clip((x - mean) / deviation, -10, 10) for x in (step.obs, step.final_obs))
         reward, discount = min(step.reward / moments(sums)[1], 10), config.gamma * ~step.terminated
-        decay = config.gamma * (config.lam if has_critic else 1)
+        decay, ent_coef = config.gamma * config.lam, config.ent_coef
         if has_critic:
             estimate, gradient = value(critic, now)
             error = reward + discount * value(critic, later)[0] - estimate
@@ -110,13 +122,16 @@ def test_learning_matches_a_naive_loop(float64, module):
         else:
             error = reward + discount * critic - critic
             critic += config.baseline_lr * error
-        traces[0] = decay * traces[0] + score(actor, now, step.action, np.sign(error))
+            if sum(endings) + step.terminated < 2:  # the reward is always 1
+                ent_coef = config.wander_ent_coef
+                error = error if step.terminated else -config.wander_error
+        traces[0] = decay * traces[0] + score(actor, now, step.action, ent_coef * np.sign(error))
         actor = actor + bounded(error, traces[0], config.kappa)
         if step.done:
             total, traces = 0, [0, 0]
-            endings.add(bool(step.terminated))
+            endings.append(bool(step.terminated))
         assert flat(state.trace).any() != step.done
-    assert endings == {True, False}
+    assert 2 < sum(endings) < len(endings)
     np.testing.assert_allclose(flat(state.params), actor, atol=1e-6)
     np.testing.assert_allclose(
         flat(state.critic if has_critic else state.baseline), critic, atol=1e-6
@@ -133,19 +148,39 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(params, expected):
     )
 
 
+def test_a_constant_reward_does_not_freeze_a_policy_that_has_no_critic():
+    def late_movement(**settings):
+        config = stream_ipg.Config(env="MountainCar-v0", hidden_size=8, **settings)
+        states = history(stream_ipg, config, 10_000)
+        assert not states.outcomes.any()
+        return abs(np.diff(jax.vmap(flat)(states.params)[-1000:], axis=0)).sum()
+
+    assert late_movement() > 100 * late_movement(wander_outcomes=0)
+
+
+@pytest.mark.parametrize("module", [stream_ipg, ipg_average])
+@pytest.mark.parametrize(("warm_up", "total_steps"), [(20, 1000), (1000, 200)])
+def test_a_task_that_never_ends_is_only_watched_at_first(module, warm_up, total_steps):
+    config = module.Config(env="Pendulum-continuing", warm_up=warm_up, total_steps=total_steps)
+    states = history(module, config, 30)
+    has_moved = np.diff(jax.vmap(flat)(states.params), axis=0).any(1)
+    assert not has_moved[:19].any() and has_moved[19:].all()
+    assert states.peak[19] > 0
+
+
 @pytest.mark.parametrize(("inputs", "kept"), [(1, 1), (4, 1), (32, 4), (100, 10)])
 def test_each_unit_starts_with_a_tenth_of_its_inputs(inputs, kept):
     weights = stream_ac.sparse_weights(jax.random.key(0), (inputs, 7), 0.9)
     assert ((weights != 0).sum(0) == kept).all() and abs(weights).max() <= inputs**-0.5
 
 
-def test_the_two_files_differ_in_the_critic_alone():
+def test_the_two_files_differ_only_in_what_the_critic_did():
     def definitions(module):
         body = ast.parse(inspect.getsource(module)).body
         return {node.name: ast.dump(node) for node in body if hasattr(node, "name")}
 
     ac, ipg = map(definitions, BOTH)
-    changed = {name for name in ac if ac[name] != ipg.get(name)}
+    changed = {name for name in ac if ac[name] != ipg.get(name)} - {"bounded_step"}
     assert changed == {"Config", "State", "value", "criticise", "learn", "init"}
 
 
@@ -160,5 +195,4 @@ def test_there_is_one_setting_and_memory_ignores_steps(module):
 @pytest.mark.parametrize("module", BOTH)
 def test_it_learns_cart_pole(module, tmp_path, optimised):
     run = sweep.run(module, total_steps=150_000, seeds=4, out=tmp_path)
-    # About a quarter of stream_ipg.py's seeds fail, a limit that docs/streaming.md states.
-    assert (run.summary["final_return"] > 400).sum() >= (4 if module is stream_ac else 1)
+    assert (run.summary["final_return"] > 400).all()

@@ -115,6 +115,8 @@ def test_an_adapter_agrees_with_its_suite(name, limit, params):
         ("pgx/2047", "did you mean 2048?"),
         ("jumanji/LevelBasedForaging-v0", "several agents"),
         ("brax/hopper --env-params backend=fast", "backend: must be one of"),
+        ("brax/swimmer --env-params backend=spring", "Unsupported backend"),
+        ("jumanji/MultiCVRP-v0", "does not fit actions (22, 22)"),
     ],
 )
 def test_what_cannot_be_learned_is_refused(flags, cause):
@@ -130,6 +132,28 @@ def test_jumanjis_joint_actions_obey_their_mask():
     _, step = jax.jit(lambda: task.step(key, task.reset(key), jnp.int32(23)))()
     assert np.flatnonzero(~task.mask(step.final_obs)).tolist() == [23]
     assert not step.final_obs["action_mask"][2, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["navix/Navix-KeyCorridorS3R1-v0", "jumanji/Tetris-v0", "jumanji/Game2048-v1"]
+)
+def test_inputs_are_near_one(name):
+    pytest.importorskip(name.partition("/")[0])
+    task = common.Task(*envs.make(name))
+    assert (
+        0
+        < abs(jax.jit(lambda key: task.features(task.reset(key).obs))(jax.random.key(0))).max()
+        < 1.5
+    )
+
+
+@pytest.mark.slow
+def test_freeways_timer_is_a_time_limit():
+    pytest.importorskip("pgx")
+    task, key = common.Task(*envs.make("pgx/minatar-freeway")), jax.random.key(0)
+    _, steps = jax.lax.scan(lambda now, _: task.step(key, now, 0), task.reset(key), length=2600)
+    assert np.flatnonzero(steps.truncated).tolist() == [2500] and not steps.terminated.any()
 
 
 def test_a_missing_suite_names_its_command(monkeypatch):

@@ -105,7 +105,7 @@ MISTAKES = {
     "--sweep length=2,0": "--sweep length: must be at least 1, not 0",
     "--sweep lr=": "--sweep lr: needs at least one value",
     "--sweep lr=1 lr=2": "--sweep: lr is given twice",
-    "--sweep lr=1:2:3": "write log:FIRST:LAST:COUNT",
+    "--sweep lr=1:2:3:4": "write log:FIRST:LAST:COUNT",
     "--sweep lr=log:0:1:3": "--sweep lr: the ends of a log-spaced range must be positive",
     "--sweep lr=log:1:2:1e9": "--sweep lr: a range takes from 2 to 1,000,000 values",
     "--sweep seed=1,2": "--sweep seed: seeds are set by --seeds",

@@ -106,14 +106,14 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(finished, tmp_path, monkey
         patch.setattr(checkpoint, "save", fill_the_disk_after)
         train(tmp_path, f"{SHORT} --checkpoint-seconds 0")
     last_line = capsys.readouterr().err.splitlines()[-1]
-    assert last_line.startswith("error: --out: cannot write") and "No space left" in last_line
+    assert last_line.startswith("error: cannot write") and "No space left" in last_line
     assert updates_saved(tmp_path) == [2]
     assert_identical(train(tmp_path, f"{SHORT} --resume"), finished)
 
 
 def test_an_unwritable_folder_is_refused_before_compiling(tmp_path):
     (tmp_path / "file").touch()  # permissions would not stop root
-    assert "--out: cannot write" in refusal(command, f"--out {tmp_path}/file/run")
+    assert "cannot write" in refusal(command, f"--out {tmp_path}/file/run")
 
 
 def test_nothing_is_overwritten(copy, tmp_path):

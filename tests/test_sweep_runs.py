@@ -253,10 +253,11 @@ def test_wandb_logs_offline(tmp_path, monkeypatch):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    run = train(tmp_path / "run", f"{SHORT_CHAIN} {ALWAYS_RIGHT} --wandb --log-points 5")
+    run = train(tmp_path / "run", f"{SHORT_CHAIN} --wandb --log-points 5 --sweep lr=0.125,0.375")
     wandb.teardown()
-    (file,) = run.path.glob("wandb/offline-run-*/*.wandb")
-    assert file.read_bytes().count(b"mean_reward") >= 5
+    logs = [file.read_bytes() for file in run.path.glob("wandb/offline-run-*/*.wandb")]
+    assert all(log.count(b"mean_reward") >= 5 for log in logs)
+    assert sorted((b"lr=0.125" in log, b"lr=0.375" in log) for log in logs) == [(0, 1), (1, 0)]
 
 
 def test_a_logger_that_fails_never_stops_training(reference, tmp_path, monkeypatch, capsys):

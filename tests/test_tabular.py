@@ -27,7 +27,8 @@ def test_a_random_walk_leaves_the_chain_after_2550_steps(float64):
 
 @pytest.mark.parametrize(
     ("name", "overrides"),
-    [("AdaptChain", {"length": 4}), ("SwitchStay", {})]
+    [("AdaptChain", {"length": 4}), ("SwitchStay", {}), ("RiverSwim", {})]
+    + [("AccessControl", {"servers": 3, "free_chance": 0.3})]
     + [(name, {}) for name in envs.NAMES if name.startswith("ThreeState")],
 )
 def test_steps_follow_the_tables(name, overrides):

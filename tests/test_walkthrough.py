@@ -63,7 +63,7 @@ def test_the_walkthrough(tmp_path, monkeypatch, capsys):
     assert Path("study/report/sensitivity-ent_coef.png").exists()
 
     mine = sweep.load("study/mine")
-    assert mine.config["resumed_from_step"] == 10240 and (mine.curves["guess_error"] > 0).all()
+    assert len(mine.config["blocks"]) == 2 and (mine.curves["guess_error"] > 0).all()
     assert mine.policy().state.params["net"]["params"]["Dense_0"]["kernel"].shape == (16, 64)
     played = float(re.search(r"return (\S+)", Path("study/played.txt").read_text())[1])
     assert played > 50 and played == pytest.approx(mine.summary["final_return"][0], rel=0.5)

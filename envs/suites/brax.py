@@ -44,7 +44,10 @@ def _simulator(task: str, backend: str) -> Any:
     if backend not in BACKENDS:
         raise SettingError("env_params.backend", f"must be one of {', '.join(BACKENDS)}")
     with jax.ensure_compile_time_eval():
-        return brax_envs.get_environment(task, backend=backend)
+        try:
+            return brax_envs.get_environment(task, backend=backend)
+        except ValueError as error:
+            raise SettingError("env_params.backend", f"brax/{task} says: {error}") from error
 
 
 def make(task: str) -> Brax:

@@ -14,6 +14,9 @@ TASKS = [f"Craftax-{game}{view}-v1" for game in ("", "Classic-") for view in ("S
 
 
 class Craftax(Adapter):
+    # Crafter's score is the geometric mean of the success rates, each taken over many episodes.
+    geometric_means = {"score": "Achievements/"}
+
     def __init__(self, env: Any) -> None:
         super().__init__(env, spaces.Discrete(env.num_actions), env.default_params.max_timesteps)
         self.rules = env.default_params.replace(max_timesteps=NO_TIME_LIMIT)
@@ -25,6 +28,7 @@ class Craftax(Adapter):
         # Craftax reports achievements only when it sees the end itself.
         limited = self.rules.replace(max_timesteps=params.max_steps_in_episode)
         obs, state, reward, _, info = self.env.step(key, state, action, limited)
+        info = {name: x for name, x in info.items() if name != "score"}  # that of one episode
         return Outcome(obs, state, reward, self.env.is_terminal(state, self.rules), info)
 
 

@@ -36,7 +36,7 @@ class Jumanji(Adapter):
         return Outcome(self.read(now.observation), state, now.reward, now.last(), now.extras or {})
 
     def read(self, obs: Any) -> dict[str, jax.Array]:
-        """Whole numbers are divided by their bound: a step count runs to thousands."""
+        """Whole numbers are divided by their bound, or else go on a log scale where 99 is 1."""
         entries = {}
         for path, x in jax.tree.leaves_with_path(obs):
             name = jax.tree_util.keystr(path, simple=True, separator=".")
@@ -44,6 +44,8 @@ class Jumanji(Adapter):
             is_whole = jnp.issubdtype(jnp.result_type(x), jnp.integer) and name != MASK
             if is_whole and isinstance(spec, specs.BoundedArray):
                 x = x / max(np.abs(spec.minimum).max(), np.abs(spec.maximum).max(), 1)
+            elif is_whole:
+                x = jnp.sign(x) * jnp.log10(1 + jnp.abs(x)) / 2
             entries[name] = jnp.asarray(x)
         return entries
 
@@ -53,6 +55,9 @@ def _action_space(spec: Any) -> Any:
         return spaces.Discrete(spec.num_values)
     if isinstance(spec, specs.MultiDiscreteArray):
         return spaces.Tuple([spaces.Discrete(int(n)) for n in np.ravel(spec.num_values)])
+    if jnp.issubdtype(spec.dtype, jnp.integer) and not np.any(spec.minimum):
+        highest = np.broadcast_to(spec.maximum, spec.shape).ravel()
+        return spaces.Tuple([spaces.Discrete(int(n) + 1) for n in highest])
     return spaces.Box(spec.minimum, spec.maximum, spec.shape, spec.dtype)
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import pgx
 from gymnax.environments import spaces
 
@@ -10,10 +11,14 @@ from envs.errors import UnknownEnvironment, require_known
 from envs.suites.adapter import Adapter, Outcome
 from envs.task import NO_TIME_LIMIT
 
+FREEWAY_STEPS = 2501
+
 
 class Pgx(Adapter):
     def begin(self, key: jax.Array, params: Any) -> tuple[Any, Any]:
         state = self.env.init(key)
+        if hasattr(state, "_terminate_timer"):  # Freeway's, which would end it as a termination
+            state = state.replace(_terminate_timer=jnp.int32(NO_TIME_LIMIT))
         return _observation(state), state
 
     def advance(self, key: jax.Array, state: Any, action: Any, params: Any) -> Outcome:
@@ -31,4 +36,5 @@ def make(task: str) -> Pgx:
     if env.num_players > 1:
         raise UnknownEnvironment(f"pgx/{task} has {env.num_players} players, and purepg trains one")
     (actions,) = jax.eval_shape(env.init, jax.random.key(0)).legal_action_mask.shape
-    return Pgx(env, spaces.Discrete(actions), NO_TIME_LIMIT)
+    limit = FREEWAY_STEPS if task == "minatar-freeway" else NO_TIME_LIMIT
+    return Pgx(env, spaces.Discrete(actions), limit)

@@ -1,7 +1,8 @@
 """IAE beside its placebo and three tuned baselines, where noise hides an action's result.
 
-IAE and its placebo run as they ship. Each baseline gets 12 trials on 4 other seeds, and its best
-by AUC is scored. `headline` draws the README's figure, and needs SeenNoise-40 and every Umbrella.
+IAE and its placebo run as they ship. Each baseline gets a search of 12 trials on 4 seeds, and
+its best by AUC is scored. `headline` draws the README's figure, and needs SeenNoise-40 and every
+Umbrella.
 """
 
 import argparse
@@ -14,20 +15,12 @@ import numpy as np
 from algos import ppo_gae, ppo_iae
 from experiments import comparing, harness
 from experiments.credit import picture, reward_model
-from sweep.report import overview
 
-RATES = (3e-4, 1e-3, 3e-3)
-BASELINES: dict[str, tuple[ModuleType, dict[str, tuple]]] = {
-    "GAE": (ppo_gae, {"gae_lambda": (0.0, 0.5, 0.8, 0.95), "lr": RATES}),
-    "Monte Carlo": (ppo_gae, {"gae_lambda": (1.0,), "gamma": (0.9, 0.97, 0.99, 1.0), "lr": RATES}),
-    "reward model": (reward_model, {"gae_lambda": (0.95, 1.0), "gamma": (0.99, 1.0), "lr": RATES}),
-}
-# KeyToDoor turns on exploration, so half of its trials go to the entropy weight.
-EXPLORING: dict[str, tuple] = {"ent_coef": (0.03, 0.08), "lr": RATES[1:]}
-KEY_TRIALS = {
-    "GAE": EXPLORING | {"gae_lambda": (0.0, 0.5, 0.95)},
-    "Monte Carlo": EXPLORING | {"gae_lambda": (1.0,), "gamma": (0.9, 0.99, 1.0)},
-    "reward model": EXPLORING | {"gae_lambda": (0.0, 0.5, 0.95)},
+RANGES = {"lr": [1e-3, 3e-3, 1e-2], "ent_coef": [0.005, 0.08]}
+BASELINES: dict[str, tuple[ModuleType, dict[str, Any]]] = {
+    "GAE": (ppo_gae, RANGES | {"gae_lambda": [0.3, 0.95]}),
+    "Monte Carlo": (ppo_gae, RANGES | {"gae_lambda": [1.0], "gamma": [0.98, 1.0]}),
+    "reward model": (reward_model, RANGES | {"gae_lambda": [0.3, 1.0], "gamma": [1.0]}),
 }
 
 
@@ -63,10 +56,9 @@ def lines(args: argparse.Namespace, name: str) -> comparing.Lines:
         other = "transition" if ours.cells[0]["condition_on"] == "reward" else "reward"
         run = harness.train(ppo_iae, out / f"{other}s", shared, seeds, condition_on=other)
         found[f"IAE on {other}s"] = run, 0
-    for method, (module, trials) in BASELINES.items():
-        trials = KEY_TRIALS[method] if name == "KeyToDoor" else trials
-        best = harness.tune(args, module, out / f"{method}-trials", shared, trials, task.score)
-        found[method] = harness.train(module, out / method, shared, best, **seeds), 0
+    for method, (module, ranges) in BASELINES.items():
+        by = {"search_metric": f"{task.score}_auc", "search_seeds": 4}
+        found[method] = harness.search(args, module, out / method, shared | seeds | by, ranges), 0
     return dict(sorted(found.items(), key=lambda line: "IAE on" in line[0]))  # colours stay put
 
 
@@ -77,8 +69,8 @@ def draw_task(args: argparse.Namespace, axes: Any, name: str) -> list[dict[str, 
     return [
         {"task": name}
         | row
-        | {"final_median": np.median(overview.values(run, f"{TASKS[name].score}_final")[cell])}
-        | {"final_return": overview.values(run, "final_return")[cell].mean()}
+        | {"final_median": np.median(comparing.values(run, f"{TASKS[name].score}_final")[cell])}
+        | {"final_return": comparing.values(run, "final_return")[cell].mean()}
         | {key: run.cells[cell][key] for key in SHOWN}
         | picture.late_logs(run, cell)
         for row, (run, cell) in zip(rows, own.values(), strict=True)
@@ -89,7 +81,7 @@ def draw_lengths(args: argparse.Namespace, axes: Any) -> None:
     by_length = [lines(args, f"Umbrella-{length}") for length in LENGTHS]
     for method in by_length[0]:
         cells = [own[method] for own in by_length]
-        finals = [overview.values(run, "last_reward_final")[cell] for run, cell in cells]
+        finals = [comparing.values(run, "last_reward_final")[cell] for run, cell in cells]
         comparing.draw_mean(axes, LENGTHS, np.transpose(finals), method, marker=".")
     axes.set(title="UmbrellaChain-bsuite", xlabel="chain_length", ylabel="final return")
     axes.legend(loc="upper center", ncols=3, fontsize=7)
@@ -105,6 +97,7 @@ def experiment(args: argparse.Namespace) -> None:
     if "headline" in args.only:
         with harness.figure(args, "credit_assignment", panels=3, size=(4.2, 3.2)) as panels:
             draw_task(args, panels[0], "SeenNoise-40")
+            panels[0].legend(loc=(0.62, 0.45), fontsize=7)
             draw_lengths(args, panels[1])
             picture.draw_gates(panels[2], lines(args, "SeenNoise-40")["IAE"][0], 0)
 

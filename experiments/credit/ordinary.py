@@ -1,7 +1,7 @@
 """What IAE costs where it has nothing to find: ppo_iae.py at ppo_gae.py's settings.
 
-Those are its tuned row, or else the best of 12 trials on other seeds. `share` is IAE's gain over
-a random policy as a share of GAE's, by AUC and by final return.
+Both run as they ship. `share` is IAE's gain over a random policy
+as a share of GAE's, by AUC and by final return.
 """
 
 import argparse
@@ -11,11 +11,10 @@ from algos import ppo_gae, ppo_iae
 from experiments import comparing, harness
 from experiments.credit import picture
 
-TRIALS = {"gamma": (0.98, 0.995), "gae_lambda": (0.5, 0.8, 0.95), "lr": (1e-3, 3e-3)}
 TASKS: dict[str, dict[str, Any]] = {
     "CartPole-v1": {"total_steps": 100_000},
     "Acrobot-v1": {"total_steps": 100_000},
-    "Pendulum-v1": {},
+    "Pendulum-v1": {"total_steps": 200_000},
     "PixelGrid-mini": {},
     "Breakout-MinAtar": {"total_steps": 1_000_000},
     "SpaceInvaders-MinAtar": {"total_steps": 1_000_000},
@@ -26,8 +25,6 @@ def experiment(args: argparse.Namespace) -> None:
     rows = []
     for env in args.only:
         settings, out = {"env": env} | TASKS[env] | harness.small_ppo(args), args.out / env
-        if env in ("CartPole-v1", "Acrobot-v1"):
-            settings |= harness.tune(args, ppo_gae, out / "trials", settings, TRIALS)
         lines = {
             method: (harness.train(module, out / method, settings, harness.fresh_seeds(args)), 0)
             for method, module in {"IAE": ppo_iae, "GAE": ppo_gae}.items()

@@ -20,22 +20,18 @@ def experiment(args: argparse.Namespace) -> None:
     ours = harness.train(
         ppo_iae_paper, args.out / "iae", settings, sweep=both | {"hindsight": [1, 0]}
     )
-    search = both | {"gae_lambda": LAMBDAS}
-    tuning = harness.train(
-        ppo_gae, args.out / "gae-tuning", size, shared.TUNING_SEEDS, sweep=search
-    )
 
     rows = []
     with harness.figure(args, f"iae_figure4_{args.env}", panels=2) as panels:
         for axes, penalty in zip(panels, PENALTIES, strict=True):
-            best = comparing.best_setting(tuning, step_penalty=penalty)["gae_lambda"]
             cells = comparing.cells_where(ours, step_penalty=penalty)
             lines = {"IAE": (ours, cells[0]), "its placebo": (ours, cells[1])}
-            baselines = {"GAE, λ=0.95": 0.95, "Monte Carlo": 1.0, f"GAE, best λ={best:g}": best}
-            for label, lam in baselines.items():
-                own = {"gae_lambda": lam, "env_params": {"step_penalty": penalty}}
-                out = args.out / f"gae-{lam:g}-penalty-{penalty:g}"
-                lines[label] = (harness.train(ppo_gae, out, settings, own), 0)
+            task = settings | {"env_params": {"step_penalty": penalty}}
+            out = args.out / f"penalty-{penalty:g}"
+            for label, lam in {"GAE, λ=0.95": 0.95, "Monte Carlo": 1.0}.items():
+                lines[label] = harness.train(ppo_gae, out / f"gae-{lam}", task, gae_lambda=lam), 0
+            best = harness.search(args, ppo_gae, out / "best", task, {"gae_lambda": LAMBDAS})
+            lines[f"GAE, best λ={best.cells[0]['gae_lambda']:g}"] = best, 0
             rows += [{"step_penalty": penalty} | row for row in comparing.compare(axes, lines)]
             axes.set_title(f"{args.env}, step penalty {penalty:g}: {args.seeds} seeds, 95% band")
     harness.save_table(args, f"iae_figure4_{args.env}", rows)

@@ -9,12 +9,10 @@ import jax.numpy as jnp
 
 import common
 import envs
+from algos import ppo_gae
 from algos import ppo_iae_paper as iae
-from experiments import comparing
 from sweep.errors import UsageError
 
-TUNING_SEEDS = comparing.OTHER_SEEDS | {"seeds": 3}
-PPO_SETTINGS = ("env", "lr", "anneal_lr", "gamma", "gae_lambda", "shared_torso")
 QUICK = {"num_envs": 4, "num_steps": 32, "hidden_size": 8, "hidden_layers": 1, "total_steps": 1280}
 
 
@@ -22,7 +20,8 @@ def paper_ppo(args: argparse.Namespace) -> dict[str, Any]:
     """The PPO settings that go with the paper's estimator, for either file."""
     require_grid(args)
     config = iae.Config.for_env(args.env)
-    settings = {name: getattr(config, name) for name in PPO_SETTINGS}
+    names = ppo_gae.Config.field_types().keys() & iae.Config.field_types().keys()
+    settings = {name: getattr(config, name) for name in sorted(names)}
     return settings | (QUICK if args.quick else {})
 
 

@@ -33,15 +33,13 @@ def experiment(args: argparse.Namespace) -> None:
             task, exponents = TASKS[name]
             task = task | {"behaviour": "mixture"} | ({"total_steps": 500} if args.quick else {})
             out = args.out / name.replace(" ", "-")
-            grid = {"lr": comparing.powers_of_two(exponents), "epsilon": epsilons}
-            # A step that is too large ruins only a rare run, so the search needs many.
-            search = comparing.OTHER_SEEDS | {"seeds": 2 * args.seeds, "sweep": grid}
-            tuning = harness.train(ipg, out / "tuning", task, search)
-            lines = {}
+            grid, lines = {"lr": comparing.powers_of_two(exponents)}, {}
             for epsilon in epsilons:
-                best = comparing.best_setting(tuning, epsilon=epsilon)
-                run = harness.train(ipg, out / f"epsilon-{epsilon:g}", task, best, seeds=args.seeds)
-                lines[f"ε={epsilon:g}, α={comparing.as_power(best['lr'])}"] = (run, 0)
+                own = task | {"epsilon": epsilon, "seeds": args.seeds}
+                # A step that is too large ruins only a rare run, so the search needs many.
+                many = {"search_seeds": 2 * args.seeds}
+                run = harness.search(args, ipg, out / f"epsilon-{epsilon:g}", own, grid, **many)
+                lines[f"ε={epsilon:g}, α={comparing.as_power(run.cells[0]['lr'])}"] = (run, 0)
             rows += [{"task": name} | row for row in comparing.compare(axes, lines)]
             axes.set(title=f"{name}: {args.seeds} runs, 95% band", ylabel="the target's return")
             comparing.legend_below(axes)

@@ -21,18 +21,17 @@ def experiment(args: argparse.Namespace) -> None:
     for module in (ipg, reinforce, ac_lambda)[: 1 if args.quick else None]:
         if module is reinforce and task.continuing:
             continue
-        settings = {"env": args.env, "seeds": args.seeds, **comparing.OTHER_SEEDS}
+        settings = {"env": args.env, "seeds": args.seeds, "search_seeds": args.seeds}
         settings |= {"total_steps": 200} if args.quick else {}
-        grid = {"optimizer": ["sgd", "adam"], "lr": comparing.powers_of_two(actor)}
+        grid = {"lr": comparing.powers_of_two(actor)}
         grid |= {"critic_lr": comparing.powers_of_two(critic)} if module is ac_lambda else {}
-        run = harness.train(module, args.out / args.env / module.__name__, settings, sweep=grid)
         for optimizer in ("sgd", "adam"):
-            best = comparing.best_setting(run, optimizer=optimizer)
-            scores = run.summary[run.rows(comparing.cells_where(run, **best)[0])]
+            out = args.out / args.env / module.__name__ / optimizer
+            run = harness.search(args, module, out, settings, grid, optimizer=optimizer)
             rows.append(
-                {"algorithm": module.__name__, "optimizer": best.pop("optimizer")}
-                | dict(scores[["auc", "final_return", "diverged"]].mean())
-                | {f"log2_{name}": np.log2(value) for name, value in best.items()}
+                {"algorithm": module.__name__, "optimizer": optimizer}
+                | dict(run.summary[["auc", "final_return", "diverged"]].mean())
+                | {f"log2_{name}": np.log2(value) for name, value in run.swept(0).items()}
             )
     harness.save_table(args, f"ipg_tuning_{args.env}", rows)
 

@@ -18,7 +18,8 @@ import numpy as np
 import sweep
 from algos import ac_lambda, ipg, ppo_gae, stream_ac, stream_ipg
 from experiments import comparing, harness
-from sweep.report import overview, plots
+from sweep.report import plots
+from sweep.store.manifest import settings_of
 
 FILES = {"stream_ac": stream_ac, "stream_ipg": stream_ipg}
 # A seed fails if its final return is below this, which is well above a random policy's.
@@ -58,9 +59,15 @@ def train(args: argparse.Namespace, module: Any, name: str, **settings: Any) -> 
 
 
 def finals(run: sweep.Run, cell: int = 0, passes: float | None = None) -> dict[str, Any]:
-    """The quartiles of the final return. A diverged or stuck seed has the worst seen."""
-    values = overview.values(run, "final_return")[cell]
-    row = dict(zip(("low", "median", "high"), np.percentile(values, [25, 50, 75]), strict=True))
+    """The quartiles of the final return. A seed with no score is the lowest."""
+    values = comparing.values(run, "final_return")[cell]
+    row = dict(
+        zip(
+            ("low", "median", "high"),
+            np.percentile(values.clip(min=-1e30), [25, 50, 75]),
+            strict=True,
+        )
+    )
     row |= {"seeds": len(values), **comparing.failures(run, cell)}
     if passes is not None:
         row["failed_share"] = (~(run.summary["final_return"][run.rows(cell)] >= passes)).mean()
@@ -76,11 +83,11 @@ def tasks(args: argparse.Namespace) -> None:
                 for name, module in FILES.items()
             }
             for name, (module, grid) in list(SEARCHED.items())[: 1 if args.quick else None]:
-                own = {"env": env, "wave_size": 8}  # one compilation for all three
-                runs[name] = train(args, module, f"{env}/{name}", **own)
-                search = own | comparing.OTHER_SEEDS | {"seeds": 4, "sweep": grid}
-                best = comparing.best_setting(train(args, module, f"{env}/{name}-all", **search))
-                runs[f"{name}, best step"] = train(args, module, f"{env}/{name}-best", **own | best)
+                runs[name] = plain = train(args, module, f"{env}/{name}", env=env)
+                own = settings_of(plain.cells[0]) | {"seeds": plain.manifest.seeds}
+                out = args.out / env / f"{name}-best"
+                own["search_in_full"] = False
+                runs[f"{name}, best step"] = harness.search(args, module, out, own, grid)
             if not args.quick:
                 runs["PPO"] = train(args, ppo_gae, f"{env}/ppo", env=env)
             for name, run in runs.items():
@@ -109,7 +116,7 @@ def unseen(args: argparse.Namespace) -> None:
         for name, module in FILES.items():
             own = {"env": env, "total_steps": 100_000, "sweep": {"lr": [module.Config.lr, 0]}}
             run = train(args, module, f"{env}/{name}", **own)
-            untrained = overview.values(run, "auc")[1].mean()
+            untrained = comparing.values(run, "auc")[1].mean()
             rows.append({"task": env, "method": name, "untrained": untrained} | finals(run))
     harness.save_table(args, "streaming_unseen", rows)
 

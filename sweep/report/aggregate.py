@@ -33,8 +33,11 @@ def estimates(scores: np.ndarray, strata: Strata) -> np.ndarray:
     means = np.add.reduceat(scores, strata.starts) / strata.sizes
     order, cut = np.argsort(scores), len(scores) // 4 / len(scores)
     kept = np.diff(np.cumsum(strata.weights[order]).clip(cut, 1 - cut), prepend=cut)
-    gap = 1 - strata.weights @ np.minimum(scores, 1)
-    return np.array([kept @ scores[order] / kept.sum(), np.median(means), means.mean(), gap])
+    is_kept = kept > 1e-12  # a run with no score is −∞, and must not meet a weight of 0
+    iqm = np.average(scores[order][is_kept], weights=kept[is_kept])
+    return np.array(
+        [iqm, np.median(means), means.mean(), 1 - strata.weights @ np.minimum(scores, 1)]
+    )
 
 
 def profile(scores: np.ndarray, strata: Strata, thresholds: np.ndarray) -> np.ndarray:
@@ -78,7 +81,10 @@ def _as_key(task: str) -> frozenset:
 
 
 def normalise(chosen: pd.DataFrame, reference: Path | None, sign: int) -> pd.Series:
-    """0 at a task's low and 1 at its high: the reference's, or else the worst and best seen."""
+    """0 at a task's low and 1 at its high: the reference's, or else the worst and best seen.
+
+    NaN on a task where those two are the same.
+    """
     if reference:
         known, ends = {_as_key(task): own for task, own in read_reference(reference).items()}, {}
         for task in chosen["task"].unique():
@@ -87,22 +93,20 @@ def normalise(chosen: pd.DataFrame, reference: Path | None, sign: int) -> pd.Ser
             ends[task] = sorted(own)[::sign]  # the better end scores 1, whichever column has it
         low, high = np.array([ends[task] for task in chosen["task"]]).T
     else:
-        by_task = chosen.groupby("task")["value"]
+        by_task = chosen["value"].mask(np.isinf(chosen["value"])).groupby(chosen["task"])
         low, high = (by_task.transform(end) for end in ("min", "max")[::sign])
-    return ((chosen["value"] - low) / (high - low)).fillna(0)
+    return (chosen["value"] - low) / np.where(high == low, np.nan, high - low)
 
 
-def across_tasks(
-    chosen: pd.DataFrame, reference: Path | None, sign: int
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The aggregates and the profiles of runs on tasks that every method has."""
+def across_tasks(chosen: pd.DataFrame, sign: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The aggregates and the profiles of `normalised` runs on tasks that every method has."""
     chosen = chosen.assign(
-        normalised=normalise(chosen, reference, sign),
         number=pd.factorize(chosen["task"])[0],
         standing=choices.standing(chosen, sign),
     )
     chosen["rank"] = chosen.groupby(["number", "standing"]).ngroup()
-    ends = min(chosen["normalised"].min(), 0), max(chosen["normalised"].max(), 1)
+    finite = chosen["normalised"][np.isfinite(chosen["normalised"])]
+    ends = min([0, *finite.nsmallest(1)]), max([1, *finite.nlargest(1)])
     thresholds, rows, profiles, first = np.linspace(*ends, PROFILE_POINTS), [], [], None
     for method, own in chosen.groupby("method", sort=False):
         own = own.sort_values("number", kind="stable")
@@ -138,5 +142,5 @@ def _bootstrap(measure: Callable, *strata: Strata) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
     resamples = int(np.clip(10**7 // sum(len(own.tasks) for own in strata), 200, 2000))
     draws = [measure(*(own.resample(rng) for own in strata)) for _ in range(resamples)]
-    low, high = np.percentile(draws, [2.5, 97.5], axis=0)
+    low, high = np.percentile(draws, [2.5, 97.5], axis=0, method="nearest")
     return {"value": value, "low": low, "high": high}

@@ -29,8 +29,10 @@ def choose(rows: pd.DataFrame, by: list[str], sign: int) -> pd.DataFrame:
         picked_on=half.clip(lower=1),
         reused=half == 0,
     )
-    best = stats.rank_cells(rows[place < rows["picked_on"]], by, sign).drop_duplicates(by)["cell"]
-    is_alone = rows["best_of"] == 1
+    is_alone, is_picking = rows["best_of"] == 1, place < rows["picked_on"]
+    best = stats.rank_cells(rows[is_picking], by, sign).drop_duplicates(by)["cell"]
+    spent = rows["steps"] * (is_picking & ~is_alone)
+    rows["budget"] = spent.groupby([rows[name] for name in by]).transform("sum")
     rows.loc[is_alone, ["picked_on", "reused"]] = 0, False
     return rows[rows["cell"].isin(best) & (is_alone | (place >= half))]
 
@@ -39,23 +41,30 @@ def describe(pool: Pool, chosen: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """A row for each group of `choose`."""
     groups = chosen.groupby(by, sort=False)
     rank, size = groups["value"].rank(method="first"), groups["value"].transform("size")
-    is_middle = (rank > size // 4) & (rank <= size - size // 4)
-    chosen = chosen.assign(middle=chosen["value"].where(is_middle), unscored=chosen["score"].isna())
-    firsts = ("cell", "best_of", "picked_on", "reused", "diverged_in_sweep", "stuck_in_sweep")
-    table = chosen.groupby(by, sort=False).agg(
-        **{name: (name, "first") for name in firsts},
-        **{name: (name, "sum") for name in ("diverged", "stuck", "unscored", "failed")},
+    is_middle, unscored = (rank > size // 4) & (rank <= size - size // 4), np.isinf(chosen["value"])
+    middle = chosen["value"].where(is_middle)
+    chosen = chosen.assign(
+        unscored=unscored, lost=np.isinf(middle), scored=chosen["value"].mask(unscored)
+    )
+    firsts = "cell best_of budget picked_on reused diverged_in_sweep stuck_in_sweep"
+    table = chosen.assign(middle=middle.mask(unscored)).groupby(by, sort=False).agg(
+        **{name: (name, "first") for name in firsts.split()},
+        **{name: (name, "sum") for name in ("diverged", "stuck", "unscored", "failed", "lost")},
         seeds=("value", "size"),
-        mean=("value", "mean"),
-        deviation=("value", "std"),
+        scored_mean=("scored", "mean"),
+        deviation=("scored", "std"),
         iqm=("middle", "mean"),
     ).reset_index()  # fmt: skip
-    table.loc[table["failed"] == table["seeds"], ["mean", "iqm"]] = np.nan
-    spread = stats.half_width(table["deviation"], table["seeds"])
+    spread = stats.half_width(table["deviation"], table["seeds"] - table["unscored"])
+    is_whole, worst = table["unscored"] == 0, -pool.sign * np.inf
     cells, swept = [pool.cells[i] for i in table["cell"]], {m: pool.swept(m) for m in pool.methods}
     table = table.assign(
-        low=table["mean"] - spread,
-        high=table["mean"] + spread,
+        mean=table["scored_mean"].where(is_whole, worst),
+        low=(table["scored_mean"] - spread).where(is_whole),
+        high=(table["scored_mean"] + spread).where(is_whole),
+        iqm=table["iqm"].mask(table["lost"] > 0, worst),
+        scored_ci=spread,
+        trials=table["best_of"],
         too_few_seeds=table["seeds"] < stats.ENOUGH_SEEDS,
         settings=[
             label({name: _value(cell, name) for name in swept[cell.method]}) for cell in cells
@@ -64,8 +73,8 @@ def describe(pool: Pool, chosen: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         cell=[cell.number for cell in cells],
     )
     columns = "cell settings best_of seeds mean low high iqm diverged unscored diverged_in_sweep"
-    more = "stuck stuck_in_sweep failed picked_on reused too_few_seeds folder"
-    return table[[*by, *columns.split(), *more.split()]]
+    more = "stuck stuck_in_sweep failed scored_mean scored_ci trials budget picked_on reused"
+    return table[[*by, *columns.split(), *more.split(), "too_few_seeds", "folder"]]
 
 
 def table(pool: Pool, chosen: pd.DataFrame) -> pd.DataFrame:
@@ -134,7 +143,7 @@ def heat_maps(pool: Pool) -> pd.DataFrame:
 
 
 def _swept_numbers(pool: Pool, method: str) -> list[str]:
-    cells = [cell for cell in pool.cells if cell.method == method]
+    cells = [c for c in pool.cells if c.method == method and not c.run.manifest.search]
     return [
         field
         for field in pool.swept(method)

@@ -15,9 +15,10 @@ import pandas as pd
 
 from sweep.arguments import Parser
 from sweep.errors import one_line_errors
+from sweep.report import searches
 from sweep.report.overview import MOST_TABLE_ROWS
 from sweep.report.study import Report
-from sweep.text import number
+from sweep.text import beside_failures, number
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -55,7 +56,12 @@ def _labelled(word: str) -> tuple[str | None, list[str]]:
 def printed(report: Report) -> str:
     rows = report.table.head(MOST_TABLE_ROWS)
     shown = rows[["task", "method", "settings", "seeds"]].copy()
-    shown[f"mean {report.metric}"] = rows["mean"].map(number)
+    if rows["budget"].any():
+        shown["tuning"] = list(map(searches.budget, rows.itertuples()))
+    counts = rows["failed"], rows["unscored"], rows["seeds"]
+    shown[f"mean {report.metric}"] = list(
+        map(beside_failures, rows["scored_mean"].map(number), *counts)
+    )
     shown["95% interval"] = list(map(_interval, rows["low"], rows["high"]))
     shown["IQM"] = rows["iqm"].map(number)
     if len(report.methods) > 1:

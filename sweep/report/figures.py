@@ -14,6 +14,7 @@ from sweep.report import latex, plots, stats
 COLUMN = (3.3, 2.6)  # inches: a panel fills one column of a two-column paper
 MOST_MARKERS = 30
 MOST_TICKS = 7
+FAILED = "× marks failed runs, and a mean there is of those with a score"
 LINES = ("-", "--", ":", "-.")
 
 
@@ -32,7 +33,8 @@ def curves(bands: pd.DataFrame, table: pd.DataFrame, labels: list[str]) -> Any:
 
 
 def sensitivity(points: pd.DataFrame, field: str, metric: str, labels: list[str]) -> Any:
-    with _panels(points, "task", points) as (canvas, panels):
+    key = f"95% bands; {FAILED}" if points["failed"].any() else "95% bands"
+    with _panels(points, "task", points, key) as (canvas, panels):
         for axes, _, lines in panels:
             _log_axis(axes, np.unique(lines["value"]))
             for method, line in lines.groupby("method", sort=False):
@@ -40,7 +42,10 @@ def sensitivity(points: pd.DataFrame, field: str, metric: str, labels: list[str]
                 failures = ", ".join(_failures(line[["diverged", "stuck"]].sum()))
                 name = f"{method} ({failures})" if failures else str(method)
                 marker = "o" if len(line) <= MOST_MARKERS else ""
+                mean, spread = line["scored_mean"], line["scored_ci"]
+                line = line.assign(mean=mean, low=mean - spread, high=mean + spread)
                 _band(axes, line["value"], line, name, labels.index(method), marker)
+                axes.plot(*line[line["failed"] > 0][["value", "mean"]].to_numpy().T, "rx")
             axes.set(xlabel=field, ylabel=metric)
             axes.legend()
     return canvas
@@ -48,9 +53,9 @@ def sensitivity(points: pd.DataFrame, field: str, metric: str, labels: list[str]
 
 def heat_map(points: pd.DataFrame, x: str, y: str, metric: str) -> Any:
     points = points.assign(panel=points["method"] + ": " + points["task"])
-    with _panels(points, "panel", points, "× marks failed runs") as (canvas, panels):
+    with _panels(points, "panel", points, FAILED) as (canvas, panels):
         for axes, _, own in panels:
-            grid = own.pivot(index="y", columns="x", values="mean")
+            grid = own.pivot(index="y", columns="x", values="scored_mean")
             picture = axes.imshow(grid, origin="lower", aspect="auto", interpolation="nearest")
             canvas.colorbar(picture, ax=axes, label=metric)
             rows, columns = np.nonzero(own.pivot(index="y", columns="x", values="failed") > 0)
@@ -60,6 +65,40 @@ def heat_map(points: pd.DataFrame, x: str, y: str, metric: str) -> Any:
                 axis.set_ticks(places, [f"{value:.3g}" for value in values[places]])
             axes.set(xlabel=x, ylabel=y)
             axes.grid(False)
+    return canvas
+
+
+def best_so_far(rows: pd.DataFrame, labels: list[str]) -> Any:
+    with _panels(rows, "task", None, "on the search's own seeds, so too high") as (canvas, panels):
+        for axes, _, lines in panels:
+            for method, line in lines.groupby("method", sort=False):
+                style = _style(labels.index(method)) | {"drawstyle": "steps-post"}
+                axes.plot(line["budget"], line["best"], label=f" {method}", **style)
+            plots.steps_axis(axes)
+            axes.set(xlabel="steps of all trials", ylabel=f"best {lines['metric'].iloc[0]} so far")
+            axes.legend()
+    return canvas
+
+
+def trials(rows: pd.DataFrame, field: str, labels: list[str]) -> Any:
+    rows, key = rows.dropna(subset=field), "a smaller dot was stopped sooner; × failed"
+    is_number = all(type(x) in (int, float) for x in rows[field].tolist())
+    with _panels(rows, "task", None, key) as (canvas, panels):
+        for axes, _, own in panels:
+            if is_number and own[field].max() > 10 * own[field].min() > 0:
+                axes.set_xscale("log")
+                plots.plain_ticks(axes.xaxis)
+            for method, dots in own.groupby("method", sort=False):
+                x, colour = (
+                    dots[field].astype(float if is_number else str),
+                    _style(labels.index(method)),
+                )
+                sizes, lost = 16 * dots["steps"] / dots["steps"].max(), x[dots["score"].isna()]
+                axes.scatter(x, dots["score"], sizes, colour["color"], label=f" {method}")
+                along_the_foot = {"transform": axes.get_xaxis_transform(), "color": colour["color"]}
+                axes.plot(lost, [0.02] * len(lost), "x", **along_the_foot)
+            axes.set(xlabel=field, ylabel=own["metric"].iloc[0])
+            axes.legend()
     return canvas
 
 
@@ -74,7 +113,11 @@ def aggregate(rows: pd.DataFrame, profiles: pd.DataFrame, labels: list[str]) -> 
                 colour = _style(place)["color"]
                 axes.plot([row.low, row.high], [place] * 2, color=colour, linewidth=6, alpha=0.5)
                 axes.plot(row.value, place, "|", color=colour, markersize=11, markeredgewidth=2)
-            axes.set_yticks(range(len(labels)), labels)
+            lost = dict(zip(own["method"], own["diverged"] + own["stuck"], strict=True))
+            names = [
+                f"{name} ({lost[name]:,} failed)" if lost.get(name) else name for name in labels
+            ]
+            axes.set_yticks(range(len(labels)), names)
             axes.set(title=latex.TITLES[str(statistic)], ylim=(len(labels) - 0.5, -0.5))
             is_chance = statistic == "p_improvement"
             axes.set_xlabel(f"over {labels[0]}" if is_chance else "normalised score")
@@ -87,14 +130,15 @@ def aggregate(rows: pd.DataFrame, profiles: pd.DataFrame, labels: list[str]) -> 
 
 @contextlib.contextmanager
 def _panels(
-    rows: pd.DataFrame, by: str, table: pd.DataFrame, key: str = "95% bands"
+    rows: pd.DataFrame, by: str, table: pd.DataFrame | None, key: str = "95% bands"
 ) -> Iterator[tuple[Any, Sequence[tuple]]]:
     groups = rows.groupby(by, sort=False)
     shown = list(itertools.islice(groups, plots.MOST_PANELS))
     notes = {
         key: True,
-        "settings picked on half the seeds, drawn from the rest": (table["picked_on"] > 0).any(),
-        stats.TOO_FEW: table["too_few_seeds"].any(),
+        "settings picked on half the seeds, drawn from the rest": table is not None
+        and (table["picked_on"] > 0).any(),
+        stats.TOO_FEW: table is not None and table["too_few_seeds"].any(),
         f"{len(shown)} of {groups.ngroups:,} panels": groups.ngroups > len(shown),
     }
     with plots.figure(panels=len(shown), size=COLUMN, style=plots.PAPER) as axes:

@@ -1,30 +1,24 @@
 """A report's table in LaTeX, with booktabs."""
 
-import unicodedata
+import math
 from typing import Any
 
 import pandas as pd
+from pylatexenc.latexencode import UnicodeToLatexEncoder
 
-from sweep.text import plus_minus
+from sweep.text import beside_failures, plus_minus
 
-_SPECIAL = {char: "\\" + char for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a line break, these two would be read as its options
-    "*": "{*}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "\n": " ",
-}
-_GREEK_CAPITALS = "ΓΔΘΛΞΠΣΦΨΩ"
+# pdfLaTeX stops at a character that it lacks, so one with no command is shown by its number.
+_ENCODER = UnicodeToLatexEncoder(
+    replacement_latex_protection="braces-after-macro",
+    unknown_char_policy=lambda char: f"[U+{ord(char):04X}]",
+    unknown_char_warning=False,
+)
+_AFTER_A_LINE_BREAK = str.maketrans({"[": "{[}", "*": "{*}", "\n": " ", "|": r"\textbar{}"})
 
 
 def escape(text: str) -> str:
-    return "".join(_SPECIAL.get(char) or _greek(char) or char for char in text)
+    return _ENCODER.unicode_to_latex(text).translate(_AFTER_A_LINE_BREAK)
 
 
 def table(rows: pd.DataFrame, aggregate: pd.DataFrame, notes: list[str]) -> str:
@@ -39,9 +33,10 @@ def table(rows: pd.DataFrame, aggregate: pd.DataFrame, notes: list[str]) -> str:
     ]
     entries: dict[str, dict[str, str]] = {}
     for row in rows.to_dict("records"):
-        failed = f" ({row['failed']} of {row['seeds']} failed)" if row["failed"] else ""
-        score = plus_minus(row["mean"], row["high"] - row["mean"])
-        entries.setdefault(row["task"], {})[row["method"]] = _maths(score) + failed
+        score = _maths(plus_minus(row["scored_mean"], row["scored_ci"]))
+        score = beside_failures(score, row["failed"], row["unscored"], row["seeds"])
+        tuned = f" [{row['trials']:,} trials]" if row["budget"] else ""
+        entries.setdefault(row["task"], {})[row["method"]] = score + tuned
     lines += [_line(task, (own.get(m, "--") for m in methods)) for task, own in entries.items()]
     if len(aggregate):
         lines.append(r"\midrule")
@@ -49,6 +44,7 @@ def table(rows: pd.DataFrame, aggregate: pd.DataFrame, notes: list[str]) -> str:
             found = {row["method"]: _band(row) for row in own.to_dict("records")}
             lines.append(_line(TITLES[str(statistic)], (found.get(m, "--") for m in methods)))
     lines += [r"\bottomrule", r"\end{tabular}", ""]
+    notes = [note for note in notes if len(aggregate) or not note.startswith("P(improves)")]
     lines.append(r"{\footnotesize " + " ".join(f"{escape(note)}." for note in notes) + r"\par}")
     return "\n".join(lines) + "\n"
 
@@ -71,13 +67,11 @@ def _maths(score: str) -> str:
 
 
 def _band(row: dict) -> str:
-    interval = "" if pd.isna(row["low"]) else r"\;({low:.2f}, {high:.2f})".format(**row)
-    return f"${row['value']:.2f}{interval}$"
+    value, low, high = (_two_places(row[name]) for name in ("value", "low", "high"))
+    interval = "" if pd.isna(row["low"]) else rf"\;({low}, {high})"
+    failed = row["diverged"] + row["stuck"]
+    return beside_failures(f"${value}{interval}$", failed, 0, row["runs"])
 
 
-def _greek(char: str) -> str:
-    """pdfLaTeX has no Greek in text, and methods are often named by λ."""
-    if not (char in _GREEK_CAPITALS or ("α" <= char <= "ω" and char not in "ος")):
-        return ""
-    name = unicodedata.name(char).split()[-1].replace("LAMDA", "LAMBDA")
-    return f"$\\{name.title() if char in _GREEK_CAPITALS else name.lower()}$"
+def _two_places(value: float) -> str:
+    return f"{value:.2f}".replace("inf", r"\infty") if not math.isnan(value) else "-"

@@ -54,6 +54,8 @@ class Pool:
     def __init__(self, given: Sequence[tuple[str | None, Run]], metric: str, sign: int) -> None:
         self.notes: list[str] = []
         self.cells: list[Cell] = []
+        for run in (run for _, run in given if run.manifest.is_searching):
+            raise UsageError(f"{run.path} is still searching; repeat its command with --resume")
         self.sign, self.folders = sign, [Folder(run, label) for label, run in given]
         self._env_names = self._name_environments()
         self._defaults: dict[str, dict[str, Any]] = collections.defaultdict(dict)
@@ -89,6 +91,9 @@ class Pool:
                 other = first.setdefault(task_name(cell.task), cell.settings)
                 names += [name for name, x in cell.settings.items() if other.get(name) != x]
         return list(dict.fromkeys(names))
+
+    def task_of(self, folder: Folder, cell: dict[str, Any]) -> str:
+        return task_name(self._task(folder, cell))
 
     def _name_environments(self) -> dict[tuple[Folder, str], str]:
         """One file is one environment, however its path was spelled."""
@@ -136,8 +141,9 @@ class Pool:
         rules = {
             self._env_names[folder, env]: folder.env_code(env) for env in manifest.env_defaults
         }
+        search = manifest.search and manifest.search.digest
         others = (manifest.algorithm, manifest.log_points, manifest.x64, manifest.init_from)
-        return repr((sorted(fixed), sorted(manifest.swept), sorted(rules.items()), others))
+        return repr((sorted(fixed), sorted(manifest.swept), sorted(rules.items()), others, search))
 
     def _task(self, folder: Folder, cell: dict[str, Any]) -> dict[str, Any]:
         env = self._env_names[folder, cell["env"]]
@@ -162,6 +168,7 @@ class Pool:
             | {"cell": np.repeat(cells, seeds), "seed": run.summary["seed"]}
             | {"score": metrics.scores(run, metric), **overview.failures(run)}
             | {"folder": self.folders.index(folder), "row": np.arange(len(run.summary))}
+            | {"steps": np.repeat([own["steps_run"] for own in run.cells], seeds)}
         )
         if not run.partial:
             return rows

@@ -33,13 +33,13 @@ PAPER: Any = STYLE | {
 
 @contextlib.contextmanager
 def figure(
-    *paths: Path,
+    path: Path | None = None,
     panels: int = 1,
     columns: int | None = None,
     size: tuple[float, float] = (5.6, 3.8),
     style: Any = STYLE,
 ) -> Iterator[Sequence[Any]]:
-    """A flat list of axes, each of `size` inches, saved to every path on leaving."""
+    """A flat list of axes, each of `size` inches, saved to `path` on leaving."""
     import matplotlib  # slow to import, and --help should be quick
     from matplotlib.figure import Figure
 
@@ -48,8 +48,8 @@ def figure(
     with matplotlib.rc_context(style):
         canvas = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
         yield [canvas.add_subplot(rows, columns, index + 1) for index in range(panels)]
-    for path in paths:
-        files.write_bytes(path, rendered(canvas, path.suffix[1:], style))
+    if path:
+        files.export(path.parent, {path.name: rendered(canvas, path.suffix[1:], style)})
 
 
 def rendered(canvas: Any, kind: str, style: Any) -> bytes:

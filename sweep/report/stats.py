@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 # With fewer, an outcome that one run in five has is missed too often for an interval to hold.
 ENOUGH_SEEDS = 15
 TOO_FEW = f"under {ENOUGH_SEEDS} seeds is too few seeds to trust an interval"
-FAILURE_MARGIN = 0.05
 _VALUES_AT_ONCE = 2**21
 
 
@@ -35,23 +34,27 @@ def mean_interval(values: Any) -> tuple[Any, Any]:
 
 
 def with_failures(runs: "pd.DataFrame", sign: int = 1) -> "pd.DataFrame":
-    """Add `failed`, and `value`: the `score`, or for a failed run the worst seen on its `task`."""
-    failed = (runs["diverged"] > 0) | (runs["stuck"] > 0) | ~np.isfinite(runs["score"])
-    score = runs["score"].mask(failed)
-    worst = score.groupby(runs["task"]).transform("min" if sign > 0 else "max")
-    return runs.assign(failed=failed, value=score.fillna(worst))
+    """Add `failed`, and `value`: the `score`, or worse than any for a run that has none.
+
+    Any finite stand-in could be better than what the run would have scored.
+    """
+    is_scored = np.isfinite(runs["score"])
+    failed = (runs["diverged"] > 0) | (runs["stuck"] > 0) | ~is_scored
+    return runs.assign(failed=failed, value=runs["score"].where(is_scored, -sign * np.inf))
 
 
 def rank_cells(runs: "pd.DataFrame", by: list[str], sign: int = 1) -> "pd.DataFrame":
     """The `cell`s of `with_failures` rows, best first within each group of `by`.
 
-    A cell that fails more often than another, by over `FAILURE_MARGIN`, loses whatever its mean.
+    A cell's `worth` is its mean. A failed run counts there as 0, or as twice its group's worst
+    score if that is below 0, so that one failure does not hand the choice to a cell that is poor.
     """
-    cells = runs.groupby([*by, "cell"], sort=False)[["value", "failed"]].mean().reset_index()
-    fewest = cells.groupby(by)["failed"].transform("min")
-    cells["is_out"] = cells["failed"] > fewest + FAILURE_MARGIN
-    order = {"is_out": True, "value": sign < 0, "failed": True}
-    return cells.sort_values(list(order), ascending=list(order.values()), kind="stable")
+    signed = (sign * runs["score"]).where(np.isfinite(runs["score"]))
+    worst = signed.groupby([runs[name] for name in by]).transform("min")
+    runs = runs.assign(worth=signed.mask(runs["failed"], worst - worst.abs()))
+    cells = runs.groupby([*by, "cell"], sort=False)[["worth", "failed"]].mean().reset_index()
+    cells["worth"] = cells["worth"].mask(cells["failed"] == 1, -np.inf)
+    return cells.sort_values(["worth", "failed"], ascending=[False, True], kind="stable")
 
 
 def probability_of_improvement(scores: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -9,13 +9,13 @@ from typing import Any
 import pandas as pd
 
 from sweep.errors import UsageError
-from sweep.report import aggregate, choices, figures, latex, overview, plots, stats
+from sweep.report import aggregate, choices, figures, latex, plots, searches, stats
 from sweep.report.methods import Pool
 from sweep.report.metrics import curve_of
 from sweep.store import files, tables
 from sweep.store.results import Run, load
 
-_TABLES = ("table", "curves", "diagnostics", "sensitivity", "heatmaps", "aggregate", "profiles")
+_TABLES = "table curves diagnostics sensitivity heatmaps search aggregate profiles"
 
 
 class Report:
@@ -33,7 +33,9 @@ class Report:
         self._pool = pool = Pool(_labelled(runs), metric, sign)
         self._chosen = chosen = choices.choose(pool.rows, ["task", "method"], sign)
         self.methods = list(chosen["method"].unique())
-        self.table = choices.table(pool, chosen).assign(metric=metric)
+        self.search = searches.trials(pool)
+        self.table = searches.with_budgets(choices.table(pool, chosen), self.search)
+        self.table["metric"] = metric
         self.curves = choices.curves(pool, chosen, metric)
         self.diagnostics = pd.concat([pd.DataFrame(), *map(self._diagnostic, _listed(diagnostics))])
         self.sensitivity = choices.sensitivity(pool).assign(metric=metric)
@@ -42,9 +44,13 @@ class Report:
         is_shared = chosen.groupby("task")["method"].transform("nunique") == len(self.methods)
         shared, tasks = chosen["task"][is_shared].nunique(), chosen["task"].nunique()
         self.aggregate = self.profiles = pd.DataFrame()
+        flat = ""
         if shared > (not reference):
-            file = Path(reference).expanduser() if reference else None
-            self.aggregate, self.profiles = aggregate.across_tasks(chosen[is_shared], file, sign)
+            file, runs = Path(reference).expanduser() if reference else None, chosen[is_shared]
+            runs = runs.assign(normalised=aggregate.normalise(runs, file, sign))
+            flat = ", ".join(runs["task"][runs["normalised"].isna()].unique())
+            if len(runs := runs.dropna(subset="normalised")):
+                self.aggregate, self.profiles = aggregate.across_tasks(runs, sign)
 
         table = self.table
         reused = ", ".join(table["method"][table["reused"]].unique())
@@ -60,7 +66,12 @@ class Report:
                 ((table["picked_on"] > 0) & ~table["reused"]).any()
             ),
             f"with one seed, picked and scored on the same run, so too high: {reused}": reused,
-            f"{overview.FAILURES}, and loses every comparison": table["failed"].any(),
+            "a failed run loses every comparison": table["failed"].any(),
+            "a run with no score counts as worse than any, so a mean over it is infinite": (
+                table["unscored"].any() and len(self.aggregate)
+            ),
+            f"with equal scores and no --reference, left out of aggregates: {flat}": flat,
+            (unequal := searches.differing(table)): unequal,
             f"{elsewhere:,} more run(s) failed in other cells or while picking": elsewhere,
             f"aggregates are over the {shared:,} of {tasks:,} tasks that every method has": (
                 shared < tasks and (len(self.aggregate) or reference)
@@ -87,6 +98,10 @@ class Report:
             )
         for (x, y), own in _groups(self.heatmaps, "x_field", "y_field"):
             drawn[f"heatmap-{x}-{y}"] = figures.heat_map(own, x, y, self.metric)
+        if len(self.search):
+            drawn["search"] = figures.best_so_far(self.search, self.methods)
+        for field in searches.settings(self.search):
+            drawn[f"search-{field}"] = figures.trials(self.search, field, self.methods)
         if len(self.aggregate):
             drawn["aggregate"] = figures.aggregate(self.aggregate, self.profiles, self.methods)
         return {name.replace("/", "_"): figure for name, figure in drawn.items()}
@@ -97,13 +112,13 @@ class Report:
         if (out / "config.json").exists() or (out / "summary.csv").exists():
             raise UsageError(f"--out: {out} is a run folder, whose curves.png would be overwritten")
         contents = {"table.tex": self.latex.encode()}
-        for name in _TABLES:
+        for name in _TABLES.split():
             if len(frame := getattr(self, name)):
                 contents[f"{name}.csv"] = tables.as_csv(frame, float_format="%.8g")
         for name, figure in self.figures.items():
             for kind in ("png", "pdf"):
                 contents[f"{name}.{kind}"] = plots.rendered(figure, kind, plots.PAPER)
-        files.export(out, contents)
+        files.export(out, contents, as_a_set=True)
 
     def _diagnostic(self, name: str) -> pd.DataFrame:
         folders = [i for i, f in enumerate(self._pool.folders) if curve_of(name, f.run)]

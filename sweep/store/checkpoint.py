@@ -79,14 +79,35 @@ def split(run_folder: Path, wave: Wave, size: int) -> list[Wave]:
     if len(parts) > 1 and (path := wave.path(run_folder)).exists():
         arrays = files.read_arrays(path)
         for part in parts:
-            rows, own = np.arange(part.start, part.stop) - wave.start, {}
-            for name, array in arrays.items():
-                axis = int(name.startswith(("log/sums/", "log/windows/")))
-                own[name] = array.take(rows, axis) if array.ndim else array
-            own["log/seconds"] = own["log/seconds"] / len(parts)
-            files.write_arrays(part.path(run_folder), own)
+            rows = np.arange(part.start, part.stop) - wave.start
+            files.write_arrays(part.path(run_folder), _joined([(arrays, rows)]))
         path.unlink()
     return parts
+
+
+def regroup(source: Path, old: list[Block], to: Path, new: list[Block]) -> None:
+    """Write the waves of the `new` blocks, whose runs are among those of the `old`."""
+
+    def runs(blocks: list[Block], wave: Wave) -> np.ndarray:
+        cells, seeds = blocks[wave.block].locate(wave.start, wave.stop)
+        return (cells << 32) + seeds
+
+    saved = {wave: runs(old, wave) for wave in Wave.saved_in(source)}
+    for wave in (wave for index, block in enumerate(new) for wave in plan(block, index, ())):
+        wanted = runs(new, wave)
+        rows = {donor: np.flatnonzero(np.isin(own, wanted)) for donor, own in saved.items()}
+        parts = [(files.read_arrays(w.path(source)), own) for w, own in rows.items() if len(own)]
+        files.write_arrays(wave.path(to), _joined(parts))
+
+
+def _joined(parts: list[tuple[dict[str, np.ndarray], np.ndarray]]) -> dict[str, Any]:
+    """One wave's arrays, from some rows of each of several."""
+    joined: dict[str, Any] = dict(parts[0][0])
+    for name in (name for name, array in parts[0][0].items() if array.ndim):
+        axis = int(name.startswith(("log/sums/", "log/windows/")))
+        joined[name] = np.concatenate([own[name].take(rows, axis) for own, rows in parts], axis)
+    shares = [own["log/seconds"] * len(rows) / len(own["log/episodes"]) for own, rows in parts]
+    return joined | {"log/seconds": sum(shares)}
 
 
 def has_policies_only(path: Path) -> bool:

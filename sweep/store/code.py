@@ -4,10 +4,14 @@ import ast
 import functools
 import importlib.util
 import site
+import sys
 import sysconfig
+import types
 from collections.abc import Iterable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
+
+import psutil
 
 import envs.registry
 from sweep.store.files import digest
@@ -53,6 +57,27 @@ def changed(folder: Path, names: Iterable[str], now: Sources) -> list[str]:
     """Those of a run's copies that differ from today's files in more than comments."""
     saved = meanings(folder, names)
     return [name for name in saved if name not in now or saved[name] != meaning(now[name])]
+
+
+def edited_since_import(sources: Sources) -> list[Path]:
+    """The files that no longer hold the functions that this process took from them."""
+    began, edited = psutil.Process().create_time(), []
+    recent = {str(file) for file in sources.values() if file.stat().st_mtime > began}
+    for module in list(sys.modules.values()) if recent else ():
+        if (file := getattr(module, "__dict__", {}).get("__file__")) in recent:
+            now = _steps(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True))
+            held = [x for x in vars(module).values() if isinstance(x, types.FunctionType)]
+            codes = [x.__code__ for x in held if x.__code__.co_filename == file]
+            if any(not _steps(code) <= now for code in codes):
+                edited.append(Path(file))
+    return edited
+
+
+def _steps(code: types.CodeType) -> set[tuple]:
+    """What it and the code inside it do, wherever their lines stand."""
+    inner = [x for x in code.co_consts if isinstance(x, types.CodeType)]
+    numbers = tuple(x for x in code.co_consts if isinstance(x, int | float))
+    return {(code.co_code, code.co_names, numbers)}.union(*map(_steps, inner))
 
 
 def meaning(file: Path) -> str | None:

@@ -21,16 +21,15 @@ from sweep.text import say
 
 LOCK = ".lock"
 PARTIAL = ".partial"
-EXPORTS = ".exports.json"
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, csv.Error)
 
 
 @contextlib.contextmanager
-def writing(path: Path, blame: str = "--out") -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UsageError(f"{blame}: cannot write {path}: {error.strerror or error}") from error
+        raise UsageError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 @contextlib.contextmanager
@@ -43,10 +42,10 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def atomic(path: Path, blame: str = "--out") -> Iterator[IO[bytes]]:
+def atomic(path: Path) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is whole and on disk."""
     partial = path.with_name(path.name + PARTIAL)
-    with writing(path, blame):
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -80,9 +79,12 @@ def make_room(path: Path, *ours: str | None) -> None:
         say(f"note: {path} was not as purepg wrote it, so it is kept as {kept.name}")
 
 
-def export(folder: Path, contents: dict[str, bytes]) -> None:
-    """Replace the folder's last export. What the user wrote or changed there is never lost."""
-    record = folder / EXPORTS
+def export(folder: Path, contents: dict[str, bytes], as_a_set: bool = False) -> None:
+    """Write files for people, and never lose one that the user wrote or changed.
+
+    A set replaces the folder's last set, whose other files go.
+    """
+    record = folder / (".exports.json" if as_a_set else ".written.json")
     with reading(record):
         before = dict(json.loads(record.read_bytes())) if record.exists() else {}
     now = {name: digest(content) for name, content in contents.items()}
@@ -90,10 +92,10 @@ def export(folder: Path, contents: dict[str, bytes]) -> None:
         for name, content in contents.items():
             make_room(folder / name, before.get(name), now[name])
             write_bytes(folder / name, content)
-        for path in folder.iterdir():
+        for path in folder.iterdir() if as_a_set else ():
             if path.name in before.keys() - now and is_ours(path, before[path.name]):
                 path.unlink()
-    write_bytes(record, json.dumps(now).encode())
+    write_bytes(record, json.dumps(now if as_a_set else before | now).encode())
 
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from common import Metrics, Pooled, next_point, point_ends
+from common import SO_FAR, Metrics, Pooled, next_point, point_ends
 
 WINDOWS = 10
 
@@ -43,7 +43,8 @@ class Log:
         with np.errstate(invalid="ignore"):
             for name, pooled in sums.items():
                 pair = np.array(pooled, np.float64)[:, :runs]
-                self.sums[name] = self.sums.get(name, 0) + pair
+                if name != SO_FAR:
+                    self.sums[name] = self.sums.get(name, 0) + pair
                 if name in scored:
                     if name not in self.windows:
                         self.windows[name] = np.zeros((2, runs, len(ends)))
@@ -62,54 +63,52 @@ class Log:
         self.sums = {}
         return point
 
-    def stretch(self, goal: int, points: int) -> None:
-        """Lay what has been logged out for a longer run, sharing each old span by its overlap."""
-        if self.goal in (0, goal):
-            self.goal = goal
-            return
-        overlap = self._overlap(point_ends(self.goal, WINDOWS), point_ends(goal, WINDOWS))
-        shares = overlap / np.maximum(overlap.sum(1, keepdims=True), 1)
-        self.windows = {name: pair @ shares for name, pair in self.windows.items()}
-
-        old, new = point_ends(self.goal, points), point_ends(goal, points)
-        for name, curve in self.curves.items():
-            self.curves[name] = np.full((len(curve), len(new)), np.nan, np.float32)
-            for index in range(np.searchsorted(new, self.updates) + 1):
-                first = np.searchsorted(old, new[index - 1] if index else 0, side="right")
-                last = np.searchsorted(old, new[index])
-                self.curves[name][:, index] = finite_mean(curve[:, first : last + 1], 1)
-        self.goal = goal
-
-    def _overlap(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        """[old, new]: the updates done so far that lie in both spans."""
-        starts = np.maximum.outer(np.append(0, old[:-1]), np.append(0, new[:-1]))
-        return np.maximum(np.minimum.outer(old.clip(max=self.updates), new) - starts, 0)
+    def add_geometric_mean(self, name: str, prefix: str) -> None:
+        """exp(mean(log(1 + x))) − 1 over the scores whose names start so, once they are pooled."""
+        totals, events = np.stack([x for k, x in self.windows.items() if k.startswith(prefix)], 1)
+        means = np.expm1(np.log1p(totals / np.maximum(events, 1)).mean(0))
+        self.windows[name] = np.stack([means * events[0], events[0]])
+        if curves := [curve for key, curve in self.curves.items() if key.startswith(prefix)]:
+            self.curves[name] = np.expm1(np.log1p(curves).mean(0))
 
     def scores(self, name: str) -> Scores:
-        """Over the windows that are complete. A diverged or stuck run has no score."""
+        """Over the windows that are complete. A diverged run has no score."""
         complete = point_ends(self.goal, WINDOWS) <= self.updates
-        auc, final, stuck = window_scores(*self.windows[name][..., complete])
+        with np.errstate(invalid="ignore", divide="ignore"):
+            means = {key: np.divide(*pair[..., complete]) for key, pair in self.windows.items()}
+        unknown = np.full((len(self.episodes), complete.sum()), np.nan)
+        own, so_far = means.get(name, unknown), means.get(SO_FAR, unknown)
+        rewards = means["mean_reward"] if SO_FAR in means else unknown
+        auc, final, stuck = window_scores(own, rewards, so_far if name == "return" else unknown)
+        unscored = self.diverged.copy()
         if self.updates < self.goal:  # its first episode may yet end
-            stuck &= self.windows[name][1].any(1)
-        failed = stuck | self.diverged
-        auc, final = np.where(failed, np.nan, [auc, final])
-        return Scores(auc, final, stuck & ~self.diverged)
+            unscored |= np.isnan(own).all(1)
+        auc, final = np.where(unscored, np.nan, [auc, final])
+        return Scores(auc, final, stuck & ~unscored)
 
 
-def window_scores(totals: np.ndarray, episodes: np.ndarray) -> Scores:
-    """From sums [runs, windows]: the mean of the windows in which episodes ended, and the last.
+def window_scores(returns: np.ndarray, rewards: np.ndarray, so_far: np.ndarray) -> Scores:
+    """From means [runs, windows], where a window in which no episode ended has a NaN return.
 
-    Long episodes leave windows empty, so a run is stuck only when it ends in a longer row of
-    empty windows than it ever had before.
+    Long episodes leave windows empty. But a run may end in a longer row of them than it ever had.
+    If it still earns over half as much a step as before, its episodes have only grown, and those
+    windows count with the better of its last return and its return so far. Otherwise it is stuck,
+    and they count with the worse; with no last return, it has no score.
     """
-    final, wait, longest = np.full(len(totals), np.nan), *np.zeros((2, len(totals)))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        means = totals / episodes
-    for mean, has_episodes in zip(means.T, episodes.T > 0, strict=True):
-        final = np.where(has_episodes, mean, final)
-        longest = np.where(has_episodes, np.maximum(longest, wait), longest)
-        wait = np.where(has_episodes, 0, wait + 1)
-    return Scores(finite_mean(means, 1), final, wait > longest)
+    last, wait, longest = np.full(len(returns), np.nan), *np.zeros((2, len(returns)))
+    for mean in returns.T:
+        is_empty = np.isnan(mean)
+        last = np.where(is_empty, last, mean)
+        longest = np.where(is_empty, longest, np.maximum(longest, wait))
+        wait = np.where(is_empty, wait + 1, 0)
+    is_overdue = wait > longest
+    is_late = is_overdue[:, None] & (np.arange(returns.shape[1], 0, -1) <= wait[:, None])
+    now, before = (finite_mean(np.where(own, rewards, np.nan), 1) for own in (is_late, ~is_late))
+    stuck = is_overdue & ~(now > np.nan_to_num(before) / 2)
+    late = np.where(stuck, np.minimum(last, so_far.T), np.fmax(last, so_far.T)).T
+    final = np.where(is_overdue, late[:, -1], last) if late.size else last
+    auc = finite_mean(np.where(is_late, late, returns), 1)
+    return Scores(np.where(np.isnan(final), np.nan, auc), final, stuck)
 
 
 def point_scores(curves: np.ndarray) -> Scores:

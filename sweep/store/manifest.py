@@ -9,13 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from common import point_ends
 from sweep.errors import UsageError
 from sweep.store import files, migration
+from sweep.store.log import WINDOWS
+from sweep.store.trials import Search
 
 FORMAT_VERSION = 3
 ENV_PREFIX = "env_params."  # only needed for a parameter that shares a name with a Config field
 # A cell holds these beside its settings.
-_DERIVED = ("steps_run", "updates", "continuing", "env_scores")
+_DERIVED = ("steps_run", "updates", "continuing", "env_scores", "geometric_means")
 
 Cell = dict[str, Any]
 
@@ -55,6 +58,9 @@ class Manifest:
     log_points: int
     swept: list[str]
     init_from: dict[str, Any] | None = None
+    eval_episodes: int = 0
+    search: Search | None = None
+    programs: dict[str, str] = dataclasses.field(default_factory=dict)
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
     devices: list[str] = dataclasses.field(default_factory=list)
     x64: bool
@@ -87,11 +93,13 @@ class Manifest:
         record, names = migration.manifest(record), {f.name for f in dataclasses.fields(cls)}
         known = {name: value for name, value in record.items() if name in names}
         known["blocks"] = [Block(**block) for block in record["blocks"]]
+        known["search"] = record.get("search") and Search(**record["search"])
         return cls(**known)
 
     def as_dict(self) -> dict[str, Any]:
         record = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return record | {"blocks": [vars(block) for block in self.blocks]}
+        search = self.search and vars(self.search)
+        return record | {"blocks": [vars(block) for block in self.blocks], "search": search}
 
     def write(self, folder: Path) -> None:
         self.format_version = FORMAT_VERSION
@@ -102,11 +110,40 @@ class Manifest:
     def runs(self) -> int:
         return len(self.cells) * self.seeds
 
+    @property
+    def is_searching(self) -> bool:
+        """Its cells are then all the trials, and its blocks hold those that go on."""
+        return bool(self.search and not self.search.winners)
+
+    def keep_winners(self) -> None:
+        """Become the run of the search's winners, on their own seeds."""
+        assert self.search
+        winners, blocks = self.search.winners, []
+        self.first_seed, self.seeds = first, seeds = self.search.final_seeds
+        for block in self.blocks:
+            own = Block([winners.index(c) for c in block.cells if c in winners], first, seeds)
+            # The search's program serves again, unless its waves would be many.
+            own.wave_size = block.wave_size if own.runs <= 4 * (block.wave_size or 0) else None
+            blocks += [own] * bool(own.cells)
+        self.blocks, self.cells = blocks, [self.cells[cell] for cell in winners]
+
+    def waves_in(self, folder: Path) -> Path:
+        return (
+            folder / f"round-{self.search.round}" if self.search and self.is_searching else folder
+        )
+
+    def updates_due(self, updates: int) -> int:
+        """Of a run of so many, those that are to be trained now."""
+        search = self.search
+        tenths = search.rounds[search.round] if search and self.is_searching else WINDOWS
+        ends = point_ends(updates, WINDOWS)
+        return int(ends[-(-tenths * len(ends) // WINDOWS) - 1])
+
     def swept_values(self, cell: int) -> dict[str, Any]:
         own = self.cells[cell]
+        params = self.env_defaults.get(own["env"], {}) | own["env_params"]
         return {
-            name: own[name] if name in own else own["env_params"][name.removeprefix(ENV_PREFIX)]
-            for name in self.swept
+            name: own.get(name, params.get(name.removeprefix(ENV_PREFIX))) for name in self.swept
         }
 
     @functools.cached_property

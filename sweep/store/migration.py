@@ -13,6 +13,7 @@ import numpy as np
 import common
 from envs.spaces import NATURE_SIDE, Entry, Observations
 from sweep.store import files, tables
+from sweep.store.log import WINDOWS, Log, finite_mean
 
 
 def manifest(record: dict[str, Any]) -> dict[str, Any]:
@@ -40,6 +41,26 @@ def manifest(record: dict[str, Any]) -> dict[str, Any]:
         library = [name for name in record["code"] if name.startswith("common/")]
         record = record | {"scoring": "points", "algorithm_code": ["algorithm.py", *library]}
     return {"scoring": "windows"} | record | {"cells": cells}
+
+
+def lay_out(log: Log, goal: int, points: int) -> None:
+    """Format 1 kept no goal, and format 2 let it rise: each old span is shared by its overlap."""
+    old_goal, log.goal = log.goal, goal
+    if old_goal in (0, goal):
+        return
+    old, new = (common.point_ends(updates, WINDOWS) for updates in (old_goal, goal))
+    starts = np.maximum.outer(np.append(0, old[:-1]), np.append(0, new[:-1]))
+    overlap = np.maximum(np.minimum.outer(old.clip(max=log.updates), new) - starts, 0)
+    shares = overlap / np.maximum(overlap.sum(1, keepdims=True), 1)
+    log.windows = {name: pair @ shares for name, pair in log.windows.items()}
+
+    old, new = (common.point_ends(updates, points) for updates in (old_goal, goal))
+    for name, curve in log.curves.items():
+        log.curves[name] = np.full((len(curve), len(new)), np.nan, np.float32)
+        for index in range(np.searchsorted(new, log.updates) + 1):
+            first = np.searchsorted(old, new[index - 1] if index else 0, side="right")
+            last = np.searchsorted(old, new[index])
+            log.curves[name][:, index] = finite_mean(curve[:, first : last + 1], 1)
 
 
 def exported_scores(folder: Path, keys: Any, columns: list[str]) -> dict[str, np.ndarray]:
@@ -76,11 +97,12 @@ def missing_modules(code: dict[str, str]) -> dict[str, types.ModuleType]:
 
 
 class _Observations(Observations):
-    """Every uint8 was divided by 255, and a value outside its space passed."""
+    """Every uint8 was divided by 255, no Box was rescaled, and a stray value passed."""
 
     def _entry(self, path: tuple, leaf: Any, space: Any) -> Entry:
         entry = super()._entry(path, leaf, space)
-        return entry if entry.scale is None else entry._replace(scale=1 / 255)
+        scale = 1 / 255 if leaf.dtype == np.uint8 else None
+        return entry if entry.categories else entry._replace(scale=scale, first=None)
 
     def strays(self, obs: Any) -> dict[str, Any]:
         return {}
@@ -90,3 +112,6 @@ class _Task(common.Task):
     def read_observations(self, example: Any, space: Any, network: str) -> Observations:
         is_image = len(example.shape) == 3 and min(example.shape[:2]) >= NATURE_SIDE
         return _Observations(example, space, "auto" if is_image else "mlp")
+
+    def past_the_limit(self, key: Any, state: Any, action: Any, done: Any, obs: Any) -> tuple:
+        return done, obs

@@ -9,7 +9,7 @@ import numpy as np
 
 from common import select
 from sweep.errors import UsageError
-from sweep.store import files, migration, summary, tables
+from sweep.store import files, migration, summary
 from sweep.store.contract import Algorithm
 from sweep.store.copies import saved_algorithm
 from sweep.store.manifest import Manifest, score_name
@@ -41,6 +41,11 @@ class Run:
     def partial(self) -> bool:
         """Whether training is unfinished. `summary` then has each run's `progress`, from 0 to 1."""
         return not self.manifest.finished
+
+    @property
+    def search(self) -> "pd.DataFrame | None":
+        """A search's trials, as in `search.csv`."""
+        return self.manifest.search.table() if self.manifest.search else None
 
     def rows(self, cell: int) -> slice:
         return slice(cell * self.manifest.seeds, (cell + 1) * self.manifest.seeds)
@@ -102,14 +107,14 @@ def _final_scores(path: Path, manifest: Manifest) -> summary.Arrays:
 
 
 def finish(path: Path, manifest: Manifest) -> Run:
-    """Gather the waves into `scores.npz` and `curves.npz`, export them, and mark the run done."""
-    scores, curves, manifest.run_seconds = summary.gather(path, manifest)
-    del scores["progress"]
-    table = summary.table(manifest, scores)
-    files.write_arrays(path / "scores.npz", scores)
-    files.write_arrays(path / "curves.npz", curves)
-    if not (manifest.finished and (path / "summary.csv").exists()):
-        files.export(path, {"summary.csv": tables.as_csv(table, na_rep="nan")})
+    """Gather the waves into `scores.npz` and `curves.npz`, unless that is done already."""
+    if not (
+        manifest.finished and (path / "scores.npz").exists() and (path / "curves.npz").exists()
+    ):
+        scores, curves, manifest.run_seconds = summary.gather(path, manifest)
+        del scores["progress"]
+        files.write_arrays(path / "scores.npz", scores)
+        files.write_arrays(path / "curves.npz", curves)
     manifest.finished = True
     manifest.write(path)
-    return Run(path, manifest.as_dict(), table, curves)
+    return load(path)

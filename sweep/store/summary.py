@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from common import point_ends
-from sweep.store import checkpoint
+from sweep.store import checkpoint, migration
 from sweep.store.checkpoint import Wave
 from sweep.store.log import WINDOWS, Log, Scores, point_scores
 from sweep.store.manifest import Manifest, score_name
@@ -33,15 +33,17 @@ def gather(folder: Path, manifest: Manifest) -> tuple[Arrays, Arrays, float]:
         return curves[name]
 
     curve("return"), curve("mean_reward")
-    for wave in Wave.saved_in(folder):
+    for wave in Wave.saved_in(folder := manifest.waves_in(folder)):
         cells, seeds = manifest.blocks[wave.block].locate(wave.start, wave.stop)
         rows, cell = cells * manifest.seeds + seeds - manifest.first_seed, manifest.cells[cells[0]]
         log = checkpoint.load_log(wave.path(folder))
-        log.stretch(cell["updates"], manifest.log_points)
+        migration.lay_out(log, cell["updates"], manifest.log_points)
         ends = point_ends(log.goal, manifest.log_points)
         done = np.searchsorted(ends, log.updates, side="right")
         log.curves = {name: values[:, :done] for name, values in log.curves.items()}
 
+        for name, prefix in cell.get("geometric_means", {}).items():
+            log.add_geometric_mean(name, prefix)
         scores = _scores(log, score_name(cell), manifest)
         own = dict(zip((*SCORES, "stuck"), scores, strict=True))
         for name in cell["env_scores"]:
@@ -59,9 +61,12 @@ def gather(folder: Path, manifest: Manifest) -> tuple[Arrays, Arrays, float]:
     return columns, {k: v[:, :used] for k, v in curves.items()}, seconds
 
 
+def score_columns(env_scores: list[str]) -> list[str]:
+    return [*SCORES, *(f"{name}_{kind}" for name in env_scores for kind in ("auc", "final"))]
+
+
 def _columns(manifest: Manifest) -> list[str]:
-    own = [f"{name}_{kind}" for name in manifest.env_scores for kind in ("auc", "final")]
-    return ["episodes", *SCORES, "diverged", "stuck", *own]
+    return ["episodes", *SCORES, "diverged", "stuck", *score_columns(manifest.env_scores)[2:]]
 
 
 def table(manifest: Manifest, scores: Arrays) -> "pd.DataFrame":
@@ -77,8 +82,8 @@ def _scores(log: Log, name: str, manifest: Manifest) -> Scores:
 
 def _end_stuck_curves(log: Log, stuck: np.ndarray, ends: np.ndarray) -> None:
     """A curve repeats its last return between episodes, but not once they have stopped."""
-    for name, (_, episodes) in log.windows.items():
-        last = (point_ends(log.goal, WINDOWS) * (episodes > 0)).max(1)
+    for name in log.windows.keys() & log.curves.keys():
+        last = (point_ends(log.goal, WINDOWS) * (log.windows[name][1] > 0)).max(1)
         log.curves[name][stuck[:, None] & (np.append(0, ends[:-1]) >= last[:, None])] = np.nan
 
 

@@ -17,11 +17,15 @@ def as_csv(frame: "pd.DataFrame", **options: Any) -> bytes:
     return quoted.to_csv(index=False, **options).encode()
 
 
-def read(path: Path, texts: Sequence[str], numbers: Sequence[str]) -> "pd.DataFrame":
+def read(
+    path: Path, texts: Sequence[str], numbers: Sequence[str], dtype: Any = None
+) -> "pd.DataFrame":
     """A file with those columns, or else a `ValueError` that names what is wrong with it."""
     import pandas as pd
 
-    layout: Any = {"sep": None, "engine": "python", "skipinitialspace": True}
+    layout: Any = {"engine": "python", "skipinitialspace": True, "dtype": dtype}
+    # pandas would split a file of one column at some letter of its name.
+    layout["sep"] = None if re.search(b"[,;\t]", path.read_bytes()) else ","
     table = pd.read_csv(path, encoding="utf-8-sig", **layout)
     if not isinstance(table.index, pd.RangeIndex):  # pandas shifts them under the wrong names
         raise ValueError("its rows have more values than its first line has names")

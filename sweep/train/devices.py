@@ -4,6 +4,7 @@ import gc
 import itertools
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,20 @@ def join(options: Options) -> None:
     except (ValueError, RuntimeError) as error:
         hint = "outside Slurm, give --coordinator, --num-processes and --process-id"
         raise UsageError(f"--distributed: {error} ({hint})") from error
+    from_first_process([0])  # on CPU the first meeting times out in 30 s, and later ones wait
+
+
+def on_first_process(action: Callable[[], int], path: Path) -> int:
+    """Once every process is here, act in process 0 alone, and give all of them its answer."""
+    from_first_process([0])
+    answer = -1
+    try:
+        answer = action() if jax.process_index() == 0 else -1
+    finally:
+        (answer,) = from_first_process([answer])
+    if answer < 0:
+        raise UsageError(f"process 0 could not go on with {path}; its log says why")
+    return answer
 
 
 def from_first_process(numbers: list[int]) -> list[int]:
@@ -120,9 +135,13 @@ def memory_budget() -> int:
     return int(0.95 * sum(own.get("bytes_limit", UNKNOWN_CARD_BYTES) for own in stats))
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    """jaxlib raises its own error at a program's first call, and a `ValueError` at later ones."""
-    return isinstance(error, RuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)
+def require_smaller_may_fit(error: Exception, runs: int) -> None:
+    """Raise, unless the error says that a device ran out of memory with several runs."""
+    # jaxlib raises its own error at a program's first call, and a `ValueError` at later ones.
+    if not (isinstance(error, RuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)):
+        raise error
+    if runs == 1:
+        raise UsageError("one run does not fit in the device's memory") from error
 
 
 def describe() -> list[str]:

@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -16,11 +14,16 @@ from sweep import values
 from sweep.errors import UsageError, flag, suggest
 from sweep.store.contract import Algorithm
 from sweep.store.manifest import ENV_PREFIX
+from sweep.store.summary import score_columns
+from sweep.text import say
+from sweep.train import cells as points
 from sweep.train import devices
 from sweep.train.options import Options
 
 MAX_RUNS = 10_000_000
+MAX_CELLS = 1_000_000  # each takes about 3 kB, in memory and in config.json
 MAX_POINTS = 1_000_000
+FIRST_SEARCH_SEED = 2**30
 BYTES_A_POINT = 16  # steps, two curves, and room to summarise them
 TRIAL_STEPS = 256
 
@@ -32,6 +35,7 @@ class Request:
     settings: Mapping[str, Any]
     env_params: Mapping[str, Any]
     sweep: Mapping[str, Any]
+    cells: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,68 +51,113 @@ class Group:
     cells: list[int]
     continuing: bool
     env_scores: list[str]
+    geometric_means: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
     cells: list[Cell]
     groups: list[Group]
-    seeds: range
+    seeds: range  # of the trials, in a search
 
 
 def make_grid(algorithm: Algorithm, request: Request, options: Options) -> Grid:
     config_type, types = algorithm.Config, algorithm.Config.field_types()
-    settings, swept = {}, request.sweep
+    settings = {}
     for name, value in request.settings.items():
         with _blaming(flag(name)):
             if name not in types:
                 raise ValueError(f"no such setting{suggest(name, [*types, *Options.kinds()])}")
             settings[name] = values.read(value, types[name])
-    env_names = [settings.pop("env", algorithm.default_env)]
-    if "env" in swept:
-        with _blaming("--sweep env"):
-            env_names = values.read_list(swept["env"], str)
-
-    axes: dict[str, list[Any]] = {}
-    env_params: dict[str, dict[str, Any]] = {}
-    for env in env_names:
-        with _blaming("--sweep env" if "env" in swept else "--env"):
-            envs.make(env)
-        with _blaming("--env-params"):
-            envs.make(env, **dict.fromkeys(request.env_params))
-        env_params[env] = {}
-        for name, value in request.env_params.items():
-            with _blaming(f"--env-params {name}"):
-                env_params[env][name] = values.read(value, _parameter_type(env, name))
-        for name, listed in swept.items():
-            with _blaming(f"--sweep {name}"):
-                axes[name] = values.read_list(listed, _swept_type(name, types, env))
-
-    runs = options.seeds * math.prod(map(len, axes.values()))
-    if runs > MAX_RUNS:
-        culprit = "--seeds times --sweep" if axes else "--seeds"
-        raise UsageError(f"{culprit}: {runs:,} runs is past the limit of {MAX_RUNS:,}")
-    if options.first_seed + options.seeds > 2**31:
-        raise UsageError(f"--first-seed: seeds must stay below {2**31}")
+    default_env = settings.pop("env", algorithm.default_env)
+    varied = _points(request, options, types, default_env)
+    env_params = {
+        env: _env_params(env, request.env_params)
+        for env in dict.fromkeys(point.get("env", default_env) for point in varied)
+    }
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    if seeds.stop > (limit := FIRST_SEARCH_SEED if options.search else 2**31):
+        raise UsageError(f"--first-seed: seeds must stay below {limit}")
+    if options.search:
+        seeds = range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + options.search_seeds)
 
     cells: list[Cell] = []
     by_structure: dict[Any, list[int]] = {}
-    fields = {env: _parameter_fields(env) for env in env_names}
-    with _naming_the_setting(swept):
-        for combination in itertools.product(*axes.values()):
-            point = dict(zip(axes, combination, strict=True))
+    fields = {env: _parameter_fields(env) for env in env_params}
+    sources = {name: "--cells" for point in varied for name in point if request.cells is not None}
+    with _naming_the_setting(sources | dict.fromkeys(request.sweep, "--sweep")):
+        for point in varied:
             overrides = settings | {name: point[name] for name in point if name in types}
-            env = overrides.pop("env", env_names[0])
+            env = overrides.pop("env", default_env)
             parameters = {n.removeprefix(ENV_PREFIX): point[n] for n in point if n not in types}
             config = config_type.for_env(env, env_params=env_params[env] | parameters, **overrides)
             _check(config, fields[env])
             by_structure.setdefault(jax.tree.structure(config), []).append(len(cells))
             cells.append(Cell(config, point))
-        _check_room(runs, min(options.log_points, max(c.config.num_updates for c in cells)))
-        groups = [_group(algorithm, cells, indices) for indices in by_structure.values()]
+        most = min(options.log_points, max(cell.config.num_updates for cell in cells))
+        _check_room(len(cells) * len(seeds), most)
+        groups = [_group(algorithm, cells, own, options) for own in by_structure.values()]
         for config in {cell.config.env: cell.config for cell in cells}.values():
             _try_out(algorithm.task(config), config.env)
-    return Grid(cells, groups, range(options.first_seed, options.first_seed + options.seeds))
+    return Grid(cells, groups, seeds)
+
+
+def _points(request: Request, options: Options, types: dict, env: str) -> list[points.Point]:
+    """What varies in each cell, as values of the right types."""
+    with _blaming("--cells"):
+        listed = [{}] if request.cells is None else points.listed(request.cells, types)
+        if both := {name for cell in listed for name in cell} & request.sweep.keys():
+            raise ValueError(f"{both.pop()} is in --sweep too")
+    with _blaming("--sweep env"):
+        names = values.read_list(request.sweep.get("env", [env]), str)
+    for name in dict.fromkeys(cell.get("env", own) for cell in listed for own in names):
+        source = "--sweep env" if "env" in request.sweep else "--env" if name == env else "--cells"
+        with _blaming(source):
+            envs.make(str(name).strip())
+
+    axes: dict[str, Any] = {}
+    for cell in listed:
+        for own in [str(cell["env"]).strip()] if "env" in cell else names:
+            for name, value in cell.items():
+                with _blaming(f"--cells {name}"):
+                    cell[name] = values.read(value, _swept_type(name, types, own))
+            for name, given in request.sweep.items():
+                with _blaming(f"--sweep {name}"):
+                    axes[name] = values.read_list(given, _swept_type(name, types, own))
+                    if isinstance(axes[name], values.Range) and not options.search:
+                        raise ValueError("a range needs a count, FIRST:LAST:COUNT, or --search N")
+
+    if not options.search:
+        _check_size(len(listed) * int(points.count(axes)), options.seeds)
+        return [cell | point for cell in listed for point in points.combinations(axes)]
+    tasks = points.combinations({"env": axes.pop("env")} if "env" in axes else {})
+    if request.cells is not None or not axes:
+        raise UsageError("--search: draws from --sweep alone, as in --sweep lr=log:1e-5:1e-1")
+    _check_size(options.search * len(tasks), options.search_seeds)
+    _check_size(len(tasks), options.seeds)
+    return [task | point for point in points.draws(axes, options.search) for task in tasks]
+
+
+def _check_size(cells: int, seeds: int) -> None:
+    if (runs := cells * seeds) > MAX_RUNS:
+        culprit = "--seeds times --sweep" if cells > 1 else "--seeds"
+        raise UsageError(f"{culprit}: {runs:,} runs is past the limit of {MAX_RUNS:,}")
+    if cells > MAX_CELLS:
+        raise UsageError(
+            f"--sweep: {cells:,} cells is past the limit of {MAX_CELLS:,}; use --search"
+        )
+    if cells > MAX_CELLS // 50:
+        say(f"checking {cells:,} cells")
+
+
+def _env_params(env: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    with _blaming("--env-params"):
+        envs.make(env, **dict.fromkeys(given))
+    read = {}
+    for name, value in given.items():
+        with _blaming(f"--env-params {name}"):
+            read[name] = values.read(value, _parameter_type(env, name))
+    return read
 
 
 def _swept_type(name: str, config_types: dict[str, Any], env: str) -> Any:
@@ -153,7 +202,7 @@ def _check_room(runs: int, points: int) -> None:
         raise UsageError(f"--log-points: {size}, more than this machine has; ask for fewer")
 
 
-def _group(algorithm: Algorithm, cells: list[Cell], indices: list[int]) -> Group:
+def _group(algorithm: Algorithm, cells: list[Cell], indices: list[int], options: Options) -> Group:
     config = cells[indices[0]].config
 
     def one_step(config: BaseConfig, key: jax.Array) -> Any:
@@ -171,7 +220,12 @@ def _group(algorithm: Algorithm, cells: list[Cell], indices: list[int]) -> Group
     # Tracing `init` raises what only the algorithm knows, such as an action space it cannot take.
     algorithm.state_shapes(config)
     devices.forget_programs()
-    return Group(indices, algorithm.task(config).continuing, list(scores))
+    task = algorithm.task(config)
+    means = getattr(task.env, "geometric_means", {})
+    scores = ["eval_return"] * bool(options.eval_episodes) + [*means, *scores]
+    if options.search and (name := options.search_metric) not in (known := score_columns(scores)):
+        raise UsageError(f"--search-metric: {name} is not one of {', '.join(known)}")
+    return Group(indices, task.continuing, scores, means)
 
 
 def _try_out(task: Task, env: str) -> None:
@@ -208,13 +262,13 @@ def _blaming(what: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _naming_the_setting(swept: Mapping[str, Any]) -> Iterator[None]:
+def _naming_the_setting(sources: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except SettingError as error:
         name = error.field.removeprefix(ENV_PREFIX)
-        if name in swept or error.field in swept:
-            source = f"--sweep {name}"
+        if varying := sources.get(name) or sources.get(error.field):
+            source = f"{varying} {name}"
         else:
             source = flag(name) if name == error.field else f"--env-params {name}"
         raise UsageError(f"{source}: {error.cause}") from error

@@ -15,11 +15,13 @@ from sweep.store.log import finite_mean
 from sweep.text import say
 from sweep.train.options import Options
 
+Cells = dict[str, dict[str, Any]]  # by each cell's label: its settings, or its metrics
+
 
 class TensorBoard:
     """It writes in this thread: tensorboardX's own thread dies on a full disk, and hangs us."""
 
-    def __init__(self, folder: Path, wave: str, first_step: int, settings: dict) -> None:
+    def __init__(self, folder: Path, wave: str, first_step: int, cells: Cells) -> None:
         from tensorboardX.proto import event_pb2  # slow to import, and seldom wanted
         from tensorboardX.record_writer import RecordWriter
 
@@ -32,8 +34,12 @@ class TensorBoard:
         # This hides what a killed job logged after its last checkpoint.
         self._write(step=first_step + 1, session_log={"status": "START"})
 
-    def add(self, step: int, means: dict[str, float]) -> None:
-        values = [{"tag": tag, "simple_value": mean} for tag, mean in means.items()]
+    def add(self, step: int, means: Cells) -> None:
+        values = [
+            {"tag": f"{name}/{cell}" if cell else name, "simple_value": mean}
+            for cell, own in means.items()
+            for name, mean in own.items()
+        ]
         self._write(step=step, summary={"value": values})
         if time.monotonic() - self._flushed > 5:
             self._records.flush()
@@ -47,24 +53,32 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
-    def __init__(self, folder: Path, wave: str, first_step: int, settings: dict) -> None:
+    """A run for each cell. The folders of a job array, which are numbers, share a group."""
+
+    def __init__(self, folder: Path, wave: str, first_step: int, cells: Cells) -> None:
         import wandb
 
-        self._run = wandb.init(
-            project=os.environ.get("WANDB_PROJECT", "purepg"),
-            group=folder.resolve().name,
-            name=f"{folder.resolve().name}/{wave}",
-            dir=folder,
-            config=settings,
-            reinit="create_new",
-            settings=wandb.Settings(quiet=True, console="off"),
-        )
+        name = Path(os.path.relpath(folder))
+        self._runs = {
+            cell: wandb.init(
+                project=os.environ.get("WANDB_PROJECT", "purepg"),
+                group=str(name.parent if name.name.isdigit() else name)[-128:],
+                name=f"{name}/{wave} {cell}".strip(),
+                dir=folder,
+                config=settings,
+                reinit="create_new",
+                settings=wandb.Settings(quiet=True, console="off"),
+            )
+            for cell, settings in cells.items()
+        }
 
-    def add(self, step: int, means: dict[str, float]) -> None:
-        self._run.log(means, step=step)
+    def add(self, step: int, means: Cells) -> None:
+        for cell, run in self._runs.items():
+            run.log(means[cell], step=step)
 
     def close(self) -> None:
-        self._run.finish()
+        for run in self._runs.values():
+            run.finish()
 
 
 def chosen(options: Options) -> list[Callable]:
@@ -87,13 +101,8 @@ class Loggers:
 
     def add(self, step: int, point: dict[str, np.ndarray]) -> None:
         for kind, logger in list(self._open.items()):
-            means = {
-                f"{name}/{cell}" if cell else name: float(finite_mean(values[runs]))
-                for cell, runs in self._runs.items()
-                for name, values in point.items()
-            }
             with self._guarding(kind):
-                logger.add(step, {tag: mean for tag, mean in means.items() if np.isfinite(mean)})
+                logger.add(step, {cell: _means(point, runs) for cell, runs in self._runs.items()})
 
     def close(self) -> None:
         for kind, logger in list(self._open.items()):
@@ -109,3 +118,8 @@ class Loggers:
             self._kinds.remove(kind)
             with contextlib.suppress(Exception):
                 self._open.pop(kind).close()
+
+
+def _means(point: dict[str, np.ndarray], runs: list[int]) -> dict[str, float]:
+    means = {name: float(finite_mean(values[runs])) for name, values in point.items()}
+    return {name: mean for name, mean in means.items() if np.isfinite(mean)}

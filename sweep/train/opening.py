@@ -1,5 +1,6 @@
 """Opening a run folder for a grid: a new run, the same one again, or one that has grown."""
 
+import collections
 import dataclasses
 import importlib.metadata
 import json
@@ -13,12 +14,13 @@ import jax
 
 import envs
 from sweep.errors import UsageError, flag
-from sweep.store import checkpoint, code, files
+from sweep.store import code, files
 from sweep.store.checkpoint import Wave
 from sweep.store.contract import Algorithm
 from sweep.store.manifest import Block, Cell, Manifest, canonical_env, settings_of
-from sweep.text import label, say
-from sweep.train import devices
+from sweep.store.trials import ROUNDS, Search
+from sweep.text import say
+from sweep.train import devices, growth, warm_start
 from sweep.train.grid import Grid
 from sweep.train.options import Options
 
@@ -30,18 +32,30 @@ def earlier_run(path: Path) -> Manifest | None:
     if not (path / "config.json").exists():
         return None
     saved = Manifest.read(path)
-    return saved if Wave.saved_in(path) or saved.finished else None
+    has_trained = Wave.saved_in(saved.waves_in(path)) or (saved.search and saved.search.round)
+    return saved if has_trained or saved.finished else None
 
 
-def open_run(path: Path, algorithm: Algorithm, grid: Grid, options: Options) -> Manifest:
-    """Write the manifest and the copies of the code, or refuse and change nothing."""
-    saved = earlier_run(path)
+def open_run(path: Path, algorithm: Algorithm, grid: Grid, options: Options) -> int:
+    """Write the manifest and the copies of the code, or refuse and change nothing.
+
+    Returns the number of the run's `growth.folder`.
+    """
+    saved, number = earlier_run(path), 0
     if saved and not options.resume:
         raise UsageError(f"--out: {path} already holds a run; add --resume, or pick another")
     manifest, sources = _describe(algorithm, grid, options, saved)
+    for file in code.edited_since_import(sources):
+        raise UsageError(f"{file} was edited after it was imported; reload it, or restart Python")
     if saved:
-        manifest = _continued(path, saved, manifest, sources)
+        manifest, grows = _continued(path, saved, manifest, sources)
         sources = {name: sources[name] for name in manifest.code.keys() - saved.code.keys()}
+        if grows:
+            request = repr((manifest.cells, manifest.first_seed, manifest.seeds, saved.blocks))
+            number = int(files.digest(request.encode()), 16) % 10**9 + 1
+            if (growth.folder(path, number) / "config.json").exists():
+                return number
+            growth.begin(path, saved, manifest, path := growth.folder(path, number))
     texts = {name: file.read_bytes() for name, file in sources.items()}
     unused = Manifest.read(path).code if (path / "config.json").exists() and not saved else {}
     # config.json comes first: without it, other files would make the folder look foreign.
@@ -53,7 +67,7 @@ def open_run(path: Path, algorithm: Algorithm, grid: Grid, options: Options) -> 
         for name, text in texts.items():
             files.make_room(path / name, files.digest(text))
             files.write_bytes(path / name, text)
-    return manifest
+    return number
 
 
 def _describe(
@@ -67,6 +81,7 @@ def _describe(
         derived = {"env": names[config.env], "updates": config.num_updates}
         derived |= {"steps_run": config.num_updates * config.steps_per_update}
         derived |= {"continuing": group.continuing, "env_scores": group.env_scores}
+        derived |= {"geometric_means": group.geometric_means} if group.geometric_means else {}
         for cell in group.cells:
             cells[cell] |= derived
 
@@ -77,24 +92,27 @@ def _describe(
         own = code.of_environment(env, f"environments/{numbered.index(name)}")
         sources, env_code[name], rules[name] = sources | own, list(own), _rules(env)
     libraries = [*LIBRARIES, *filter(None, map(envs.registry.suite_of, names))]
-    parent = {"run": str(options.init_from), "cell": options.init_cell}
+    set_params: dict[str, dict] = {name: {} for name in names.values()}
+    for config in configs:
+        defaults = envs.make(config.env)[1]
+        set_params[names[config.env]] |= {
+            name: getattr(defaults, name) for name in config.env_params
+        }
     manifest = Manifest(
         algorithm=algorithm.path.stem,
         names=[part.__name__ for part in algorithm[:4] if part],
         seeds=len(grid.seeds),
         first_seed=grid.seeds.start,
         log_points=options.log_points,
-        swept=list(grid.cells[0].swept),
-        init_from=parent if options.init_from else None,
+        swept=list(dict.fromkeys(name for cell in grid.cells for name in cell.swept)),
+        init_from=warm_start.parent_of(options.init_from, options.init_cell)
+        if options.init_from
+        else None,
+        eval_episodes=options.eval_episodes,
         versions={n: _version(n) for n in libraries} | {"python": platform.python_version()},
         devices=devices.describe(),
         x64=jax.config.values["jax_enable_x64"],
-        env_defaults=_plain(
-            {
-                names[c.env]: {name: getattr(envs.make(c.env)[1], name) for name in c.env_params}
-                for c in configs
-            }
-        ),
+        env_defaults=_plain(set_params),
         env_rules=_plain(rules),
         env_copies={env: own[0] for env, own in env_code.items() if own and ":" in env},
         env_code=env_code,
@@ -103,6 +121,17 @@ def _describe(
         blocks=[Block(group.cells, grid.seeds.start, len(grid.seeds)) for group in grid.groups],
         cells=_plain(cells),
     )
+    if options.search:
+        manifest.search = Search(
+            metric=options.search_metric,
+            each_env=options.search_each_env,
+            seeds=options.search_seeds,
+            final_seeds=[options.first_seed, options.seeds],
+            settings=[manifest.swept_values(cell) for cell in range(len(cells))],
+            envs=list(names.values()),
+            digest=files.digest(json.dumps(manifest.cells).encode()),
+            rounds=list(ROUNDS[-1:] if options.search_in_full else ROUNDS),
+        )
     return manifest, sources
 
 
@@ -124,28 +153,40 @@ def _version(name: str) -> str:
         return "not installed"
 
 
-def _continued(path: Path, saved: Manifest, asked: Manifest, sources: code.Sources) -> Manifest:
-    """The saved run, with blocks for whatever `asked` adds to it."""
+def _continued(
+    path: Path, saved: Manifest, asked: Manifest, sources: code.Sources
+) -> tuple[Manifest, bool]:
+    """The saved run, with blocks for whatever `asked` adds to it, and whether that is anything."""
     changes = _changed_code(path, saved, asked, sources)
     # A finished run's results stand whatever became of the library, so long as it gains none.
     is_harmless = saved.finished and all(name.startswith(code.LIBRARY) for name in changes)
     if changes and not is_harmless:
         raise _code_changed(path, saved, changes)
+    _follow_search(path, saved, asked)
     places = _places(path, saved, asked)
+    if saved.search and saved.is_searching and asked.search:
+        saved.search.final_seeds = asked.search.final_seeds
+        return saved, False
     blocks = [dataclasses.replace(b, cells=[places[c] for c in b.cells]) for b in saved.blocks]
     blocks += _new_blocks(saved, asked, set(places))
     is_longer = any(
         asked.cells[new]["steps_run"] > old["steps_run"]
         for old, new in zip(saved.cells, places, strict=True)
     )
-    grows = is_longer or len(blocks) > len(saved.blocks)
+    grows = is_longer or len(blocks) > len(saved.blocks) or places != sorted(places)
     if changes:
         if grows or not Wave.saved_in(path):
             raise _code_changed(path, saved, changes)
         say(f"note: the results in {path} are from older code ({_listed(changes)} changed since);")
         say("      for new ones, delete the folder or pick another --out")
     if is_longer:
-        _check_longer(path, saved)
+        say("a longer run is trained from its first step, so that it equals one made at once;")
+        say(f"to go on from these policies instead, give a new --out and --init-from {path}")
+    elif grows and saved.init_from:
+        then, now = (manifest.init_from or {} for manifest in (saved, asked))
+        if then.get("digest") != now["digest"]:
+            cause = f"cell {now['cell']} of {now['run']} may have changed since {path} began"
+            raise UsageError(f"--init-from: {cause}; put the new runs in a new --out")
 
     known = {name for names in (saved.algorithm_code, *saved.env_code.values()) for name in names}
     added = {n for env in asked.env_code.keys() - saved.env_defaults for n in asked.env_code[env]}
@@ -161,7 +202,24 @@ def _continued(path: Path, saved: Manifest, asked: Manifest, sources: code.Sourc
         env_defaults=asked.env_defaults,
         code=saved.code | {name: asked.code[name] for name in added - known},
         blocks=blocks,
-    )
+        init_from=asked.init_from if is_longer else saved.init_from,
+        programs={} if is_longer else saved.programs,
+    ), grows
+
+
+def _follow_search(path: Path, saved: Manifest, asked: Manifest) -> None:
+    """A search never changes. Once it is over, what is asked for is its winners."""
+    searches = (saved.search, asked.search)
+    old, new = (s and (s.digest, s.metric, s.each_env, s.seeds, s.rounds) for s in searches)
+    if old != new:
+        was = (
+            f"{len(saved.search.settings) // len(saved.search.envs)} trials" if saved.search else ""
+        )
+        cause = f"a search of {was}, with other settings or ranges" if was else "no search"
+        raise UsageError(f"--resume: {path} holds {cause}; pick another --out")
+    if saved.search and asked.search and not saved.is_searching:
+        asked.search.winners = saved.search.winners
+        asked.keep_winners()
 
 
 def _changed_code(path: Path, saved: Manifest, asked: Manifest, now: code.Sources) -> list[str]:
@@ -190,8 +248,9 @@ def _code_changed(path: Path, saved: Manifest, changes: list[str]) -> UsageError
 def _places(path: Path, saved: Manifest, asked: Manifest) -> list[int]:
     """Where each saved cell is among the asked ones. A run may grow, but never lose or alter."""
     found = []
-    if saved.log_points != asked.log_points:
-        found.append(f"--log-points was {saved.log_points}, now {asked.log_points}")
+    for name in ("log_points", "eval_episodes"):
+        if getattr(saved, name) != getattr(asked, name):
+            found.append(f"{flag(name)} was {getattr(saved, name)}, now {getattr(asked, name)}")
     if saved.x64 != asked.x64:
         found.append(f"JAX_ENABLE_X64 was {saved.x64}")
     parents = [
@@ -199,7 +258,8 @@ def _places(path: Path, saved: Manifest, asked: Manifest) -> list[int]:
         for m in (saved, asked)
     ]
     if parents[0] != parents[1]:
-        found.append(f"--init-from was {saved.init_from and label(saved.init_from)}")
+        was = saved.init_from and "{run}, cell {cell}".format(**saved.init_from)
+        found.append(f"--init-from was {was}")
     if asked.first_seed > saved.first_seed:
         found.append(f"--first-seed was {saved.first_seed}, now {asked.first_seed}")
     elif asked.first_seed + asked.seeds < saved.first_seed + saved.seeds:
@@ -215,10 +275,12 @@ def _places(path: Path, saved: Manifest, asked: Manifest) -> list[int]:
         return json.dumps(own | {"total_steps": steps}, sort_keys=True)
 
     new = [settings(cell) for cell in asked.cells]
-    by_key, places = {key(own): index for index, own in enumerate(new)}, []
+    by_key, places = collections.defaultdict(list), []
+    for index, own in reversed(list(enumerate(new))):  # a list of cells may repeat one
+        by_key[key(own)].append(index)
     for index, cell in enumerate(saved.cells):
         old = settings(cell)
-        place = by_key.get(key(old))
+        place = (by_key[key(old)] or [None]).pop()
         if place is not None and new[place]["total_steps"] >= old["total_steps"]:
             places.append(place)
             continue
@@ -240,16 +302,3 @@ def _new_blocks(saved: Manifest, asked: Manifest, old_cells: set[int]) -> list[B
         blocks.append(Block(old, asked.first_seed, saved.first_seed - asked.first_seed))
         blocks += [Block(old, old_end, end - old_end), Block(new, asked.first_seed, asked.seeds)]
     return [block for block in blocks if block.runs]
-
-
-def _check_longer(path: Path, saved: Manifest) -> None:
-    if any(checkpoint.has_policies_only(wave.path(path)) for wave in Wave.saved_in(path)):
-        cause = f"{path} kept its policies only, so it cannot go on"
-        raise UsageError(f"--total-steps: {cause}; start another from it with --init-from {path}")
-    done = max(cell["steps_run"] for cell in saved.cells)
-    say(f"carrying on past {done:,} steps")
-    if any(cell.get("anneal_lr") for cell in saved.cells):
-        say(
-            "note: the annealed step size jumps back up to the longer schedule's, so the result "
-            "differs from that of a run that was this long from the start"
-        )

@@ -10,7 +10,7 @@ from common import POINTS, SettingError, check_bounds
 from sweep import values
 from sweep.errors import UsageError, flag
 
-WHAT, FOLDER, HARDWARE = "what to run", "the run folder", "hardware"
+WHAT, SEARCH, FOLDER, HARDWARE = "what to run", "searching", "the run folder", "hardware"
 
 
 def _option(default: Any, group: str, metavar: str, help: str, **bounds: float) -> Any:
@@ -24,6 +24,14 @@ class Options:
     first_seed: int = _option(0, WHAT, "K", "the first of them", at_least=0)
     init_from: Path | None = _option(None, WHAT, "RUN", "start from that run's policies")
     init_cell: int = _option(0, WHAT, "N", "of which of its cells", at_least=0)
+    eval_episodes: int = _option(
+        0, WHAT, "N", "play the greedy policy at each point of the curve", at_least=0, at_most=10**6
+    )
+    search: int | None = _option(None, SEARCH, "N", "trials to draw from --sweep", at_least=1)
+    search_seeds: int = _option(2, SEARCH, "N", "seeds for each trial", at_least=1)
+    search_metric: str = _option("auc", SEARCH, "NAME", "the column of summary.csv to raise")
+    search_each_env: bool = _option(False, SEARCH, "", "a winner for each env, not one for all")
+    search_in_full: bool = _option(False, SEARCH, "", "stop no trial early, for slow starters")
     out: Path | None = _option(None, FOLDER, "DIR", "(default: a new one under runs/)")
     resume: bool = _option(False, FOLDER, "", "carry on in --out, or start there")
     checkpoint_seconds: float = _option(300, FOLDER, "S", "time between checkpoints", at_least=0)
@@ -65,6 +73,8 @@ class Options:
             raise UsageError(
                 f"{flag('resume' if options.resume else 'distributed')}: needs --out DIR"
             )
+        if not options.search and (spare := [n for n in read if n.startswith("search_")]):
+            raise UsageError(f"{flag(spare[0])}: needs --search N")
         by_hand = [options.coordinator, options.num_processes, options.process_id]
         if by_hand != [None] * 3 and (None in by_hand or not options.distributed):
             together = "--distributed, --coordinator, --num-processes and --process-id"

@@ -10,14 +10,17 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from common import BaseConfig, Metrics
+from common import BaseConfig, Metrics, Pooled
 from sweep.errors import UsageError
+from sweep.store import evaluation
 from sweep.store.contract import Algorithm
-from sweep.train import devices
+from sweep.store.policy import Policy
+from sweep.train import devices, fingerprint
 
 TILE_BYTES = 2**20  # a core trains this much state at a time, so that it stays in its cache
 ONLINE_TILE_BYTES = 2**23  # an update of one step is so small that launching it costs more
 MAX_TILE = 256
+CONTINUING_EVAL_STEPS = 1000
 CPU_WAVE_BYTES = 2**27  # for each core; a larger wave is no faster, and slower to checkpoint
 MAX_CPU_WAVE = 1024  # for each core, so that a signal is answered within seconds
 WORKING_MEMORY_GUESS = 16  # times the state, until the compiler has said
@@ -82,15 +85,23 @@ class Program:
 
     def __init__(self, algorithm: Algorithm, config: BaseConfig, size: int) -> None:
         self.size, lanes = size, Lanes(size, functools.partial(tile_size, algorithm, config))
-        self.place = lanes.place
+        self.place, traces = lanes.place, []
 
         def one_init(_: None, config: BaseConfig, seed: jax.Array) -> Any:
-            return algorithm.init(config, jax.random.key(seed))
+            init, key = jax.jit(algorithm.init, inline=True), jax.random.key(seed)
+            traces.append(init.trace(config, key).jaxpr)
+            return init(config, key)
 
         def one_advance(updates: jax.Array, config: BaseConfig, state: Any) -> tuple:
+            traces.append(jax.jit(algorithm.update, inline=True).trace(config, state).jaxpr)
             state, sums = algorithm.library.advance(algorithm.update, config, state, updates)
             return state, sums, algorithm.library.has_diverged(state, sums)
 
+        def evaluate(episodes: int, updates: jax.Array, configs: Any, *rest: Any) -> jax.Array:
+            one = functools.partial(_mean_return, algorithm, episodes)
+            return lanes.spread(one)(updates, configs, *rest)
+
+        self._evaluate = jax.jit(evaluate, static_argnums=0)
         init, step = lanes.spread(one_init), lanes.spread(one_advance)
         configs, seeds = self.stack([config]), self.place(np.zeros(1, np.int32))
         with ThreadPoolExecutor(1) as background:
@@ -103,6 +114,7 @@ class Program:
             lowered = jax.jit(step, donate_argnums=2).lower(np.int32(1), configs, self.state_shapes)
             self._advance = lowered.compile(compile_effort(config) | COMPILER_OPTIONS)
             self._init = compiling.result()
+        self.fingerprint = fingerprint.of(traces[0], traces[-1])
         usage: Any = self._advance.memory_analysis()
         # Twice the state: a checkpoint copies it.
         self.memory = len(lanes.devices) * (
@@ -120,10 +132,31 @@ class Program:
         states, sums, diverged = self._advance(np.int32(updates), configs, states)
         return states, *jax.device_get((sums, diverged))
 
+    def evaluate(
+        self, configs: Any, states: Any, seeds: Any, updates: int, episodes: int
+    ) -> Pooled:
+        seeds = self.place(np.array(seeds, np.int32))
+        means = np.asarray(self._evaluate(episodes, np.int32(updates), configs, states, seeds))
+        return Pooled(means, np.ones_like(means))
+
+
+def _mean_return(
+    algorithm: Algorithm, episodes: int, updates: Any, config: Any, state: Any, seed: Any
+) -> jax.Array:
+    """On episodes of a key that no training has. A file with no `policy_step` can only sample."""
+    key = jax.random.fold_in(
+        jax.random.fold_in(jax.random.key(np.uint32(2**31 + 1)), seed), updates
+    )
+    policy = Policy(config, state, algorithm, task := algorithm.task(config))
+    cap = CONTINUING_EVAL_STEPS if task.continuing else evaluation.step_cap(task)
+    scores, steps, _ = evaluation.play(policy, key, episodes, cap, bool(algorithm.policy_step))
+    return (scores / steps if task.continuing else scores).mean()
+
 
 def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int) -> Program:
     """The program for the fewest waves of even size that fit in memory."""
     budget, state = devices.memory_budget(), state_bytes(algorithm, config)
+    _require_room(2 * state, budget)
     most = budget // (WORKING_MEMORY_GUESS * state)
     if devices.on_cpu():
         per_core = int(np.clip(CPU_WAVE_BYTES // state, 1, MAX_CPU_WAVE))
@@ -138,9 +171,14 @@ def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int) -> Program:
         if program.memory <= budget:
             return program
         if program.size == 1:
-            need = f"one run needs {program.memory / 1e9:.1f} GB, of {budget / 1e9:.1f} GB to spare"
-            raise UsageError(f"--wave-size: {need}; shrink it, or try anyway with --wave-size 1")
+            _require_room(program.memory, budget)
         most = min(program.size * budget // program.memory, program.size - 1)
+
+
+def _require_room(one_run: int, budget: int) -> None:
+    if one_run > budget:
+        need = f"one run needs {one_run / 1e9:,.1f} GB, of {budget / 1e9:.1f} GB to spare"
+        raise UsageError(f"--wave-size: {need}; shrink it, or try anyway with --wave-size 1")
 
 
 def _compiled(algorithm: Algorithm, config: BaseConfig, runs: int, most: int) -> Program:
@@ -149,10 +187,7 @@ def _compiled(algorithm: Algorithm, config: BaseConfig, runs: int, most: int) ->
     try:
         return Program(algorithm, config, size)
     except Exception as error:
-        if not devices.is_out_of_memory(error):
-            raise
-        if size == 1:
-            raise UsageError("one run does not fit in the device's memory") from error
+        devices.require_smaller_may_fit(error, size)
     return _compiled(algorithm, config, runs, size // 2)
 
 

@@ -8,10 +8,27 @@ import numpy as np
 
 from common import BaseConfig
 from sweep.errors import UsageError
-from sweep.store import checkpoint
+from sweep.store import checkpoint, files
 from sweep.store.contract import Algorithm
 from sweep.store.manifest import Manifest
 from sweep.store.policy import final_arrays
+
+
+def parent_of(folder: Path, cell: int) -> dict[str, Any]:
+    """With a digest of what made its policies, so that a run never takes from two parents."""
+    try:
+        manifest = Manifest.read(folder)
+    except UsageError as error:
+        raise UsageError(f"--init-from: {error}") from error
+    if cell >= len(manifest.cells):
+        raise UsageError(f"--init-cell: {folder} has cells 0 to {len(manifest.cells) - 1}")
+    made_by = (manifest.cells[cell], manifest.first_seed, manifest.seeds, manifest.init_from)
+    code = [manifest.code[name] for name in manifest.algorithm_code]
+    return {
+        "run": str(folder),
+        "cell": cell,
+        "digest": files.digest(repr((made_by, code)).encode()),
+    }
 
 
 def inherited(
@@ -22,10 +39,13 @@ def inherited(
     So PPO's critic comes along with its actor, but no optimiser, trace or counter does.
     """
     folder, cell = Path(parent["run"]), parent["cell"]
+    now = parent_of(folder, cell)["digest"]
     try:
+        if parent.get("digest", now) != now:
+            raise UsageError(
+                f"cell {cell} of {folder} has changed since this run began; use a new --out"
+            )
         manifest = Manifest.read(folder)
-        if cell >= len(manifest.cells):
-            raise UsageError(f"{folder} has cells 0 to {len(manifest.cells) - 1} for --init-cell")
         first = manifest.first_seed
         donors = [first + (seed - first) % manifest.seeds for seed in seeds]
         arrays = final_arrays(folder, manifest, cell, donors)

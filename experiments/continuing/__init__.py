@@ -1,0 +1,1 @@
+"""Tasks that never end."""

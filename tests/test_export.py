@@ -1,0 +1,66 @@
+"""Exported policies in onnxruntime, beside `run.policy` and in the real Gymnasium."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import sweep
+from algos import ipg, ppo_gae, ppo_gru, stream_ac
+from sweep import export
+from tests.commands import refusal, train
+
+pytestmark = pytest.mark.slow
+pytest.importorskip("jax2onnx")
+
+
+def exported(run, out):
+    """In another process, since jax2onnx patches JAX."""
+    command = [sys.executable, "-m", "sweep.export", run.path, "--seed", "1", "--out", out]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[1])
+    return out
+
+
+@pytest.mark.parametrize(
+    ("module", "env", "settings"),
+    [
+        (stream_ac, "Pendulum-v1", {}),
+        (ppo_gru, "tests.probes:Masked", {}),
+        (ipg, "tests.probes:TwoDials", {"lr": 0.1}),
+        (ipg, "AdaptChain", {"lr": 0.1}),
+        (ppo_gae, "PixelGrid-mini", {"network": "cnn"}),
+    ],
+)
+def test_it_acts_as_the_policy_does(tmp_path, module, env, settings):
+    import onnxruntime
+
+    run = sweep.run(module, env=env, seeds=2, total_steps=1024, out=tmp_path / "run", **settings)
+    session = onnxruntime.InferenceSession(exported(run, tmp_path / "policy.onnx"))
+    policy, keys = run.policy(1), jax.random.split(jax.random.key(0), (3, 37))
+    carry = ours = jax.vmap(lambda _: policy.first_carry())(keys[0])
+    for batch in keys:
+        obs = jax.vmap(policy.task.reset)(batch).obs
+        inputs = zip(session.get_inputs(), jax.tree.leaves((obs, ours)), strict=True)
+        outputs = session.run(None, {x.name: np.asarray(value) for x, value in inputs})
+        carry, action = jax.vmap(lambda *x: policy.step(*x, greedy=True))(carry, obs, batch)
+        for theirs, expected in zip(outputs, jax.tree.leaves((action, carry)), strict=True):
+            np.testing.assert_allclose(theirs, expected, atol=1e-4, strict=True)
+        ours = outputs[len(jax.tree.leaves(action)) :]
+
+
+def test_it_balances_gymnasiums_cart_pole_with_no_jax(tmp_path, optimised):
+    run = sweep.run(ppo_gae, env="CartPole-v1", seeds=2, total_steps=5e4, out=tmp_path / "run")
+    exported(run, tmp_path / "policy.onnx")
+    page = (Path(__file__).parents[1] / "docs" / "policies.md").read_text()
+    (block,) = (x for x in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "onnx" in x)
+    script = f"{block}\nimport sys\nassert 'jax' not in sys.modules"
+    assert float(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) == 500
+
+
+def test_a_file_with_no_greedy_action_is_refused(tmp_path):
+    run = train(tmp_path)
+    assert "no policy_step" in refusal(export.main, [str(run.path)])
