@@ -36,11 +36,11 @@ from envs.errors import SettingError  # noqa: E402
 from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where  # noqa: E402
 
 __all__ = [
-    "BaseConfig", "Curves", "Episode", "Metrics", "Moments", "Params", "Pooled", "ReturnScale",
-    "SettingError", "Step", "Task", "Torso", "action_distribution", "action_noise", "actor",
-    "advance", "dense", "descend", "encode", "episode_metrics", "fixed_explorer", "init_dense",
-    "init_encoder", "init_network", "init_spread", "minibatches", "network", "run", "sample",
-    "select", "setting", "trainer", "where",
+    "BaseConfig", "Curves", "Episode", "FeatureScale", "Metrics", "Moments", "Params", "Pooled",
+    "ReturnScale", "SettingError", "Step", "Task", "Torso", "action_distribution", "action_noise",
+    "actor", "advance", "dense", "descend", "encode", "episode_metrics", "fixed_explorer",
+    "init_dense", "init_encoder", "init_network", "init_spread", "minibatches", "network", "run",
+    "sample", "select", "setting", "trainer", "where",
 ]  # fmt: skip
 
 Params = Any
@@ -550,6 +550,33 @@ class Moments(NamedTuple):
 
     def standardise(self, x: jax.Array) -> jax.Array:
         return self.scale(x - self.mean)
+
+
+class FeatureScale(NamedTuple):
+    """Standardises features, and keeps the detail near the start of one that drifts away.
+
+    A poor policy can widen a feature a hundredfold. Divided by that spread, the region that a
+    good policy stays in is too small to learn about, so the policy stays poor.
+    """
+
+    overall: Moments
+    first: Moments  # of the first batch
+
+    @classmethod
+    def start(cls, shape: tuple[int, ...]) -> Self:
+        return cls(Moments.start(shape), Moments.start(shape))
+
+    def including(self, samples: jax.Array) -> "FeatureScale":
+        overall = self.overall.including(samples)
+        return FeatureScale(overall, where(self.first.seen > 0, self.first, overall))
+
+    def standardise(self, x: jax.Array) -> jax.Array:
+        """Within 20 `unit`s of the first mean, the slope never falls below 1 / `unit`."""
+        unit = jnp.maximum(3 * jnp.sqrt(self.first.variance), 1)
+        lost_slope = jax.nn.relu(1 / unit - jax.lax.rsqrt(self.overall.variance + EPSILON))
+        lost_slope *= self.first.variance > 0  # a feature that had not moved gave no unit
+        near = jnp.clip(x - self.first.mean, -20 * unit, 20 * unit)
+        return self.overall.standardise(x) + lost_slope * near
 
 
 class ReturnScale(NamedTuple):

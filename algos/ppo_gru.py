@@ -220,7 +220,7 @@ class State(NamedTuple):
     opt_state: optax.OptState
     episodes: common.Episode  # [envs]
     memory: Memory  # [envs]
-    obs_moments: common.Moments
+    obs_scale: common.FeatureScale
     return_scale: common.ReturnScale
     updates: jax.Array
     key: jax.Array
@@ -289,7 +289,7 @@ def actor_critic(
     task = make_task(config)
     features = task.features(obs)
     if config.norm_obs:
-        features = state.obs_moments.standardise(features)
+        features = state.obs_scale.standardise(features)
     outputs, value, after = network(config, state.params, memory, features, done)
     policy = common.action_distribution(outputs, state.params, task.mask(obs), task.actions.range)
     return policy, value, after
@@ -310,7 +310,7 @@ def init(config: Config, key: jax.Array) -> State:
         opt_state=make_optimizer(config, config.lr).init(params),
         episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
         memory=blank_memory(config, config.num_envs),
-        obs_moments=common.Moments.start(task.feature_shape if config.norm_obs else ()),
+        obs_scale=common.FeatureScale.start(task.feature_shape if config.norm_obs else ()),
         return_scale=common.ReturnScale.start(config.num_envs),
         updates=jnp.int32(0),
         key=key,
@@ -394,7 +394,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     state, metrics = improve_policy(config, state, batch, shuffle_key)
     if config.norm_obs:
         features = make_task(config).features(steps.obs)
-        state = state._replace(obs_moments=state.obs_moments.including(features))
+        state = state._replace(obs_scale=state.obs_scale.including(features))
     state = state._replace(updates=state.updates + 1, key=key)
     return state, common.episode_metrics(steps) | metrics
 

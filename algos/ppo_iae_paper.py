@@ -295,7 +295,7 @@ class State(NamedTuple):
     models: Params
     models_opt_state: optax.OptState
     episodes: common.Episode  # [envs]
-    obs_moments: common.Moments
+    obs_scale: common.FeatureScale
     return_scale: common.ReturnScale
     updates: jax.Array
     key: jax.Array
@@ -350,7 +350,7 @@ def actor_critic(
     task = make_task(config)
     features = task.features(obs)
     if config.norm_obs:
-        features = state.obs_moments.standardise(features)
+        features = state.obs_scale.standardise(features)
     outputs, value = network(config, state.params, features)
     policy = common.action_distribution(outputs, state.params, task.mask(obs), task.actions.range)
     return policy, value
@@ -399,7 +399,7 @@ def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predicti
     models, size, width = state.models, len(data.action), config.pair_width
     inputs = make_task(config).features(data.obs)
     if config.norm_obs:
-        inputs = state.obs_moments.standardise(inputs)
+        inputs = state.obs_scale.standardise(inputs)
     hidden = torso(config).apply(models["torso"], inputs, config.compute_dtype)
     is_bootstrap = jnp.arange(size) == size - 1
 
@@ -513,7 +513,7 @@ def init(config: Config, key: jax.Array) -> State:
         models=models,
         models_opt_state=make_optimizer(config, config.model_lr).init(models),
         episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
-        obs_moments=common.Moments.start(task.feature_shape if config.norm_obs else ()),
+        obs_scale=common.FeatureScale.start(task.feature_shape if config.norm_obs else ()),
         return_scale=common.ReturnScale.start(config.num_envs),
         updates=jnp.int32(0),
         key=key,
@@ -593,7 +593,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     state, metrics = improve_policy(config, state, batch, shuffle_key)
     if config.norm_obs:
         features = make_task(config).features(steps.obs)
-        state = state._replace(obs_moments=state.obs_moments.including(features))
+        state = state._replace(obs_scale=state.obs_scale.including(features))
     state = state._replace(updates=state.updates + 1, key=key)
     return state, common.episode_metrics(steps) | metrics | model_metrics
 

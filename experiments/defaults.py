@@ -4,6 +4,7 @@ search    the search over a basket of tasks that chose them
 basket    those tasks on fresh seeds, beside CleanRL's defaults
 outside   the same on tasks that the search never saw, with half the seeds
 ablation  one change at a time, with half the seeds
+drift     tasks whose features drift, with and without what `common.FeatureScale` does for them
 """
 
 import argparse
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+import common
 import sweep
 from algos import ppo_gae
 from experiments import comparing, harness
@@ -28,6 +30,10 @@ SEARCHED = BASKET | {"CartPole-v1": 30_000, "LunarLander": 500_000}  # short, to
 OUTSIDE = dict.fromkeys(
     ("Catch-bsuite", "FourRooms-misc", "PointRobot-misc", "Reacher-misc", "Swimmer-misc"), 100_000
 ) | {"MountainCarContinuous-v0": 100_000, "Breakout-MinAtar": 200_000}
+DRIFT = dict.fromkeys(
+    (f"experiments.drifting:{name}" for name in ("PointMass", "SparsePointMass", "Stock", "Drone")),
+    300_000,
+) | {"Swimmer-misc": 100_000}
 RANGES = {
     "lr": "log:1e-3:4e-3",
     "gamma": "0.992:0.998",
@@ -44,14 +50,19 @@ CLEANRL = {
 ABLATED = ("lr", "gamma", "clip_vloss", "norm_obs", "norm_reward")
 
 
-def untuned(steps: dict[str, int]) -> Any:
+def init_with_plain_moments(config: ppo_gae.Config, key: Any) -> ppo_gae.State:
+    moments: Any = common.Moments.start(ppo_gae.make_task(config).feature_shape)
+    return ppo_gae.init(config, key)._replace(obs_scale=moments)
+
+
+def untuned(steps: dict[str, int], init: Any = ppo_gae.init) -> Any:
     """ppo_gae.py, with rows that hold nothing but each task's steps."""
 
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Config(ppo_gae.Config):
         tuned = {env: {"total_steps": count} for env, count in steps.items()}
 
-    return types.SimpleNamespace(**vars(ppo_gae) | {"Config": Config})
+    return types.SimpleNamespace(**vars(ppo_gae) | {"Config": Config, "init": init})
 
 
 def finals(run: sweep.Run, **labels: Any) -> list[dict[str, Any]]:
@@ -62,10 +73,12 @@ def finals(run: sweep.Run, **labels: Any) -> list[dict[str, Any]]:
     ]
 
 
-def on(args: argparse.Namespace, steps: dict[str, int], name: str, **settings: Any) -> sweep.Run:
+def on(
+    args: argparse.Namespace, steps: dict, name: str, init: Any = ppo_gae.init, **settings: Any
+) -> sweep.Run:
     own = {"sweep": {"env": list(steps)[: 1 if args.quick else None]}, "log_points": 10}
     own |= harness.fresh_seeds(args) | settings | (harness.small_ppo(args) if args.quick else {})
-    return harness.train(untuned(steps), args.out / name, own)
+    return harness.train(untuned(steps, init), args.out / name, own)
 
 
 def experiment(args: argparse.Namespace) -> None:
@@ -89,7 +102,13 @@ def experiment(args: argparse.Namespace) -> None:
             change = {name: CLEANRL[name]} if name in CLEANRL else {}
             rows += finals(on(args, steps, f"cleanrl-{name}", seeds=half, **change), reverted=name)
         harness.save_table(args, "defaults_ablation", rows)
+    if "drift" in args.only:
+        rows = finals(on(args, DRIFT, "drift"), defaults="ours")
+        rows += finals(on(args, DRIFT, "drift-plain", init_with_plain_moments), defaults="plain")
+        rows += finals(on(args, DRIFT, "drift-raw", norm_obs=False), defaults="raw")
+        rows += finals(on(args, DRIFT, "drift-cleanrl", **CLEANRL), defaults="CleanRL's")
+        harness.save_table(args, "defaults_drift", rows)
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=16, parts=("search", "basket", "outside", "ablation"))
+    harness.main(experiment, seeds=16, parts=("search", "basket", "outside", "ablation", "drift"))

@@ -57,6 +57,25 @@ def test_moments_match_numpy():
     np.testing.assert_allclose(moments.variance, samples.var(0), rtol=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_feature_that_drifts_keeps_its_detail_and_the_others_are_standardised(seed):
+    """The features: drifting, steady, small throughout, and still at first."""
+    rng = np.random.default_rng(seed)
+    size, centre = 10 ** rng.uniform(0, 3), rng.normal(0, 10)
+    first = centre + rng.normal(size=(64, 4)) * [size, size, 0.001, 0]
+    later = centre + rng.normal(size=(640, 4)) * [100 * size, 2 * size, 0.5, size]
+    scale = common.FeatureScale.start((4,)).including(first).including(later[:99])
+    scale, seen = scale.including(later[99:]), np.vstack([first, later])
+    expected = (later - seen.mean(0)) / seen.std(0)
+    np.testing.assert_allclose(scale.standardise(later)[:, 1:], expected[:, 1:], atol=1e-3)
+
+    def slope(distance):
+        return jax.grad(lambda x: scale.standardise(x).sum())(jnp.full(4, centre + distance))[0]
+
+    assert slope(size) == pytest.approx(1 / (3 * first[:, 0].std()), 1e-3)
+    assert slope(200 * size) == pytest.approx(1 / seen[:, 0].std(), 1e-3)
+
+
 def test_rewards_are_scaled_by_the_spread_of_their_discounted_sum():
     rng = np.random.default_rng(0)
     reward, done = rng.normal(size=(2, 40)), rng.random((2, 40)) < 0.1
