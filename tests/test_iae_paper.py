@@ -199,7 +199,4 @@ def test_continuous_actions_are_refused():
 @pytest.mark.slow
 def test_every_seed_of_the_papers_estimator_learns_cart_pole(tmp_path, optimised):
     run = sweep.run(iae, env="CartPole-v1", seeds=8, out=tmp_path)
-    finals = run.summary["final_return"]
-    # About one seed in 16 ends in a dip, and rounding decides which. Below 250 is a failure.
-    assert finals.median() > 495 and finals.min() > 250
-    assert run.curves["sampled_share"].mean() > 0.2
+    assert run.summary["final_return"].min() > 450 and run.curves["sampled_share"].mean() > 0.2
