@@ -129,7 +129,7 @@ def test_a_large_image_is_averaged_in_blocks():
 def test_it_learns_what_its_placebo_cannot_and_shows_why(env, least, tmp_path, optimised):
     run = sweep.run(iae, env=env, seeds=8, sweep={"hindsight": [1, 0]}, out=tmp_path)
     method, placebo = run.summary["success_final"].to_numpy().reshape(2, 8)
-    assert method.min() > least and placebo.max() < 0.8
+    assert method.min() > max(least, placebo.max()) and placebo.mean() < 0.65
     logs, gates = picture.late_logs(run, 0), picture.mean_gates(run, 0)
     # One action in 12 matters, and its result is shown 10 steps later and paid after 11.
     assert 0.04 < logs["actions_that_matter"] < 0.09 and 10 <= logs["credit_reach"] <= 11
