@@ -33,6 +33,7 @@ def exported(run, out):
         (ipg, "tests.probes:TwoDials", {"lr": 0.1}),
         (ipg, "AdaptChain", {"lr": 0.1}),
         (ppo_gae, "PixelGrid-mini", {"network": "cnn"}),
+        (ppo_gae, "experiments.drifting:PointMass", {"num_steps": 8, "num_envs": 2}),
     ],
 )
 def test_it_acts_as_the_policy_does(tmp_path, module, env, settings):

@@ -160,3 +160,11 @@ def test_ppo_loss_by_hand():
     gain, value_loss = (1.2 - 2 + 0.5 - 0.8) / 4, (0.8**2 + 0.9**2 + 1) / 8
     assert loss == pytest.approx(-gain + 0.5 * value_loss - 0.1 * np.log(2))
     assert metrics["clip_fraction"] == 1 and metrics["approx_kl"] == pytest.approx(0.25)
+
+
+@pytest.mark.slow
+def test_the_defaults_learn_a_task_whose_features_drift(tmp_path, optimised):
+    """The best return is under 400. With plain standardising the median is about 7."""
+    env = "experiments.drifting:SparsePointMass"
+    run = sweep.run(ppo_gae, env=env, seeds=8, total_steps=300_000, out=tmp_path)
+    assert run.summary["final_return"].median() > 300
