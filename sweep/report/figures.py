@@ -89,13 +89,11 @@ def trials(rows: pd.DataFrame, field: str, labels: list[str]) -> Any:
                 axes.set_xscale("log")
                 plots.plain_ticks(axes.xaxis)
             for method, dots in own.groupby("method", sort=False):
-                x, colour = (
-                    dots[field].astype(float if is_number else str),
-                    _style(labels.index(method)),
-                )
+                x = dots[field].astype(float if is_number else str)
+                colour = _style(labels.index(method))["color"]
                 sizes, lost = 16 * dots["steps"] / dots["steps"].max(), x[dots["score"].isna()]
-                axes.scatter(x, dots["score"], sizes, colour["color"], label=f" {method}")
-                along_the_foot = {"transform": axes.get_xaxis_transform(), "color": colour["color"]}
+                axes.scatter(x, dots["score"], sizes, colour, label=f" {method}")
+                along_the_foot = {"transform": axes.get_xaxis_transform(), "color": colour}
                 axes.plot(lost, [0.02] * len(lost), "x", **along_the_foot)
             axes.set(xlabel=field, ylabel=own["metric"].iloc[0])
             axes.legend()

@@ -212,9 +212,7 @@ def _follow_search(path: Path, saved: Manifest, asked: Manifest) -> None:
     searches = (saved.search, asked.search)
     old, new = (s and (s.digest, s.metric, s.each_env, s.seeds, s.rounds) for s in searches)
     if old != new:
-        was = (
-            f"{len(saved.search.settings) // len(saved.search.envs)} trials" if saved.search else ""
-        )
+        was = f"{saved.search.trials} trials" if saved.search else ""
         cause = f"a search of {was}, with other settings or ranges" if was else "no search"
         raise UsageError(f"--resume: {path} holds {cause}; pick another --out")
     if saved.search and asked.search and not saved.is_searching:
