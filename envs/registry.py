@@ -33,6 +33,11 @@ _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "SeenNoise": ("envs.seen_noise:SeenNoise", {}),
     "Aim": ("envs.seen_noise:Aim", {}),
     "KeyToDoor": ("envs.key_to_door:KeyToDoor", {}),
+    "LostSales": ("envs.applied.lost_sales:LostSales", {}),
+    "Perishable": ("envs.applied.perishable:Perishable", {}),
+    "Storage": ("envs.applied.storage:Storage", {}),
+    "Pricing": ("envs.applied.pricing:Pricing", {}),
+    "Dispatch": ("envs.applied.dispatch:Dispatch", {}),
     "LunarLander": ("envs.lunar_lander:LunarLander", {}),
     **{
         f"ThreeState-{mixing}-{level}": (
