@@ -81,14 +81,7 @@ class _Tuned(abc.ABCMeta):
     """Makes `Config(...)` start from its environment's tuned row, and check each field."""
 
     def __call__(cls: Any, **given: Any) -> Any:
-        defaults = {name: field.default for name, field in cls.__dataclass_fields__.items()}
-        env, row = str(given.get("env", defaults["env"])), dict[str, Any]()
-        for pattern, values in cls.tuned.items():
-            row |= values if pattern == env or fnmatch.fnmatchcase(env, pattern) else {}
-        for condition in [name for name in row if "=" in name]:
-            values, (field, _, wanted) = row.pop(condition), condition.partition("=")
-            row |= values if str((defaults | row | given)[field]) == wanted else {}
-        config = super().__call__(**row | given)
+        config = super().__call__(**cls.row_for(given) | given)
         config._check_each_field()
         return config
 
@@ -121,6 +114,18 @@ class BaseConfig(metaclass=_Tuned):
     def for_env(cls, name: str, /, **overrides: Any) -> Self:
         """`Config(env=name, ...)`: the defaults tuned for it, with `overrides` on top."""
         return cls(env=name, **overrides)
+
+    @classmethod
+    def row_for(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """What `tuned` holds for these settings, before they override it."""
+        defaults = {name: field.default for name, field in cls.__dataclass_fields__.items()}
+        env, row = str(given.get("env", defaults["env"])), dict[str, Any]()
+        for pattern, values in cls.tuned.items():
+            row |= values if pattern == env or fnmatch.fnmatchcase(env, pattern) else {}
+        for condition in [name for name in row if "=" in name]:
+            values, (field, _, wanted) = row.pop(condition), condition.partition("=")
+            row |= values if str((defaults | row | given)[field]) == wanted else {}
+        return row
 
     @classmethod
     @functools.cache
@@ -516,10 +521,14 @@ def fixed_explorer(task: Task, mask: jax.Array | None = None) -> distrax.Distrib
     return action_distribution(outputs, init_spread(task), mask, task.actions.range)
 
 
-# Running scales, with the constants of OpenAI Baselines
+# Running scales. Multiplying what they see by any number changes nothing, so none adds an ε.
 
-CLIP = 10.0
-EPSILON = 1e-8
+FIRST_SAMPLES = 512
+
+
+def _inverse_root(x: jax.Array) -> jax.Array:
+    """1/√x, or 0 where x is 0: what has never varied counts for nothing."""
+    return jax.lax.rsqrt(jnp.where(x == 0, 1, x)) * (x != 0)
 
 
 class Moments(NamedTuple):
@@ -546,41 +555,49 @@ class Moments(NamedTuple):
         return Moments(origin + weight * shift, variance, seen)
 
     def scale(self, x: jax.Array) -> jax.Array:
-        return jnp.clip(x * jax.lax.rsqrt(self.variance + EPSILON), -CLIP, CLIP)
+        """Over the root mean square, which unlike the deviation is not tiny for a steady x."""
+        return x * _inverse_root(self.variance + self.mean**2)
 
     def standardise(self, x: jax.Array) -> jax.Array:
-        return self.scale(x - self.mean)
+        """Standard scores that turn logarithmic near 3. A normal x keeps a deviation near 1."""
+        score = (x - self.mean) * _inverse_root(self.variance) / 3
+        return 4 * jnp.sign(score) * jnp.log1p(jnp.abs(score))
 
 
 class FeatureScale(NamedTuple):
-    """Standardises features, and keeps the detail near the start of one that drifts away.
+    """Standardises features, but by no more than twice the spread of their first samples.
 
     A poor policy can widen a feature a hundredfold. Divided by that spread, the region that a
-    good policy stays in is too small to learn about, so the policy stays poor.
+    good policy stays in would be too small to learn about, and the policy would stay poor.
     """
 
     overall: Moments
-    first: Moments  # of the first batch
+    first: Moments
+    varied: jax.Array  # for how many samples each feature has had a spread
 
     @classmethod
     def start(cls, shape: tuple[int, ...]) -> Self:
-        return cls(Moments.start(shape), Moments.start(shape))
+        return cls(Moments.start(shape), Moments.start(shape), jnp.zeros(shape))
 
     def including(self, samples: jax.Array) -> "FeatureScale":
-        overall = self.overall.including(samples)
-        return FeatureScale(overall, where(self.first.seen > 0, self.first, overall))
+        mean, variance, seen = self.overall.including(samples)
+        varies = variance > (jnp.finfo(mean.dtype).eps * mean) ** 2  # by more than rounding
+        overall = Moments(mean, variance * varies, seen)
+        first = where(self.first.seen < FIRST_SAMPLES, overall, self.first)
+        return FeatureScale(overall, first, self.varied + varies * (seen - self.overall.seen))
 
     def standardise(self, x: jax.Array) -> jax.Array:
-        """Within 20 `unit`s of the first mean, the slope never falls below 1 / `unit`."""
-        unit = jnp.maximum(3 * jnp.sqrt(self.first.variance), 1)
-        lost_slope = jax.nn.relu(1 / unit - jax.lax.rsqrt(self.overall.variance + EPSILON))
-        lost_slope *= self.first.variance > 0  # a feature that had not moved gave no unit
-        near = jnp.clip(x - self.first.mean, -20 * unit, 20 * unit)
-        return self.overall.standardise(x) + lost_slope * near
+        """A feature that begins to vary late fades in, since its weights were never trained."""
+        overall, first = self.overall, self.first
+        has_drifted = (overall.variance > 4 * first.variance) & (first.variance > 0)
+        kept = jnp.where(has_drifted, 4 * first.variance * _inverse_root(overall.variance) ** 2, 1)
+        mean = first.mean + kept * (overall.mean - first.mean)
+        scores = Moments(mean, kept * overall.variance, overall.seen).standardise(x)
+        return scores * (self.varied / jnp.maximum(overall.seen, 1))
 
 
 class ReturnScale(NamedTuple):
-    """Divides rewards by the standard deviation of their running discounted sum."""
+    """Divides rewards by the root mean square of their running discounted sum."""
 
     moments: Moments
     running_sum: jax.Array  # [envs]
@@ -600,7 +617,7 @@ class ReturnScale(NamedTuple):
         running_sum, sums = jax.lax.scan(
             accumulate, self.running_sum, (steps.reward.T, steps.done.T), unroll=16
         )
-        return ReturnScale(self.moments.including(sums), running_sum)
+        return self._replace(moments=self.moments.including(sums), running_sum=running_sum)
 
     def scale(self, reward: jax.Array) -> jax.Array:
         return self.moments.scale(reward)

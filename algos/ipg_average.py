@@ -63,7 +63,7 @@ class State(NamedTuple):
     trace: Params
     peak: jax.Array
     rewards: common.Moments
-    obs_moments: common.Moments
+    obs_scale: common.FeatureScale
     episode: common.Episode
     key: jax.Array
 
@@ -87,7 +87,7 @@ def policy(config: Config, state: State, params: Params, obs: Any) -> distrax.Di
     task = make_task(config)
     inputs = task.features(obs)
     if not task.num_states:
-        inputs = state.obs_moments.standardise(inputs)
+        inputs = state.obs_scale.standardise(inputs)
     outputs = network(config, params, inputs)
     return common.action_distribution(outputs, params, task.mask(obs), task.actions.range)
 
@@ -103,7 +103,7 @@ def init(config: Config, key: jax.Array) -> State:
         trace=optax.tree.zeros_like(params),
         peak=jnp.zeros(()),
         rewards=common.Moments.start(()),
-        obs_moments=common.Moments.start(() if task.num_states else task.feature_shape),
+        obs_scale=common.FeatureScale.start(() if task.num_states else task.feature_shape),
         episode=task.reset(keys[1]),
         key=keys[2],
     )
@@ -117,7 +117,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     task, obs = make_task(config), state.episode.obs
     key, action_key, env_key = jax.random.split(state.key, 3)
     if not task.num_states:
-        state = state._replace(obs_moments=state.obs_moments.including(task.features(obs)))
+        state = state._replace(obs_scale=state.obs_scale.including(task.features(obs)))
 
     def log_prob(params: Params) -> tuple[jax.Array, jax.Array]:
         distribution = policy(config, state, params, obs)
@@ -132,7 +132,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     # Or the first small reward would look large, and settle the policy before a rare one is seen.
     is_ready = rewards.seen > min(config.warm_up, config.total_steps // 10)
     params = common.where(is_ready, params, state.params)
-    state = State(params, trace, peak, rewards, state.obs_moments, episode, key)
+    state = State(params, trace, peak, rewards, state.obs_scale, episode, key)
     return state, common.episode_metrics(step)
 
 

@@ -11,7 +11,7 @@ one gates where the paper reweights, so it is biased: docs/iae.md says how.
     python algos/ppo_iae.py --seeds 64
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import chex
@@ -30,9 +30,10 @@ from common import Params, setting
 class Config(common.BaseConfig):
     env: str = setting("PixelGrid-mini", "ours, a gymnax id, suite/id or path.py:Class")
     total_steps: int = setting(500_000, "environment steps for each seed")
-    lr: float = setting(2.3e-3, "Adam's step size", at_least=0)
-    anneal_lr: bool = setting(True, "lower the step size linearly to zero")
-    gamma: float = setting(0.996, "discount", at_least=0, at_most=1)
+    lr: float = setting(3.2e-3, "Adam's step size", at_least=0)
+    adam_eps: float = setting(1e-3, "Adam's ε; a smaller gradient takes a smaller step", above=0)
+    anneal_lr: bool = setting(True, "lower the step size and the entropy's weight to zero")
+    gamma: float = setting(0.995, "discount", at_least=0, at_most=1)
     gae_lambda: float = setting(0.92, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
     num_envs: int = setting(8, "environments stepped side by side", at_least=1)
     num_steps: int = setting(64, "steps of each environment in a slice", at_least=1)
@@ -41,12 +42,17 @@ class Config(common.BaseConfig):
     clip_coef: float = setting(0.2, "how far the probability ratio may move", above=0)
     clip_vloss: bool = setting(False, "clip the critic's change in the same way")
     norm_adv: bool = setting(True, "standardise the advantages of each minibatch")
-    ent_coef: float = setting(0.018, "weight of the entropy bonus", at_least=0)
+    adv_floor: float = setting(0.03, "added to their deviation, so that noise stays small", above=0)
+    ent_coef: float = setting(0.07, "weight of the pull toward uniform play", at_least=0)
     init_std: float = setting(1.0, "a Gaussian's first deviation, in half-ranges", above=0)
     vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
     max_grad_norm: float = setting(0.5, "largest norm of a gradient", above=0)
     norm_obs: bool = setting(True, "standardise observations")
-    norm_reward: bool = setting(True, "scale rewards by the spread of their discounted sum")
+    norm_reward: bool = setting(True, "centre and scale rewards")
+    centre_rate: float = setting(
+        1.5e-3, "a step's weight in the mean reward", at_least=0, at_most=1
+    )
+    bootstrap_limit: bool = setting(False, "learn as if the task went on after its time limit")
     network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
     hidden_size: int = setting(64, "width of an MLP", at_least=1)
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
@@ -71,24 +77,7 @@ class Config(common.BaseConfig):
             "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
             "norm_obs": False, "norm_reward": False, "hidden_size": 128, "activation": "relu",
         },
-        "PixelGrid-mini": {
-            "total_steps": 50_000, "lr": 3e-3, "anneal_lr": False, "gamma": 0.8, "gae_lambda": 0.8,
-            "num_envs": 16, "num_steps": 24, "clip_coef": 0.1, "norm_obs": False,
-            "activation": "relu",
-        },
-        "SeenNoise": {"total_steps": 50_000, "num_envs": 4, "num_steps": 128},
-        "Aim": {
-            "total_steps": 50_000, "lr": 6e-3, "num_envs": 4, "num_steps": 128, "ent_coef": 0.0,
-            "init_std": 0.25, "norm_obs": False, "norm_reward": False,
-        },
-        "DelayedEffect": {"total_steps": 50_000},
-        "UmbrellaChain-bsuite": {"total_steps": 200_000},
-        "KeyToDoor": {
-            "total_steps": 100_000, "lr": 1e-3, "anneal_lr": False, "gamma": 0.99,
-            "gae_lambda": 0.5, "num_envs": 4, "num_steps": 128, "clip_vloss": True,
-            "ent_coef": 0.08, "norm_obs": False, "norm_reward": False, "condition_on": "reward",
-        },
-        "LunarLander": {"total_steps": 1_000_000},
+        "PixelGrid-mini": {"total_steps": 50_000},
         "*-MinAtar": {
             "total_steps": 10_000_000, "lr": 5e-3, "gamma": 0.99, "gae_lambda": 0.8, "num_envs": 64,
             "num_steps": 128, "num_minibatches": 8, "clip_vloss": True, "ent_coef": 0.01,
@@ -201,7 +190,7 @@ def ppo_loss(
     """The clipped objective (PPO paper, equation 9), negated, on a minibatch [B]."""
     advantage, clip = batch.advantage, config.clip_coef
     if config.norm_adv:
-        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        advantage = (advantage - advantage.mean()) / (advantage.std() + config.adv_floor)
     log_ratio = policy.log_prob(batch.action) - batch.log_prob
     ratio = jnp.exp(log_ratio)
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
@@ -210,12 +199,14 @@ def ppo_loss(
     if config.clip_vloss:
         clipped = batch.value + jnp.clip(value - batch.value, -clip, clip)
         value_error = jnp.maximum(value_error, (clipped - batch.value_target) ** 2)
-    value_loss, entropy = value_error.mean() / 2, policy.entropy().mean()
+    value_loss = value_error.mean() / 2
+    # For a softmax this is the entropy bonus. A Gaussian's entropy would grow without end.
+    narrowness = policy.kl_divergence(common.fixed_explorer(make_task(config))).mean()
 
-    return -gain + config.vf_coef * value_loss - config.ent_coef * entropy, {
+    return -gain + config.vf_coef * value_loss + config.ent_coef * narrowness, {
         "policy_loss": -gain,
         "value_loss": value_loss,
-        "entropy": entropy,
+        "entropy": policy.entropy().mean(),
         "approx_kl": (ratio - 1 - log_ratio).mean(),
         "clip_fraction": (jnp.abs(ratio - 1) > clip).mean(),
     }
@@ -229,6 +220,7 @@ class State(NamedTuple):
     model_moments: list[common.Moments]
     episodes: common.Episode  # [envs]
     obs_scale: common.FeatureScale
+    reward_moments: common.Moments
     return_scale: common.ReturnScale
     updates: jax.Array
     key: jax.Array
@@ -286,7 +278,7 @@ def actor_critic(
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
     """It sees the parameters as one vector, which compiles sooner and takes fewer launches."""
     clip = optax.clip_by_global_norm(config.max_grad_norm)
-    return optax.flatten(optax.chain(clip, optax.adam(lr, eps=1e-5)))
+    return optax.flatten(optax.chain(clip, optax.adam(lr, eps=config.adam_eps)))
 
 
 # The hindsight model: P(aₜ | sₜ, k, what step u changed and paid)
@@ -473,6 +465,7 @@ def init(config: Config, key: jax.Array) -> State:
         model_moments=[common.Moments.start((n,)) for n in (size, size, 1, 1)],
         episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
         obs_scale=common.FeatureScale.start(task.feature_shape if config.norm_obs else ()),
+        reward_moments=common.Moments.start(()),
         return_scale=common.ReturnScale.start(config.num_envs),
         updates=jnp.int32(0),
         key=key,
@@ -498,10 +491,31 @@ def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common
     return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
 
 
+def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[State, jax.Array]:
+    """Rewards [envs, T] with no offset or unit of their own, and with the same best policy."""
+    task, reward = make_task(config), steps.reward
+    if not config.norm_reward:
+        return state, reward
+    recent = state.reward_moments.including(
+        reward, jnp.minimum(config.centre_rate * reward.size, 1)
+    )
+    if not task.actions_can_end:  # or the offset would be the price of ending sooner
+        reward -= recent.mean
+    scale = state.return_scale.including(steps._replace(reward=reward), config.gamma)
+    if not config.bootstrap_limit:
+        # Where staying alive pays, the limit is a cliff that the critic cannot see. So every
+        # episode gets the same pension, due at the limit however early it ends.
+        wait = jnp.maximum(task.time_limit - steps.age, 1)
+        reward += steps.done * config.gamma**wait * jax.nn.relu(scale.moments.mean)
+    return state._replace(reward_moments=recent, return_scale=scale), scale.scale(reward)
+
+
 def time_limit_value(config: Config, state: State, steps: common.Step) -> jax.Array:
-    """V(final_obs) where a time limit cut an episode short, else 0, for one trajectory [T]."""
+    """V(final_obs) where an episode is cut short and its future counts, else 0, as [T]."""
+    task = make_task(config)
     cut_short = steps.truncated & ~steps.terminated
-    _, candidates = jax.lax.top_k(cut_short, make_task(config).most_truncations(len(cut_short)))
+    cut_short &= config.bootstrap_limit | ~task.at_limit(steps)
+    _, candidates = jax.lax.top_k(cut_short, task.most_truncations(len(cut_short)))
     _, value = actor_critic(config, state, common.select(steps.final_obs, candidates))
     return jnp.zeros_like(steps.reward).at[candidates].set(value) * cut_short
 
@@ -513,6 +527,7 @@ def improve_policy(
     batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
     remaining = 1 - state.updates / config.num_updates if config.anneal_lr else 1
     optimizer = make_optimizer(config, config.lr * remaining)
+    config = replace(config, ent_coef=config.ent_coef * remaining**2)
 
     def loss(params: Params, minibatch: Batch) -> tuple[jax.Array, common.Metrics]:
         policy, value = actor_critic(config, state._replace(params=params), minibatch.obs)
@@ -531,10 +546,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     key, rollout_key, shuffle_key = jax.random.split(state.key, 3)
     state, steps = rollout(config, state, rollout_key)
 
-    reward = steps.reward
-    if config.norm_reward:
-        state = state._replace(return_scale=state.return_scale.including(steps, config.gamma))
-        reward = state.return_scale.scale(reward)
+    state, reward = scale_rewards(config, state, steps)
     paid = reward
     reward += config.gamma * jax.vmap(lambda steps: time_limit_value(config, state, steps))(steps)
 
@@ -553,10 +565,10 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
 
     log_prob = policy.log_prob(steps.action)
     batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)
-    state, metrics = improve_policy(config, state, batch, shuffle_key)
-    if config.norm_obs:
+    if config.norm_obs:  # before the epochs, so that they train the policy that will act
         features = make_task(config).features(steps.obs)
         state = state._replace(obs_scale=state.obs_scale.including(features))
+    state, metrics = improve_policy(config, state, batch, shuffle_key)
     state = state._replace(updates=state.updates + 1, key=key)
     return state, common.episode_metrics(steps) | metrics | found
 

@@ -36,13 +36,12 @@ class Config(common.BaseConfig):
     lam: float = setting(0.9, "λ, the traces' decay", at_least=0, at_most=1)
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
     ent_coef: float = setting(0.1, "weight of the entropy bonus", at_least=0)
-    centre_rate: float = setting(
-        1e-3, "with no episodes, the mean reward's step size", at_least=0, at_most=1
-    )
+    centre_rate: float = setting(1e-3, "the mean reward's step size", at_least=0, at_most=1)
+    bootstrap_limit: bool = setting(False, "learn as if the task went on after its time limit")
     sparsity: float = setting(0.9, "share of weights that start at zero", at_least=0, at_most=1)
     layer_norm: bool = setting(True, "normalise each hidden layer")
     norm_obs: bool = setting(True, "standardise observations")
-    norm_reward: bool = setting(True, "scale rewards by the spread of their discounted sum")
+    norm_reward: bool = setting(True, "scale rewards by the size of their discounted sum")
     network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
     hidden_size: int = setting(32, "width of an MLP", at_least=1)
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
@@ -68,7 +67,7 @@ class State(NamedTuple):
     trace: Params
     critic: Params
     critic_trace: Params
-    obs_moments: common.Moments
+    obs_scale: common.FeatureScale
     reward_moments: common.Moments
     return_moments: common.Moments
     discounted_return: jax.Array
@@ -107,7 +106,7 @@ def network(config: Config, params: Params, inputs: jax.Array) -> jax.Array:
 
 def features(config: Config, state: State, obs: Any) -> jax.Array:
     raw = make_task(config).features(obs)
-    return state.obs_moments.standardise(raw) if config.norm_obs else raw
+    return state.obs_scale.standardise(raw) if config.norm_obs else raw
 
 
 def policy(config: Config, state: State, params: Params, obs: Any) -> distrax.Distribution:
@@ -120,9 +119,9 @@ def value(config: Config, state: State, critic: Params, obs: Any) -> jax.Array:
 
 
 def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
-    """R, less its recent mean if the task never ends, over the running deviation of u ← γu + R."""
+    """R, less its recent mean if no action can end an episode, over the size of u ← γu + R."""
     reward = step.reward
-    if make_task(config).continuing:
+    if not make_task(config).actions_can_end:
         state = state._replace(
             reward_moments=state.reward_moments.including(reward, config.centre_rate)
         )
@@ -149,14 +148,19 @@ def criticise(
 
 
 def learn(config: Config, state: State, step: common.Step) -> State:
-    """z ← γλ·z + ∇[log π(A | S) + τ·sign(δ)·H], then a bounded step along δ·z."""
+    """z ← γλ·z + ∇[log π(A | S) − τ·sign(δ)·KL(π ‖ uniform)], then a bounded step along δ·z."""
+    task = make_task(config)
+    if not config.bootstrap_limit:
+        step = step._replace(terminated=step.terminated | task.at_limit(step))
     state, reward = scale_reward(config, state, step)
     state, td_error = criticise(config, state, step, reward)
 
     def objective(params: Params) -> jax.Array:
         distribution = policy(config, state, params, step.obs)
-        bonus = config.ent_coef * jnp.sign(td_error) * distribution.entropy()
-        return distribution.log_prob(step.action) + bonus
+        narrowness = distribution.kl_divergence(common.fixed_explorer(task))
+        return (
+            distribution.log_prob(step.action) - config.ent_coef * jnp.sign(td_error) * narrowness
+        )
 
     score = jax.grad(objective)(state.params)
     trace = optax.tree.add_scale(score, config.gamma * config.lam, state.trace)
@@ -175,7 +179,7 @@ def init(config: Config, key: jax.Array) -> State:
         trace=optax.tree.zeros_like(params),
         critic=critic,
         critic_trace=optax.tree.zeros_like(critic),
-        obs_moments=common.Moments.start(task.feature_shape),
+        obs_scale=common.FeatureScale.start(task.feature_shape),
         reward_moments=common.Moments.start(()),
         return_moments=common.Moments.start(()),
         discounted_return=jnp.zeros(()),
@@ -192,7 +196,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     task, obs = make_task(config), state.episode.obs
     key, action_key, env_key = jax.random.split(state.key, 3)
     if config.norm_obs:
-        state = state._replace(obs_moments=state.obs_moments.including(task.features(obs)))
+        state = state._replace(obs_scale=state.obs_scale.including(task.features(obs)))
     noise = common.action_noise(action_key, task)
     action = common.sample(policy(config, state, state.params, obs), noise)
     episode, step = task.step(env_key, state.episode, action)

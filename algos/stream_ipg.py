@@ -39,16 +39,15 @@ class Config(common.BaseConfig):
     wander_outcomes: int = setting(20, "terminations or reward changes to wait for", at_least=0)
     wander_error: float = setting(0.05, "−δ while it wanders", at_least=0)
     wander_ent_coef: float = setting(0.05, "the entropy's weight while it wanders", at_least=0)
-    centre_rate: float = setting(
-        1e-3, "with no episodes, the mean reward's step size", at_least=0, at_most=1
-    )
+    centre_rate: float = setting(1e-3, "the mean reward's step size", at_least=0, at_most=1)
+    bootstrap_limit: bool = setting(False, "learn as if the task went on after its time limit")
     warm_up: int = setting(
         15_000, "with no episodes, steps of only watching, at most a tenth of the run", at_least=0
     )
     sparsity: float = setting(0.9, "share of weights that start at zero", at_least=0, at_most=1)
     layer_norm: bool = setting(True, "normalise each hidden layer")
     norm_obs: bool = setting(True, "standardise observations")
-    norm_reward: bool = setting(True, "scale rewards by the spread of their discounted sum")
+    norm_reward: bool = setting(True, "scale rewards by the size of their discounted sum")
     network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
     hidden_size: int = setting(32, "width of an MLP", at_least=1)
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
@@ -83,7 +82,7 @@ class State(NamedTuple):
     baseline: jax.Array
     outcomes: jax.Array
     last_reward: jax.Array
-    obs_moments: common.Moments
+    obs_scale: common.FeatureScale
     reward_moments: common.Moments
     return_moments: common.Moments
     discounted_return: jax.Array
@@ -122,7 +121,7 @@ def network(config: Config, params: Params, inputs: jax.Array) -> jax.Array:
 
 def features(config: Config, state: State, obs: Any) -> jax.Array:
     raw = make_task(config).features(obs)
-    return state.obs_moments.standardise(raw) if config.norm_obs else raw
+    return state.obs_scale.standardise(raw) if config.norm_obs else raw
 
 
 def policy(config: Config, state: State, params: Params, obs: Any) -> distrax.Distribution:
@@ -131,9 +130,9 @@ def policy(config: Config, state: State, params: Params, obs: Any) -> distrax.Di
 
 
 def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
-    """R, less its recent mean if the task never ends, over the running deviation of u ← γu + R."""
+    """R, less its recent mean if no action can end an episode, over the size of u ← γu + R."""
     reward = step.reward
-    if make_task(config).continuing:
+    if not make_task(config).actions_can_end:
         state = state._replace(
             reward_moments=state.reward_moments.including(reward, config.centre_rate)
         )
@@ -162,10 +161,12 @@ def wander(
     A constant reward takes δ to zero, which would freeze a policy that has yet to find the goal.
     A fixed δ moves it at random, and the entropy keeps it from settling.
     """
-    if not make_task(config).discrete:  # a Gaussian's entropy has no maximum, so it would run away
+    task = make_task(config)
+    if not task.discrete:  # a fixed δ would drive a Gaussian's spread away
         return state, td_error, config.ent_coef
     has_begun = state.peak > 0
-    is_outcome = step.terminated | (has_begun & (step.reward != state.last_reward))
+    is_outcome = step.terminated & ~task.at_limit(step)
+    is_outcome |= has_begun & (step.reward != state.last_reward)
     outcomes = state.outcomes + is_outcome
     is_wandering = outcomes < config.wander_outcomes
     return (
@@ -176,20 +177,23 @@ def wander(
 
 
 def learn(config: Config, state: State, step: common.Step) -> State:
-    """z ← γλ·z + ∇[log π(A | S) + τ·sign(δ)·H], then a bounded step along δ·z."""
+    """z ← γλ·z + ∇[log π(A | S) − τ·sign(δ)·KL(π ‖ uniform)], then a bounded step along δ·z."""
+    task = make_task(config)
+    if not config.bootstrap_limit:
+        step = step._replace(terminated=step.terminated | task.at_limit(step))
     state, reward = scale_reward(config, state, step)
     state, td_error = criticise(config, state, step, reward)
     state, td_error, ent_coef = wander(config, state, step, td_error)
 
     def objective(params: Params) -> jax.Array:
         distribution = policy(config, state, params, step.obs)
-        bonus = ent_coef * jnp.sign(td_error) * distribution.entropy()
-        return distribution.log_prob(step.action) + bonus
+        narrowness = distribution.kl_divergence(common.fixed_explorer(task))
+        return distribution.log_prob(step.action) - ent_coef * jnp.sign(td_error) * narrowness
 
     score = jax.grad(objective)(state.params)
     trace = optax.tree.add_scale(score, config.gamma * config.lam, state.trace)
     params, peak = steady_step(config, state.params, trace, td_error, state.peak)
-    if make_task(config).continuing:  # or the first small reward would look large
+    if task.continuing:  # or the first small reward would look large
         is_ready = state.reward_moments.seen > min(config.warm_up, config.total_steps // 10)
         params = common.where(is_ready, params, state.params)
     trace = common.where(step.done, optax.tree.zeros_like(trace), trace)
@@ -207,7 +211,7 @@ def init(config: Config, key: jax.Array) -> State:
         baseline=jnp.zeros(()),
         outcomes=jnp.zeros(()),
         last_reward=jnp.zeros(()),
-        obs_moments=common.Moments.start(task.feature_shape),
+        obs_scale=common.FeatureScale.start(task.feature_shape),
         reward_moments=common.Moments.start(()),
         return_moments=common.Moments.start(()),
         discounted_return=jnp.zeros(()),
@@ -224,7 +228,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     task, obs = make_task(config), state.episode.obs
     key, action_key, env_key = jax.random.split(state.key, 3)
     if config.norm_obs:
-        state = state._replace(obs_moments=state.obs_moments.including(task.features(obs)))
+        state = state._replace(obs_scale=state.obs_scale.including(task.features(obs)))
     noise = common.action_noise(action_key, task)
     action = common.sample(policy(config, state, state.params, obs), noise)
     episode, step = task.step(env_key, state.episode, action)

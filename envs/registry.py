@@ -103,9 +103,9 @@ def _import_gymnax() -> Any:
 
 @functools.cache
 def _construct(name: str, file_version: Any) -> tuple[Any, Any]:
-    gymnax = _import_gymnax()
     # The first call may come inside a trace, and a cached tracer would outlive it.
     with jax.ensure_compile_time_eval():
+        gymnax = _import_gymnax()
         path, defaults = _OURS.get(name, (name, {}))
         if ":" in path:
             env, params = _load(*path.rsplit(":", 1))

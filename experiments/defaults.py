@@ -1,14 +1,11 @@
-"""PPO's general defaults, with no tuned row.
+"""PPO's general defaults on tasks that they were designed on. `unseen` has the others.
 
-search    the search over a basket of tasks that chose them
-basket    those tasks on fresh seeds, beside CleanRL's defaults
-outside   the same on tasks that the search never saw, with half the seeds
-ablation  one change at a time, with half the seeds
-drift     tasks whose features drift, with and without what `common.FeatureScale` does for them
+scores    the final return of fresh seeds
+long      runs far longer than the task needs, and how many seeds lose what they had learned
+ablation  one part switched off at a time, with half the seeds
 """
 
 import argparse
-import dataclasses
 import types
 from typing import Any
 
@@ -16,38 +13,26 @@ import numpy as np
 
 import common
 import sweep
-from algos import ppo_gae
+from algos import ppo_gae, ppo_gru
 from experiments import comparing, harness
 
-BASKET = {
+STEPS = {
     "CartPole-v1": 100_000,
     "Acrobot-v1": 100_000,
     "Pendulum-v1": 200_000,
-    "PixelGrid-mini": 50_000,
     "LunarLander": 1_000_000,
+    "PixelGrid-mini": 50_000,
+    "Swimmer-misc": 100_000,
+    "experiments.drifting:SparsePointMass": 200_000,
+    "experiments.cases:Wage": 30_000,
+    "experiments.cases:Inventory": 100_000,
 }
-SEARCHED = BASKET | {"CartPole-v1": 30_000, "LunarLander": 500_000}  # short, to reward speed
-OUTSIDE = dict.fromkeys(
-    ("Catch-bsuite", "FourRooms-misc", "PointRobot-misc", "Reacher-misc", "Swimmer-misc"), 100_000
-) | {"MountainCarContinuous-v0": 100_000, "Breakout-MinAtar": 200_000}
-DRIFT = dict.fromkeys(
-    (f"experiments.drifting:{name}" for name in ("PointMass", "SparsePointMass", "Stock", "Drone")),
-    300_000,
-) | {"Swimmer-misc": 100_000}
-RANGES = {
-    "lr": "log:1e-3:4e-3",
-    "gamma": "0.992:0.998",
-    "gae_lambda": "0.86:0.95",
-    "ent_coef": "log:0.002:0.02",
-    "clip_coef": "0.12:0.25",
-    "update_epochs": [4, 8],
+# The file, its steps, its share of --seeds, and the return that counts as solved.
+LONG = {
+    "experiments.cases:SpareMotor": (ppo_gae, 3_000_000, 0.5, 0.9),
+    "MemoryChain-bsuite": (ppo_gru, 200_000, 4, 0.9),
 }
-CLEANRL = {
-    "lr": 2.5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 4, "num_steps": 128,
-    "clip_coef": 0.2, "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False,
-    "norm_reward": False,
-}  # fmt: skip
-ABLATED = ("lr", "gamma", "clip_vloss", "norm_obs", "norm_reward")
+ABLATED_ON = ("PixelGrid-mini", "Swimmer-misc", "experiments.cases:Inventory")
 
 
 def init_with_plain_moments(config: ppo_gae.Config, key: Any) -> ppo_gae.State:
@@ -55,60 +40,65 @@ def init_with_plain_moments(config: ppo_gae.Config, key: Any) -> ppo_gae.State:
     return ppo_gae.init(config, key)._replace(obs_scale=moments)
 
 
-def untuned(steps: dict[str, int], init: Any = ppo_gae.init) -> Any:
-    """ppo_gae.py, with rows that hold nothing but each task's steps."""
-
-    @dataclasses.dataclass(frozen=True, kw_only=True)
-    class Config(ppo_gae.Config):
-        tuned = {env: {"total_steps": count} for env, count in steps.items()}
-
-    return types.SimpleNamespace(**vars(ppo_gae) | {"Config": Config, "init": init})
+UNCAPPED = types.SimpleNamespace(**vars(ppo_gae) | {"init": init_with_plain_moments})
+WITHOUT: dict[str, tuple[Any, list[dict[str, Any]]]] = {
+    "floats": (ppo_gae, [{}, {"adam_eps": 1e-5}, {"adv_floor": 1e-8}, {"ent_coef": 0.0}]),
+    "norm_reward": (ppo_gae, [{"norm_reward": False}]),
+    "uncapped": (UNCAPPED, [{}]),
+}
 
 
-def finals(run: sweep.Run, **labels: Any) -> list[dict[str, Any]]:
-    return [
-        {"task": cell["env"], "steps": cell["total_steps"], **labels, "seeds": len(own)}
-        | dict(zip(("low", "median", "high"), np.percentile(own, [25, 50, 75]), strict=True))
-        for cell, own in zip(run.cells, comparing.values(run, "final_return"), strict=True)
-    ]
+def train(args: argparse.Namespace, module: Any, env: str, name: str, **own: Any) -> sweep.Run:
+    usual = {"env": env, "total_steps": STEPS.get(env)} | harness.fresh_seeds(args)
+    out = args.out / name / env.rpartition(":")[2]
+    return harness.train(module, out, usual, own, harness.small_ppo(args))
 
 
-def on(
-    args: argparse.Namespace, steps: dict, name: str, init: Any = ppo_gae.init, **settings: Any
-) -> sweep.Run:
-    own = {"sweep": {"env": list(steps)[: 1 if args.quick else None]}, "log_points": 10}
-    own |= harness.fresh_seeds(args) | settings | (harness.small_ppo(args) if args.quick else {})
-    return harness.train(untuned(steps, init), args.out / name, own)
+def finals(run: sweep.Run, cell: int = 0) -> dict[str, Any]:
+    own, settings = comparing.values(run, "final_return")[cell], run.cells[cell]
+    row = {"task": settings["env"], "steps": settings["total_steps"], "seeds": len(own)}
+    names = ("worst", "low", "median", "high")
+    return row | dict(zip(names, np.percentile(own, [0, 25, 50, 75]), strict=True))
+
+
+def scores(args: argparse.Namespace, first: slice) -> list[dict[str, Any]]:
+    return [finals(train(args, ppo_gae, env, "scores")) for env in list(STEPS)[first]]
+
+
+def long(args: argparse.Namespace, first: slice) -> list[dict[str, Any]]:
+    rows = []
+    for env, (module, steps, share, bar) in list(LONG.items())[first]:
+        size = {"total_steps": steps, "seeds": max(int(share * args.seeds), 2), "log_points": 20}
+        run = train(args, module, env, "long", **size)
+        curves = run.score_curves(0)[1]
+        had_solved = np.maximum.accumulate(curves, axis=1) > bar
+        dips = np.where(had_solved, curves, bar)
+        row = {"solved": had_solved[:, -1].sum(), "lost": (dips[:, -1] < bar).sum()}
+        rows.append(finals(run) | row | {"deepest_dip": dips.min()})
+    return rows
+
+
+def ablation(args: argparse.Namespace, first: slice) -> list[dict[str, Any]]:
+    rows = []
+    for env in ABLATED_ON[first]:
+        for name, (module, cells) in WITHOUT.items():
+            own = {"seeds": max(args.seeds // 2, 2), "cells": cells if any(cells) else None}
+            run = train(args, module, env, name, **own)
+            for cell, change in enumerate(cells):
+                rows.append(
+                    {"change": change or name.replace("floats", "none")} | finals(run, cell)
+                )
+    return rows
+
+
+PARTS = {part.__name__: part for part in (scores, long, ablation)}
 
 
 def experiment(args: argparse.Namespace) -> None:
-    half = max(args.seeds // 2, 2)
-    if "search" in args.only:
-        ranges = RANGES | {"env": list(SEARCHED)[: 1 if args.quick else None]}
-        own = {"search_metric": "final_return", "first_seed": 1000, "seeds": 2, "log_points": 10}
-        own |= harness.small_ppo(args) if args.quick else {}
-        own["search_in_full"] = False
-        run = harness.search(args, untuned(SEARCHED), args.out / "search", own, ranges, 32)
-        harness.save_table(args, "defaults_search", run.search)
-    for part, steps, seeds in (("basket", BASKET, args.seeds), ("outside", OUTSIDE, half)):
-        if part in args.only:
-            ours = on(args, steps, part, seeds=seeds)
-            theirs = on(args, steps, f"{part}-cleanrl", seeds=half, **CLEANRL)
-            rows = finals(ours, defaults="ours") + finals(theirs, defaults="CleanRL's")
-            harness.save_table(args, f"defaults_{part}", rows)
-    if "ablation" in args.only:
-        steps, rows = {env: SEARCHED[env] for env in ("CartPole-v1", "Pendulum-v1")}, []
-        for name in ("nothing", *ABLATED):
-            change = {name: CLEANRL[name]} if name in CLEANRL else {}
-            rows += finals(on(args, steps, f"cleanrl-{name}", seeds=half, **change), reverted=name)
-        harness.save_table(args, "defaults_ablation", rows)
-    if "drift" in args.only:
-        rows = finals(on(args, DRIFT, "drift"), defaults="ours")
-        rows += finals(on(args, DRIFT, "drift-plain", init_with_plain_moments), defaults="plain")
-        rows += finals(on(args, DRIFT, "drift-raw", norm_obs=False), defaults="raw")
-        rows += finals(on(args, DRIFT, "drift-cleanrl", **CLEANRL), defaults="CleanRL's")
-        harness.save_table(args, "defaults_drift", rows)
+    for name in args.only:
+        rows = PARTS[name](args, slice(1 if args.quick else None))
+        harness.save_table(args, f"defaults_{name}", rows)
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=16, parts=("search", "basket", "outside", "ablation", "drift"))
+    harness.main(experiment, seeds=16, parts=PARTS)

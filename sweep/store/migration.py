@@ -87,11 +87,11 @@ def _as_key(value: Any) -> str:
 
 
 def missing_modules(code: dict[str, str]) -> dict[str, types.ModuleType]:
-    """For a folder with no copy of `common`: today's, reading observations as format 1 did."""
+    """For a folder with no copy of `common`: today's, reading and scaling as format 1 did."""
     if "code/common.py" in code:
         return {}
     library = types.ModuleType("common")
-    vars(library).update(vars(common), Task=_Task)
+    vars(library).update(vars(common), Task=_Task, Moments=_Moments, ReturnScale=_ReturnScale)
     parts = "config descent loop networks normalise online policies task trees"
     return dict.fromkeys(["common", *(f"common.{part}" for part in parts.split())], library)
 
@@ -115,3 +115,19 @@ class _Task(common.Task):
 
     def past_the_limit(self, key: Any, state: Any, action: Any, done: Any, obs: Any) -> tuple:
         return done, obs
+
+
+class _Moments(common.Moments):
+    def including(self, samples: Any, least_weight: float = 0.0) -> common.Moments:
+        return _Moments(*super().including(samples, least_weight))
+
+    def scale(self, x: Any) -> Any:
+        return (x / (self.variance + 1e-8) ** 0.5).clip(-10, 10)
+
+    def standardise(self, x: Any) -> Any:
+        return self.scale(x - self.mean)
+
+
+class _ReturnScale(common.ReturnScale):
+    def scale(self, reward: Any) -> Any:
+        return _Moments(*self.moments).scale(reward)

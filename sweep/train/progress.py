@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from sweep.store.contract import Algorithm
 from sweep.store.manifest import Manifest
-from sweep.text import say
+from sweep.text import label, say
 from sweep.train import devices
 
 LOG_LINE_SECONDS = 15
@@ -25,10 +25,18 @@ def announce(algorithm: Algorithm, configs: list[Any], manifest: Manifest, path:
         if asked != steps:
             say(f"--total-steps {asked:,} is rounded down to {steps:,}, whole updates")
     for env, config in {config.env: config for config in configs}.items():
+        if row := _from_its_row(config):
+            say(f"the tuned row for {env} sets {label(row)}")
         if getattr(config, "network", None) == "auto":
             task = algorithm.task(config)
             shape = "×".join(map(str, task.feature_shape))
             say(f"--network is {task.network} for {env}, on inputs of {shape}")
+
+
+def _from_its_row(config: Any) -> dict[str, Any]:
+    """The row's values that no flag overrode. A folder's own older `Config` may not say."""
+    row = config.row_for(vars(config)) if hasattr(config, "row_for") else {}
+    return {name: value for name, value in row.items() if getattr(config, name) == value}
 
 
 class Progress:
