@@ -39,8 +39,8 @@ __all__ = [
     "BaseConfig", "Curves", "Episode", "FeatureScale", "Metrics", "Moments", "Params", "Pooled",
     "ReturnScale", "SettingError", "Step", "Task", "Torso", "action_distribution", "action_noise",
     "actor", "advance", "dense", "descend", "encode", "episode_metrics", "fixed_explorer",
-    "init_dense", "init_encoder", "init_network", "init_spread", "minibatches", "network", "run",
-    "sample", "select", "setting", "trainer", "where",
+    "init_dense", "init_encoder", "init_network", "init_spread", "minibatches", "network",
+    "pension", "run", "sample", "select", "setting", "trainer", "where",
 ]  # fmt: skip
 
 Params = Any
@@ -100,6 +100,8 @@ class BaseConfig(metaclass=_Tuned):
     # Settings by environment, or by a pattern such as "brax/*"; later rows win. An inner table
     # under "field=value" applies when that holds.
     tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # Metrics whose mean the command line prints at the end, each with how to read it.
+    printed: ClassVar[Mapping[str, str]] = {}
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
@@ -621,3 +623,13 @@ class ReturnScale(NamedTuple):
 
     def scale(self, reward: jax.Array) -> jax.Array:
         return self.moments.scale(reward)
+
+
+def pension(task: Task, steps: Step, gamma: float, returns: Moments) -> jax.Array:
+    """A reward for each episode's last step, which evens out the time limit and favours no policy.
+
+    Where staying alive pays, the limit is a cliff that a critic cannot see. So every episode is
+    paid a typical return at the limit, and one that ends sooner gets that sum's present value.
+    """
+    wait = jnp.maximum(task.time_limit - steps.age, 1)
+    return steps.done * gamma**wait * jax.nn.relu(returns.mean)

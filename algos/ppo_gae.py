@@ -5,9 +5,8 @@ Collect a slice of steps from several environments, estimate each action's advan
 `--gae-lambda 1` is the Monte Carlo estimate.
 
 Papers: Schulman et al., arXiv:1707.06347 (PPO) and arXiv:1506.02438 (GAE).
-The details are those of OpenAI Baselines, with two departures: a time limit bootstraps from the
-true last observation, and the normalisers move once a slice, not once a step. The defaults come
-from a search over several tasks (docs/defaults.md).
+It departs from OpenAI Baselines so that one setting serves a new task, whatever the units of its
+rewards, features and actions, and however long it runs. docs/defaults.md has each departure.
 
     python algos/ppo_gae.py --env CartPole-v1 --seeds 16
 """
@@ -61,48 +60,25 @@ class Config(common.BaseConfig):
     shared_torso: bool = setting(False, "one encoder for actor and critic")
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
 
+    # Only tasks too large for the defaults have a row. The banner lists what a row has set.
     tuned = {
-        "PixelGrid": {
-            "total_steps": 2_048_000, "lr": 5e-4, "anneal_lr": False, "gamma": 0.85,
-            "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "norm_reward": False,
-            "shared_torso": True,
-        },
-        "PixelGrid-lowres": {
-            "lr": 3e-3, "anneal_lr": False, "gamma": 0.9, "gae_lambda": 0.5, "num_steps": 128,
-            "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
-            "norm_obs": False, "norm_reward": False, "hidden_size": 128, "activation": "relu",
-        },
         "PixelGrid-mini": {"total_steps": 50_000},
+        "PixelGrid": {
+            "total_steps": 2_048_000, "lr": 5e-4, "adam_eps": 1e-5, "anneal_lr": False,
+            "gamma": 0.85, "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5,
+            "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False,
+            "norm_reward": False, "shared_torso": True,
+        },
         "*-MinAtar": {
             "total_steps": 10_000_000, "lr": 5e-3, "gamma": 0.99, "gae_lambda": 0.8, "num_envs": 64,
-            "num_steps": 128, "num_minibatches": 8, "clip_vloss": True, "ent_coef": 0.01,
-            "norm_obs": False, "activation": "relu", "shared_torso": True,
+            "num_steps": 128, "num_minibatches": 8, "ent_coef": 0.02, "norm_obs": False,
+            "activation": "relu", "shared_torso": True,
         },
-        "Breakout-MinAtar": {"num_steps": 32, "clip_vloss": False},
-        "SpaceInvaders-MinAtar": {
-            "lr": 3e-3, "gamma": 0.998, "gae_lambda": 0.95, "clip_vloss": False,
-            "shared_torso": False,
-        },
-        "craftax/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "navix/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "jumanji/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "pgx/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
+        "Breakout-MinAtar": {"num_steps": 32},
+        "SpaceInvaders-MinAtar": {"gamma": 0.998, "gae_lambda": 0.95, "shared_torso": False},
         "brax/*": {
-            "total_steps": 3_000_000, "lr": 1e-3, "gamma": 0.997, "num_envs": 32,
-            "update_epochs": 8, "num_minibatches": 8, "ent_coef": 0.01,
+            "total_steps": 3_000_000, "lr": 1e-3, "num_envs": 32, "update_epochs": 8,
+            "num_minibatches": 8, "ent_coef": 0.02,
         },
     }  # fmt: skip
 
@@ -287,10 +263,7 @@ def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[Sta
         reward -= recent.mean
     scale = state.return_scale.including(steps._replace(reward=reward), config.gamma)
     if not config.bootstrap_limit:
-        # Where staying alive pays, the limit is a cliff that the critic cannot see. So every
-        # episode gets the same pension, due at the limit however early it ends.
-        wait = jnp.maximum(task.time_limit - steps.age, 1)
-        reward += steps.done * config.gamma**wait * jax.nn.relu(scale.moments.mean)
+        reward += common.pension(task, steps, config.gamma, scale.moments)
     return state._replace(reward_moments=recent, return_scale=scale), scale.scale(reward)
 
 

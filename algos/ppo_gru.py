@@ -61,48 +61,25 @@ class Config(common.BaseConfig):
     memory_size: int = setting(32, "width of a GRU", at_least=1)
     memory_steps: int = setting(16, "steps that a gradient goes back through", at_least=1)
 
+    # Only tasks too large for the defaults have a row. The banner lists what a row has set.
     tuned = {
-        "PixelGrid": {
-            "total_steps": 2_048_000, "lr": 5e-4, "anneal_lr": False, "gamma": 0.85,
-            "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "norm_reward": False,
-            "shared_torso": True,
-        },
-        "PixelGrid-lowres": {
-            "lr": 3e-3, "anneal_lr": False, "gamma": 0.9, "gae_lambda": 0.5, "num_steps": 128,
-            "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
-            "norm_obs": False, "norm_reward": False, "hidden_size": 128, "activation": "relu",
-        },
         "PixelGrid-mini": {"total_steps": 50_000},
+        "PixelGrid": {
+            "total_steps": 2_048_000, "lr": 5e-4, "adam_eps": 1e-5, "anneal_lr": False,
+            "gamma": 0.85, "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5,
+            "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False,
+            "norm_reward": False, "shared_torso": True,
+        },
         "*-MinAtar": {
             "total_steps": 10_000_000, "lr": 5e-3, "gamma": 0.99, "gae_lambda": 0.8, "num_envs": 64,
-            "num_steps": 128, "num_minibatches": 8, "clip_vloss": True, "ent_coef": 0.01,
-            "norm_obs": False, "activation": "relu", "shared_torso": True,
+            "num_steps": 128, "num_minibatches": 8, "ent_coef": 0.02, "norm_obs": False,
+            "activation": "relu", "shared_torso": True,
         },
-        "Breakout-MinAtar": {"num_steps": 32, "clip_vloss": False},
-        "SpaceInvaders-MinAtar": {
-            "lr": 3e-3, "gamma": 0.998, "gae_lambda": 0.95, "clip_vloss": False,
-            "shared_torso": False,
-        },
-        "craftax/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "navix/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "jumanji/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "pgx/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
+        "Breakout-MinAtar": {"num_steps": 32},
+        "SpaceInvaders-MinAtar": {"gamma": 0.998, "gae_lambda": 0.95, "shared_torso": False},
         "brax/*": {
-            "total_steps": 3_000_000, "lr": 1e-3, "gamma": 0.997, "num_envs": 32,
-            "update_epochs": 8, "num_minibatches": 8, "ent_coef": 0.01,
+            "total_steps": 3_000_000, "lr": 1e-3, "num_envs": 32, "update_epochs": 8,
+            "num_minibatches": 8, "ent_coef": 0.02,
         },
     }  # fmt: skip
 
@@ -342,10 +319,7 @@ def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[Sta
         reward -= recent.mean
     scale = state.return_scale.including(steps._replace(reward=reward), config.gamma)
     if not config.bootstrap_limit:
-        # Where staying alive pays, the limit is a cliff that the critic cannot see. So every
-        # episode gets the same pension, due at the limit however early it ends.
-        wait = jnp.maximum(task.time_limit - steps.age, 1)
-        reward += steps.done * config.gamma**wait * jax.nn.relu(scale.moments.mean)
+        reward += common.pension(task, steps, config.gamma, scale.moments)
     return state._replace(reward_moments=recent, return_scale=scale), scale.scale(reward)
 
 

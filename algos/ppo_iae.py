@@ -1,14 +1,14 @@
 """Proximal policy optimisation with independence-aware advantage estimation (IAE).
 
-A TD error that does not depend on an action is only noise in that action's advantage. A hindsight
-model guesses each action from each step that follows it, its own included. Where a step shows the
-action, a gate opens and its TD error counts in full; an action that nothing shows is nearly left
-out. `--hindsight 0` is GAE, and the rest of the file is ppo_gae.py.
+What does not depend on an action is only noise in its advantage. Most of that is luck, and in JAX
+luck is a key. So environments come in twins, which get the same keys and draw their actions apart,
+and each is a baseline for the other. Where that leaves little noise, λ rises toward 1 and credit
+reaches further. `--twins 1 --hindsight 0` is ppo_gae.py, and so is the rest of the file.
 
-Paper: Independence-aware Advantage Estimation, whose own estimator is in ppo_iae_paper.py. This
-one gates where the paper reweights, so it is biased: docs/iae.md says how.
+Papers: Independence-aware Advantage Estimation, which learns what is independent and is in
+ppo_iae_paper.py; Mao et al., arXiv:1807.02264, for baselines that share their inputs.
 
-    python algos/ppo_iae.py --seeds 64
+    python algos/ppo_iae.py --env LostSales --total-steps 1e6 --seeds 16
 """
 
 from dataclasses import dataclass, replace
@@ -18,6 +18,7 @@ import chex
 import distrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 import common
@@ -59,54 +60,30 @@ class Config(common.BaseConfig):
     activation: Literal["tanh", "relu"] = setting("tanh", "an MLP's nonlinearity")
     shared_torso: bool = setting(False, "one encoder for actor and critic")
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
-    hindsight: float = setting(1.0, "IAE's weight; 0 is GAE, the placebo", at_least=0, at_most=1)
-    gate: float = setting(0.3, "τ: the dependence χ² at which a gate opens", above=0)
-    condition_on: Literal["transition", "reward"] = setting("transition", "what hindsight sees")
-    model_lr: float = setting(1e-2, "Adam's step size for the hindsight model", at_least=0)
-    model_epochs: int = setting(1, "its passes over a sample of each batch", at_least=1)
+    twins: int = setting(2, "environments that share their luck", at_least=1)
+    hindsight: float = setting(1.0, "how far λ may rise once luck is gone", at_least=0, at_most=1)
 
+    printed = {"gradient_noise": "is beside GAE's; the twins are helping if it is under 0.7"}
+
+    # Only tasks too large for the defaults have a row. The banner lists what a row has set.
     tuned = {
-        "PixelGrid": {
-            "total_steps": 2_048_000, "lr": 5e-4, "anneal_lr": False, "gamma": 0.85,
-            "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "norm_reward": False,
-            "shared_torso": True,
-        },
-        "PixelGrid-lowres": {
-            "lr": 3e-3, "anneal_lr": False, "gamma": 0.9, "gae_lambda": 0.5, "num_steps": 128,
-            "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
-            "norm_obs": False, "norm_reward": False, "hidden_size": 128, "activation": "relu",
-        },
         "PixelGrid-mini": {"total_steps": 50_000},
+        "PixelGrid": {
+            "total_steps": 2_048_000, "lr": 5e-4, "adam_eps": 1e-5, "anneal_lr": False,
+            "gamma": 0.85, "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5,
+            "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False,
+            "norm_reward": False, "shared_torso": True,
+        },
         "*-MinAtar": {
             "total_steps": 10_000_000, "lr": 5e-3, "gamma": 0.99, "gae_lambda": 0.8, "num_envs": 64,
-            "num_steps": 128, "num_minibatches": 8, "clip_vloss": True, "ent_coef": 0.01,
-            "norm_obs": False, "activation": "relu", "shared_torso": True,
+            "num_steps": 128, "num_minibatches": 8, "ent_coef": 0.02, "norm_obs": False,
+            "activation": "relu", "shared_torso": True,
         },
-        "Breakout-MinAtar": {"num_steps": 32, "clip_vloss": False},
-        "SpaceInvaders-MinAtar": {
-            "lr": 3e-3, "gamma": 0.998, "gae_lambda": 0.95, "clip_vloss": False,
-            "shared_torso": False,
-        },
-        "craftax/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "navix/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "jumanji/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "pgx/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
+        "Breakout-MinAtar": {"num_steps": 32},
+        "SpaceInvaders-MinAtar": {"gamma": 0.998, "gae_lambda": 0.95, "shared_torso": False},
         "brax/*": {
-            "total_steps": 3_000_000, "lr": 1e-3, "gamma": 0.997, "num_envs": 32,
-            "update_epochs": 8, "num_minibatches": 8, "ent_coef": 0.01,
+            "total_steps": 3_000_000, "lr": 1e-3, "num_envs": 32, "update_epochs": 8,
+            "num_minibatches": 8, "ent_coef": 0.02,
         },
     }  # fmt: skip
 
@@ -141,38 +118,52 @@ def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam:
     return jax.lax.scan(step_back, jnp.zeros(()), steps, reverse=True, unroll=16)[1]
 
 
-# A pair is a step t and a step u = t + k of one episode, with k ≥ 1. Arrays over a slice's pairs
-# are [T, T], with t down the rows. The action axis comes before them, where it vectorises best.
+def groups(num_envs: int, twins: int) -> np.ndarray:
+    """Each environment's group. The last may be smaller."""
+    return np.arange(num_envs) // twins
 
 
-def by_lag(x: jax.Array) -> jax.Array:
-    """Lay x[k] out over pairs. Padding each row by one and reshaping shifts row t by t."""
-    size = len(x)
-    return jnp.tile(jnp.append(x, 0), size)[: size * size].reshape(size, size)
+def twins_mean(x: jax.Array, twins: int) -> jax.Array:
+    """For each row of x [envs, T], the mean of the other rows of its group, or 0 if it has none.
 
-
-def later_steps(done: jax.Array) -> jax.Array:
-    """Whether u comes after t in its episode, as [T, T], from done [T]."""
-    time, episode = jnp.arange(len(done)), jnp.cumsum(done) - done
-    return (time > time[:, None]) & (episode == episode[:, None])
-
-
-def gate(dependence: jax.Array, threshold: float) -> jax.Array:
-    """g = 1 − exp(−(χ² / τ)²). The square shuts out the model's own noise."""
-    return 1 - jnp.exp(-((dependence / threshold) ** 2))
-
-
-def iae(
-    gae: jax.Array, payoff: jax.Array, own: jax.Array, later: jax.Array, gamma: float, lam: float
-) -> jax.Array:
-    """Aₜ = wₜ·GAEₜ + Σₖ cₜₖ·γᵏ·(1 − wₜ·λᵏ)·xₜ₊ₖ, where a payoff x is a TD error or a reward.
-
-    `own` is w [T], from the gate of an action's own step, and `later` is c [T, T], from the others.
+    No action of one twin reaches another, so this is a baseline that adds no bias.
     """
-    chex.assert_equal_shape([gae, payoff, own, later[0]])
-    lags = jnp.arange(len(gae), dtype=gae.dtype)
-    restored = by_lag(gamma**lags) * (1 - own[:, None] * by_lag(lam**lags))
-    return own * gae + (later * restored * payoff).sum(-1)
+    chex.assert_rank(x, 2)
+    group = groups(len(x), twins)
+    others = jax.ops.segment_sum(x, group, group[-1] + 1)[group] - x
+    return others / np.maximum(np.bincount(group) - 1, 1)[group, None]
+
+
+class Luck(NamedTuple):
+    """The regression of an advantage on its twins' mean."""
+
+    slope: jax.Array  # β
+    share: jax.Array  # of the variance, that it explains
+
+    @property
+    def calm(self) -> jax.Array:
+        """Near 1 only if luck was nearly all of the noise."""
+        return self.share**4
+
+
+def luck_in(advantage: jax.Array, twins: int) -> Luck:
+    """From advantages [envs, T]."""
+    own = advantage - advantage.mean()
+    others = twins_mean(own, twins)
+    shared = (own * others).sum()
+    slope = jnp.clip(shared / ((others**2).sum() + 1e-30), 0, 1)
+    return Luck(slope, slope * shared / ((own**2).sum() + 1e-30))
+
+
+def iae(advantage: jax.Array, slope: Any, twins: int) -> jax.Array:
+    """Aₜ − β·(the other twins' mean Aₜ), as [envs, T]."""
+    return advantage - slope * twins_mean(advantage, twins)
+
+
+def gradient_noise(score: jax.Array, advantage: jax.Array, twins: int) -> jax.Array:
+    """Σ‖Σ Aₜ·∇log π‖², with the inner sum over twins. score is ∇log π as [envs, T, outputs]."""
+    group, terms = groups(len(score), twins), score * (advantage - advantage.mean())[..., None]
+    return (jax.ops.segment_sum(terms, group, group[-1] + 1) ** 2).sum()
 
 
 class Batch(NamedTuple):
@@ -215,13 +206,11 @@ def ppo_loss(
 class State(NamedTuple):
     params: Params
     opt_state: optax.OptState
-    model: Params
-    model_opt_state: optax.OptState
-    model_moments: list[common.Moments]
     episodes: common.Episode  # [envs]
     obs_scale: common.FeatureScale
     reward_moments: common.Moments
     return_scale: common.ReturnScale
+    luck: Luck  # of earlier batches, so that no action moves its own baseline
     updates: jax.Array
     key: jax.Array
 
@@ -281,192 +270,24 @@ def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
     return optax.flatten(optax.chain(clip, optax.adam(lr, eps=config.adam_eps)))
 
 
-# The hindsight model: P(aₜ | sₜ, k, what step u changed and paid)
-
-MODEL_WIDTH, PAIR_WIDTH, REWARD_BINS, LARGEST_SIDE = 32, 16, 9, 16
-SPARSITY = 0.1  # an L1 penalty, without which noise in the observation opens gates
-LEAST_GAE = 0.01  # the share of GAE that always stays, so that what hindsight misses is learned
-MODEL_STEPS = 4  # gradient steps in an epoch, each on one slice, or on several short ones
-
-
-class Slice(NamedTuple):
-    """What the model sees of one environment's steps [T]."""
-
-    state: jax.Array
-    change: jax.Array  # what is new, not what is there: a key that stays in view is news only once
-    paid: jax.Array  # the reward in bins, and whether the episode ended
-    done: jax.Array
-    action: jax.Array  # one-hot, or a Gaussian's standard score
-    log_policy: jax.Array | None  # if discrete
-    legal: jax.Array | None
-
-
-def glance(task: common.Task, obs: Any) -> jax.Array:
-    """Flat features [..., size], with a large image averaged in blocks."""
-    x = task.features(obs)
-    if len(task.feature_shape) == 1:
-        return x
-    *batch, rows, columns, channels = x.shape
-    block = -(-max(rows, columns) // LARGEST_SIDE)
-    x = jnp.pad(x, [*[(0, 0)] * len(batch), (0, -rows % block), (0, -columns % block), (0, 0)])
-    x = x.reshape(*batch, -1, block, x.shape[-2] // block, block, channels)
-    return x.mean((-4, -2)).reshape(*batch, -1)
-
-
-def init_model(config: Config, key: jax.Array) -> Params:
-    """Its outputs start at zero, so the first estimate is GAE."""
-    task, keys = make_task(config), jax.random.split(key, 4)
-    (size,) = jax.eval_shape(lambda: glance(task, task.reset(key).obs)).shape
-    outputs = task.action_size * (1 if task.discrete else 2)
-
-    def weights(key: jax.Array, *shape: int) -> jax.Array:
-        return jax.random.normal(key, shape) * (2 / max(shape)) ** 0.5
-
-    return {
-        "state": weights(keys[0], size, 2 * MODEL_WIDTH),
-        "bias": jnp.zeros(2 * MODEL_WIDTH),
-        "change": weights(keys[1], size, MODEL_WIDTH),
-        "paid": weights(keys[2], REWARD_BINS + 1, MODEL_WIDTH),
-        "own": common.init_dense(key, MODEL_WIDTH, outputs, scale=0)["w"],
-        "now": common.init_dense(key, MODEL_WIDTH, outputs * PAIR_WIDTH, scale=0)["w"],
-        "later": weights(keys[3], MODEL_WIDTH, PAIR_WIDTH),
-        "lag": jnp.zeros(config.num_steps),
-    }
-
-
-def make_slices(
-    config: Config, state: State, steps: common.Step, policy: Any
-) -> tuple[State, Slice]:
-    """[envs] slices. Standardising makes a rare change stand out."""
-    task = make_task(config)
-    before, after = glance(task, steps.obs), glance(task, steps.final_obs)
-    raw = before, after - before, steps.reward[..., None], steps.done[..., None]
-    sample = common.select(raw, slice(MODEL_STEPS))  # a few environments are enough for a scale
-    moments = list(map(common.Moments.including, state.model_moments, sample))
-    before, change, reward, done = map(common.Moments.standardise, moments, raw)
-    centres = jnp.linspace(-2, 2, REWARD_BINS)
-    bins = jax.nn.relu(1 - jnp.abs(reward.clip(-2, 2) - centres) / (centres[1] - centres[0]))
-    seen = before, change * (config.condition_on == "transition"), jnp.dstack([bins, done])
-    if task.discrete:
-        mask = task.mask(steps.obs)
-        legal = jnp.ones_like(policy.logits, bool) if mask is None else mask
-        choice: tuple = jax.nn.one_hot(steps.action, task.action_size), policy.logits, legal
-    else:
-        choice = (steps.action - policy.mean()) / policy.distribution.scale, None, None
-    return state._replace(model_moments=moments), Slice(*seen, steps.done, *choice)
-
-
-def evidence(model: Params, data: Slice) -> tuple[jax.Array, jax.Array]:
-    """How P departs from π, given the own step [outputs, T, 1] and a later one [outputs, T, T]."""
-
-    def relu(x: jax.Array) -> jax.Array:  # leaky, or the many pairs that are noise kill units
-        return jax.nn.leaky_relu(x, 0.2)
-
-    for_pairs, for_own = jnp.split(data.state @ model["state"] + model["bias"], 2, axis=-1)
-    outcome = data.change @ model["change"] + data.paid @ model["paid"]
-    own = relu(for_own + outcome) @ model["own"]
-    now = (relu(for_pairs) @ model["now"]).reshape(len(own), -1, PAIR_WIDTH).swapaxes(0, 1)
-    later = (1 + relu(outcome) @ model["later"]) / PAIR_WIDTH**0.5
-    # The lags learn ten times as fast, so that one lag in a hundred can stand out in time.
-    return own.T[..., None], by_lag(2 * jax.nn.softplus(10 * model["lag"])) * (now @ later.T)
-
-
-def dependence(evidence: jax.Array, data: Slice) -> jax.Array:
-    """χ²(P ‖ π) to second order, as if π were uniform: under π it fades as the policy sharpens."""
-    if data.legal is None:
-        return (evidence**2).sum(0)
-    uniform = (data.legal / data.legal.sum(-1, keepdims=True)).T[..., None]
-    return (uniform * (evidence - (uniform * evidence).sum(0)) ** 2).sum(0)
-
-
-def log_posterior(evidence: jax.Array, data: Slice) -> jax.Array:
-    """log P(aₜ) up to a constant. The evidence adds to π's logits, or moves and scales N(0, 1)."""
-    action = data.action.T[..., None]
-    if data.log_policy is not None:
-        logits = data.log_policy.T[..., None] + evidence
-        return (action * evidence).sum(0) - jax.nn.logsumexp(logits, axis=0)
-    mean, spread = jnp.split(evidence, 2)
-    log_std = jnp.clip(spread / 2**0.5, -2, 1)
-    return (-(((action - mean) * jnp.exp(-log_std)) ** 2) / 2 - log_std).sum(0)
-
-
-def gates(config: Config, model: Params, data: Slice) -> tuple[jax.Array, jax.Array]:
-    """Those of the actions' own steps [T], and of later ones [T, T]."""
-    own, later = (gate(dependence(x, data), config.gate) for x in evidence(model, data))
-    return own[:, 0], later * later_steps(data.done)
-
-
-def slices_a_step(config: Config) -> int:
-    return min(-(-config.num_envs // MODEL_STEPS), max(64 // config.num_steps, 1))
-
-
-def improve_model(config: Config, state: State, slices: Slice, key: jax.Array) -> State:
-    """Maximum likelihood on a sample of the slices [envs], so that a large batch costs no more."""
-
-    def slice_loss(model: Params, data: Slice) -> jax.Array:
-        own, later = (log_posterior(x, data) for x in evidence(model, data))
-        return -(own[:, 0] + (later * later_steps(data.done)).sum(-1)).mean()
-
-    def loss(model: Params, slices: Slice) -> tuple[jax.Array, common.Metrics]:
-        return jax.vmap(slice_loss, (None, 0))(model, slices).mean(), {}
-
-    shuffled = common.minibatches(key, config.num_envs, config.model_epochs, 1)
-    order = jnp.resize(shuffled, (config.model_epochs * MODEL_STEPS, slices_a_step(config)))
-    model, opt_state, _ = common.descend(
-        loss,
-        make_optimizer(config, config.model_lr),
-        state.model,
-        state.model_opt_state,
-        slices,
-        order,
-    )
-    cut = SPARSITY * config.model_lr * len(order)
-    model["change"] -= model["change"].clip(-cut, cut)
-    return state._replace(model=model, model_opt_state=opt_state)
-
-
-def hindsight_advantage(
-    config: Config, state: State, slices: Slice, gae: jax.Array, payoff: jax.Array
-) -> tuple[jax.Array, common.Metrics]:
-    """IAE [envs, T] at GAE's spread, and what it found."""
-    own, later = jax.vmap(lambda data: gates(config, state.model, data))(slices)
-    # Where a third of the actions show at once, gates save little noise, and add their own.
-    kept = jnp.clip(3 * own.mean(), LEAST_GAE, 1)
-    credit = later * (1 - kept) if config.condition_on == "transition" else later
-    weight = kept + (1 - kept) * own
-    centred = gae - gae.mean()  # or the critic's lag, times a gate, would be a steady push
-    estimate = jax.vmap(iae, (0, 0, 0, 0, None, None))
-    ours = estimate(centred, payoff, weight, credit, config.gamma, config.gae_lambda)
-    ours *= gae.std() / (ours.std() + 1e-12)
-    # The first gates are noise, which a large batch would pay dearly for: let the model see one.
-    is_ready = (state.updates + 1) * MODEL_STEPS * slices_a_step(config) >= config.num_envs
-    advantage = gae + config.hindsight * is_ready * (ours - gae)
-
-    reach = jnp.where(later > 0.5, by_lag(jnp.arange(gae.shape[1])), 0).max(-1)
-    matters = (own > 0.5) | (reach > 0)
-    return advantage, {
-        "actions_that_matter": matters.mean(),
-        "credit_reach": common.Pooled(reach.sum(), matters.sum()),
-        "advantage_shift": (advantage - gae).var() / (2 * gae.var() + 1e-12),
-    }
+def environment_keys(config: Config, key: jax.Array, *steps: int) -> jax.Array:
+    """[*steps, envs]. Twins share theirs, and no state is copied, so each episode is a true one."""
+    keys = jax.random.split(key, (*steps, config.num_envs))
+    return keys[..., groups(config.num_envs, config.twins)]
 
 
 def init(config: Config, key: jax.Array) -> State:
     task = make_task(config)
-    network_key, reset_key, key, model_key = jax.random.split(key, 4)
-    model = init_model(config, model_key)
-    size = len(model["state"])
+    network_key, reset_key, key = jax.random.split(key, 3)
     params = init_network(config, network_key) | common.init_spread(task, config.init_std)
     return State(
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),
-        model=model,
-        model_opt_state=make_optimizer(config, config.model_lr).init(model),
-        model_moments=[common.Moments.start((n,)) for n in (size, size, 1, 1)],
-        episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
+        episodes=jax.vmap(task.reset)(environment_keys(config, reset_key)),
         obs_scale=common.FeatureScale.start(task.feature_shape if config.norm_obs else ()),
         reward_moments=common.Moments.start(()),
         return_scale=common.ReturnScale.start(config.num_envs),
+        luck=Luck(jnp.zeros(()), jnp.zeros(())),
         updates=jnp.int32(0),
         key=key,
     )
@@ -486,7 +307,7 @@ def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common
         action = common.sample(actor_critic(config, state, episodes.obs)[0], noise)
         return jax.vmap(task.step)(env_keys, episodes, action)
 
-    draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
+    draws = common.action_noise(noise_key, task, shape), environment_keys(config, env_key, shape[0])
     episodes, steps = jax.lax.scan(step, state.episodes, draws)
     return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
 
@@ -503,10 +324,7 @@ def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[Sta
         reward -= recent.mean
     scale = state.return_scale.including(steps._replace(reward=reward), config.gamma)
     if not config.bootstrap_limit:
-        # Where staying alive pays, the limit is a cliff that the critic cannot see. So every
-        # episode gets the same pension, due at the limit however early it ends.
-        wait = jnp.maximum(task.time_limit - steps.age, 1)
-        reward += steps.done * config.gamma**wait * jax.nn.relu(scale.moments.mean)
+        reward += common.pension(task, steps, config.gamma, scale.moments)
     return state._replace(reward_moments=recent, return_scale=scale), scale.scale(reward)
 
 
@@ -542,33 +360,56 @@ def improve_policy(
     return state._replace(params=params, opt_state=opt_state), metrics
 
 
+def improve_calmly(
+    config: Config, state: State, batch: Batch, key: jax.Array, calm: jax.Array
+) -> tuple[State, common.Metrics]:
+    """With luck gone, the noise that remains is the policy's own, so let it narrow sooner."""
+    config = replace(config, ent_coef=config.ent_coef * (1 - 0.9 * calm))
+    after, metrics = improve_policy(config, state, batch, key)
+    if "log_std" in after.params:
+        change = after.params["log_std"] - state.params["log_std"]
+        after.params["log_std"] += 3 * calm * change
+    return after, metrics
+
+
+def without_luck(
+    config: Config, state: State, steps: common.Step, policy: Any, short: jax.Array, long: jax.Array
+) -> tuple[State, jax.Array, jax.Array, common.Metrics]:
+    """The critic's errors and the actor's advantages, from GAE at the given λ and at the raised."""
+    luck, level = state.luck, short.mean()
+    errors = level + iae(short - level, luck.slope, config.twins)
+    advantage = iae(long, luck.slope, config.twins)
+    if make_task(config).discrete:
+        score = jax.nn.one_hot(steps.action, policy.num_categories) - policy.probs
+    else:
+        score = (steps.action - policy.mean()) / policy.stddev()
+    noise = gradient_noise(score, errors, config.twins), gradient_noise(score, short, 1)
+    luck = optax.incremental_update(luck_in(short, config.twins), luck, 0.5)
+    return state._replace(luck=luck), errors, advantage, {"gradient_noise": common.Pooled(*noise)}
+
+
 def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     key, rollout_key, shuffle_key = jax.random.split(state.key, 3)
     state, steps = rollout(config, state, rollout_key)
 
     state, reward = scale_rewards(config, state, steps)
-    paid = reward
     reward += config.gamma * jax.vmap(lambda steps: time_limit_value(config, state, steps))(steps)
 
     policy, value = actor_critic(config, state, steps.obs)
     value = jnp.column_stack([value, actor_critic(config, state, state.episodes.obs)[1]])
     estimate = jax.vmap(gae, (0, 0, 0, None, None))
-    advantage = estimate(reward, steps.done, value, config.gamma, config.gae_lambda)
-    value_target = advantage + value[:, :-1]
-
-    td_error = reward + config.gamma * ~steps.done * value[:, 1:] - value[:, :-1]
-    payoff = paid if config.condition_on == "reward" else td_error - td_error.mean()
-    state, slices = make_slices(config, state, steps, policy)
-    # Scored before the model is fitted to it, or it would find the dependence that it memorised.
-    advantage, found = hindsight_advantage(config, state, slices, advantage, payoff)
-    state = improve_model(config, state, slices, jax.random.fold_in(shuffle_key, 1))
+    calm = config.hindsight * state.luck.calm
+    lambdas = config.gae_lambda, config.gae_lambda + calm * (1 - config.gae_lambda)
+    both = [estimate(reward, steps.done, value, config.gamma, lam) for lam in lambdas]
+    state, errors, advantage, found = without_luck(config, state, steps, policy, *both)
+    value_target = errors + value[:, :-1]
 
     log_prob = policy.log_prob(steps.action)
     batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)
     if config.norm_obs:  # before the epochs, so that they train the policy that will act
         features = make_task(config).features(steps.obs)
         state = state._replace(obs_scale=state.obs_scale.including(features))
-    state, metrics = improve_policy(config, state, batch, shuffle_key)
+    state, metrics = improve_calmly(config, state, batch, shuffle_key, calm)
     state = state._replace(updates=state.updates + 1, key=key)
     return state, common.episode_metrics(steps) | metrics | found
 

@@ -67,51 +67,21 @@ class Config(common.BaseConfig):
     model_minibatches: int = setting(4, "their gradient steps in each pass", at_least=1)
     pair_width: int = setting(16, "features of a state in a pair", at_least=1)
 
+    # The first two are the paper's settings. The banner lists what a row has set.
     tuned = {
         "PixelGrid": {
-            "total_steps": 2_048_000, "lr": 2.5e-4, "gamma": 0.999, "gae_lambda": 0.95,
-            "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True,
-            "ent_coef": 0.01, "norm_obs": False, "norm_reward": False, "shared_torso": True,
-            "model_lr": 2.5e-4,
+            "total_steps": 2_048_000, "lr": 2.5e-4, "adam_eps": 1e-5, "gamma": 0.999,
+            "gae_lambda": 0.95, "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1,
+            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "norm_reward": False,
+            "shared_torso": True, "model_lr": 2.5e-4,
         },
         "PixelGrid-lowres": {
-            "lr": 1e-3, "anneal_lr": False, "gamma": 0.999, "gae_lambda": 0.95, "num_steps": 128,
-            "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
-            "norm_obs": False, "norm_reward": False, "shared_torso": True, "hidden_size": 128,
-            "activation": "relu", "model_lr": 6e-3,
+            "lr": 1e-3, "adam_eps": 1e-5, "anneal_lr": False, "gamma": 0.999, "gae_lambda": 0.95,
+            "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True,
+            "ent_coef": 0.01, "norm_obs": False, "norm_reward": False, "shared_torso": True,
+            "hidden_size": 128, "activation": "relu", "model_lr": 6e-3,
         },
-        "PixelGrid-mini": {
-            "total_steps": 50_000, "lr": 1e-3, "anneal_lr": False, "gamma": 0.999,
-            "gae_lambda": 0.95, "num_steps": 48, "update_epochs": 5, "clip_coef": 0.1,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "norm_reward": False,
-            "shared_torso": True, "activation": "relu", "model_lr": 6e-3, "keep_near": 0.7,
-        },
-        "*-MinAtar": {
-            "total_steps": 10_000_000, "lr": 5e-3, "gamma": 0.99, "gae_lambda": 0.8, "num_envs": 64,
-            "num_steps": 128, "num_minibatches": 8, "clip_vloss": True, "ent_coef": 0.01,
-            "norm_obs": False, "activation": "relu", "shared_torso": True,
-        },
-        "Breakout-MinAtar": {"num_steps": 32, "clip_vloss": False},
-        "SpaceInvaders-MinAtar": {
-            "lr": 3e-3, "gamma": 0.998, "gae_lambda": 0.95, "clip_vloss": False,
-            "shared_torso": False,
-        },
-        "craftax/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "navix/*": {
-            "total_steps": 1_000_000, "lr": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "jumanji/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
-        "pgx/*": {
-            "total_steps": 1_000_000, "lr": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "num_envs": 32,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "activation": "relu",
-        },
+        "PixelGrid-mini": {"total_steps": 50_000},
         # Far rewards depend on the action here, too faintly for C to learn, so most are kept.
         "CartPole-v1": {
             "total_steps": 300_000, "lr": 2.5e-4, "gae_lambda": 0.95, "clip_vloss": True,
@@ -466,7 +436,7 @@ def improve_models(
         losses = jax.vmap(lambda data: models_loss(config, state._replace(models=models), data))
         return jax.tree.map(jnp.mean, losses(slices))
 
-    optimizer = make_optimizer(config, config.model_lr)
+    optimizer = make_optimizer(replace(config, adam_eps=1e-5), config.model_lr)
     order = common.minibatches(key, config.num_envs, config.model_epochs, config.model_minibatches)
     models, opt_state, metrics = common.descend(
         loss, optimizer, state.models, state.models_opt_state, slices, order
@@ -552,10 +522,7 @@ def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[Sta
         reward -= recent.mean
     scale = state.return_scale.including(steps._replace(reward=reward), config.gamma)
     if not config.bootstrap_limit:
-        # Where staying alive pays, the limit is a cliff that the critic cannot see. So every
-        # episode gets the same pension, due at the limit however early it ends.
-        wait = jnp.maximum(task.time_limit - steps.age, 1)
-        reward += steps.done * config.gamma**wait * jax.nn.relu(scale.moments.mean)
+        reward += common.pension(task, steps, config.gamma, scale.moments)
     return state._replace(reward_moments=recent, return_scale=scale), scale.scale(reward)
 
 

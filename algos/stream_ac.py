@@ -5,8 +5,8 @@ than 1/κ. Hidden layers are normalised, weights start sparse, and observations 
 scaled by their running statistics.
 
 Paper: Elsayed, Vasan and Mahmood, arXiv:2410.14606, the version of 2024; its later revision has
-another step. Departures: a time limit bootstraps, scaled inputs and rewards are clipped, a
-Gaussian's spread is the same in every state, and a task that never ends has its rewards centred.
+another step. Departures: features, rewards and time limits are read as in ppo_gae.py, a pull
+toward uniform play replaces the entropy bonus, and a Gaussian's spread is the same in every state.
 
     python algos/stream_ac.py --env CartPole-v1 --seeds 16
 """
@@ -36,7 +36,7 @@ class Config(common.BaseConfig):
     lam: float = setting(0.9, "λ, the traces' decay", at_least=0, at_most=1)
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
     ent_coef: float = setting(0.1, "weight of the entropy bonus", at_least=0)
-    centre_rate: float = setting(1e-3, "the mean reward's step size", at_least=0, at_most=1)
+    centre_rate: float = setting(1e-3, "a step's weight in the mean reward", at_least=0, at_most=1)
     bootstrap_limit: bool = setting(False, "learn as if the task went on after its time limit")
     sparsity: float = setting(0.9, "share of weights that start at zero", at_least=0, at_most=1)
     layer_norm: bool = setting(True, "normalise each hidden layer")
@@ -120,8 +120,8 @@ def value(config: Config, state: State, critic: Params, obs: Any) -> jax.Array:
 
 def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
     """R, less its recent mean if no action can end an episode, over the size of u ← γu + R."""
-    reward = step.reward
-    if not make_task(config).actions_can_end:
+    task, reward = make_task(config), step.reward
+    if not task.actions_can_end:
         state = state._replace(
             reward_moments=state.reward_moments.including(reward, config.centre_rate)
         )
@@ -131,6 +131,8 @@ def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State
     total = config.gamma * state.discounted_return + reward
     moments = state.return_moments.including(total)
     state = state._replace(return_moments=moments, discounted_return=total * ~step.done)
+    if not config.bootstrap_limit:
+        reward += common.pension(task, step, config.gamma, moments)
     return state, moments.scale(reward)
 
 

@@ -39,7 +39,7 @@ class Config(common.BaseConfig):
     wander_outcomes: int = setting(20, "terminations or reward changes to wait for", at_least=0)
     wander_error: float = setting(0.05, "−δ while it wanders", at_least=0)
     wander_ent_coef: float = setting(0.05, "the entropy's weight while it wanders", at_least=0)
-    centre_rate: float = setting(1e-3, "the mean reward's step size", at_least=0, at_most=1)
+    centre_rate: float = setting(1e-3, "a step's weight in the mean reward", at_least=0, at_most=1)
     bootstrap_limit: bool = setting(False, "learn as if the task went on after its time limit")
     warm_up: int = setting(
         15_000, "with no episodes, steps of only watching, at most a tenth of the run", at_least=0
@@ -131,8 +131,8 @@ def policy(config: Config, state: State, params: Params, obs: Any) -> distrax.Di
 
 def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
     """R, less its recent mean if no action can end an episode, over the size of u ← γu + R."""
-    reward = step.reward
-    if not make_task(config).actions_can_end:
+    task, reward = make_task(config), step.reward
+    if not task.actions_can_end:
         state = state._replace(
             reward_moments=state.reward_moments.including(reward, config.centre_rate)
         )
@@ -142,6 +142,8 @@ def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State
     total = config.gamma * state.discounted_return + reward
     moments = state.return_moments.including(total)
     state = state._replace(return_moments=moments, discounted_return=total * ~step.done)
+    if not config.bootstrap_limit:
+        reward += common.pension(task, step, config.gamma, moments)
     return state, moments.scale(reward)
 
 

@@ -61,6 +61,13 @@ def scores(lines: Lines, own_score: str | None = None) -> list[dict[str, Any]]:
     return rows
 
 
+def gradient_noise(run: sweep.Run, cell: int = 0) -> float:
+    """As ppo_iae.py prints it. GAE's own is 1."""
+    if "gradient_noise" not in run.curves:
+        return 1.0
+    return np.median(np.nanmean(run.score_curves(cell, "gradient_noise")[1], 1))
+
+
 def compare(axes: Any, lines: Lines, own_score: str | None = None) -> list[dict[str, Any]]:
     """Draw each line's return, or one of the environment's own scores, and score it."""
     for label, (run, cell) in lines.items():

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+import sweep
 from algos import ppo_gae
 from experiments import bed, comparing, harness
 
@@ -23,14 +24,23 @@ RANGES = {
 }
 
 
-def examine(args: argparse.Namespace, env: str, steps: int) -> dict[str, Any]:
+def untuned(args: argparse.Namespace, env: str, steps: int) -> dict[str, Any]:
+    """The general defaults, even where the task has a row."""
     general = {name: getattr(ppo_gae.Config, name) for name in ppo_gae.Config.row_for({"env": env})}
     own = general | {"env": env, "total_steps": steps, "log_points": 10}
-    own |= harness.fresh_seeds(args) | harness.small_ppo(args)
-    out = args.out / env.replace("/", "-").rpartition(":")[2]
+    return own | harness.fresh_seeds(args) | harness.small_ppo(args)
+
+
+def both(args: argparse.Namespace, env: str, steps: int) -> tuple[sweep.Run, sweep.Run]:
+    """The run of the defaults, and that of the search's winner."""
+    own, out = untuned(args, env, steps), args.out / env.replace("/", "-").rpartition(":")[2]
     defaults = harness.train(ppo_gae, out / "defaults", own)
     own["search_metric"] = "final_return"
-    winner = harness.search(args, ppo_gae, out / "search", own, RANGES, 32)
+    return defaults, harness.search(args, ppo_gae, out / "search", own, RANGES, 32)
+
+
+def examine(args: argparse.Namespace, env: str, steps: int) -> dict[str, Any]:
+    defaults, winner = both(args, env, steps)
     ours, best = (comparing.values(run, "final_return")[0] for run in (defaults, winner))
     metric = "mean_reward" if defaults.cells[0]["continuing"] else "return"
     chance = comparing.random_return(env, {}, 1000 if args.quick else 10_000, metric)

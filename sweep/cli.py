@@ -7,7 +7,7 @@ import gc
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from common import BaseConfig
@@ -45,12 +45,13 @@ def main(
         cells = given.pop("cells")
         settings, options = launch.split(algorithm, given)
         sys.path.append(str(Path.cwd()))  # so that --env module:Class finds a module here
-        show(launch.start(algorithm, Request(settings, pairs[0], pairs[1], cells), options)[1])
+        _, run = launch.start(algorithm, Request(settings, pairs[0], pairs[1], cells), options)
+        show(run, config_type.printed)
 
 
-def show(run: Run | None) -> None:
+def show(run: Run | None, printed: Mapping[str, str]) -> None:
     if run:
-        print(f"{overview.table(run)}\nresults in {run.path}")
+        print(f"{overview.table(run, printed)}\nresults in {run.path}")
 
 
 def add_options(parser: Parser, without: Collection[str]) -> dict[str, typing.Any]:

@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         cli.add_options(parser, without=_IN_THE_FOLDER)
         options = Options.read(vars(parser.parse(argv)))
         assert options.out
-        cli.show(launch.finish(options.out, options))
+        cli.show(launch.finish(options.out, options), {})
 
 
 if __name__ == "__main__":

@@ -59,24 +59,23 @@ def test_moments_match_numpy():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_feature_that_drifts_keeps_its_detail_and_the_others_are_standardised(seed):
-    """The features: drifting, steady, small throughout, and still at first."""
+    """The features: drifting, steady, still at first, and still throughout."""
     rng = np.random.default_rng(seed)
-    size, centre = 10 ** rng.uniform(0, 3), rng.normal(0, 10)
-    first = centre + rng.normal(size=(64, 4)) * [size, size, 0.001, 0]
-    later = centre + rng.normal(size=(640, 4)) * [100 * size, 2 * size, 0.5, size]
+    size, centre = 10 ** rng.uniform(-1, 3), rng.normal(0, 10)
+    first = centre + size * rng.normal(size=(512, 4)) * [1, 1, 0, 0]
+    later = centre + size * rng.normal(size=(1536, 4)) * [100, 1.5, 1, 0]
     scale = common.FeatureScale.start((4,)).including(first).including(later[:99])
-    scale, seen = scale.including(later[99:]), np.vstack([first, later])
-    expected = (later - seen.mean(0)) / seen.std(0)
-    np.testing.assert_allclose(scale.standardise(later)[:, 1:], expected[:, 1:], atol=1e-3)
+    scale, seen = scale.including(later[99:]), np.vstack([first, later])[:, 1:3]
+    scores = (later[:, 1:3] - seen.mean(0)) / seen.std(0)
+    expected = 4 * np.sign(scores) * np.log1p(abs(scores) / 3) * [1, 0.75]
+    found = scale.standardise(later)
+    np.testing.assert_allclose(found[:, 1:], np.c_[expected, np.zeros(1536)], atol=2e-3)
+    near = (first[:, 0] - first[:, 0].mean()) / (2 * first[:, 0].std())
+    expected = 4 * np.sign(near) * np.log1p(abs(near) / 3)
+    np.testing.assert_allclose(scale.standardise(first)[:, 0], expected, atol=5e-3)
 
-    def slope(distance):
-        return jax.grad(lambda x: scale.standardise(x).sum())(jnp.full(4, centre + distance))[0]
 
-    assert slope(size) == pytest.approx(1 / (3 * first[:, 0].std()), 1e-3)
-    assert slope(200 * size) == pytest.approx(1 / seen[:, 0].std(), 1e-3)
-
-
-def test_rewards_are_scaled_by_the_spread_of_their_discounted_sum():
+def test_rewards_are_scaled_by_the_size_of_their_discounted_sum():
     rng = np.random.default_rng(0)
     reward, done = rng.normal(size=(2, 40)), rng.random((2, 40)) < 0.1
     scale, total, sums = common.ReturnScale.start(2), np.zeros(2), []
@@ -86,7 +85,7 @@ def test_rewards_are_scaled_by_the_spread_of_their_discounted_sum():
     for t in range(40):
         sums.append(0.9 * total + reward[:, t])
         total = sums[-1] * ~done[:, t]
-    assert scale.scale(1.0) == pytest.approx(1 / np.std(sums), rel=1e-4)
+    assert scale.scale(1.0) == pytest.approx(np.mean(np.square(sums)) ** -0.5, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["Acrobot-v1", "Pendulum-v1"])

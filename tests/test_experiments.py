@@ -18,7 +18,8 @@ SCRIPTS = sorted(
     for path in FOLDER.rglob("*.py")
     if "harness.main(" in path.read_text()
 )
-TABLE_ONLY = ("credit/ordinary", "credit/untuned", "defaults", "ipg/reference", "ipg/tuning")
+TABLE_ONLY = ("credit/applied", "credit/ordinary", "defaults", "unseen")
+TABLE_ONLY += ("ipg/reference", "ipg/tuning")
 
 
 @pytest.fixture

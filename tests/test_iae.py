@@ -1,153 +1,162 @@
-"""The gated estimator: against enumeration, against GAE, and what it learns and logs."""
+"""Twins: against enumeration, against GAE, and what they learn and log."""
 
-import dataclasses
 import itertools
+import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.stats
 
+import common
+import envs
 import sweep
 from algos import ppo_gae
 from algos import ppo_iae as iae
-from experiments.credit import picture
-from tests.test_iae_paper import ACTIONS, GAMMA, SmallMdp
+from experiments import comparing
+from experiments.credit import lost_sales, reward_model
+from tests.commands import train
 
 SMALL = {"hidden_size": 8, "hidden_layers": 1, "num_steps": 24, "num_envs": 4}
-estimate = jax.vmap(iae.iae, (0, 0, 0, 0, None, None))
-gae = jax.vmap(ppo_gae.gae, (0, 0, 0, None, None))
 
 
-def only(**parts):
-    return iae.Slice(**dict.fromkeys(iae.Slice._fields) | parts)
+@pytest.mark.parametrize(("envs", "twins"), [(1, 2), (4, 1), (6, 2), (7, 3), (8, 4), (3, 8)])
+def test_it_matches_a_naive_loop(envs, twins):
+    advantage = np.random.default_rng(envs).normal(size=(envs, 5))
+    expected = advantage.copy()
+    for own in range(envs):
+        if others := [i for i in range(envs) if i != own and i // twins == own // twins]:
+            expected[own] -= 0.7 * advantage[others].mean(0)
+    np.testing.assert_allclose(iae.iae(advantage, 0.7, twins), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_it_matches_a_naive_loop(seed):
-    rng, size = np.random.default_rng(seed), 9
-    reward, value, done = rng.normal(size=size), rng.normal(size=size + 1), rng.random(size) < 0.25
-    own, later, (gamma, lam) = rng.random(size), rng.random((size, size)), rng.random(2)
-    td_error, expected = reward + gamma * ~done * value[1:] - value[:-1], np.zeros(size)
-    for t in range(size):
-        for k in range(size - t):
-            credit = later[t, t + k] * (k > 0)
-            expected[t] += gamma**k * (credit + (1 - credit) * own[t] * lam**k) * td_error[t + k]
-            if done[t + k]:
-                break
-    advantage = ppo_gae.gae(reward, done, value, gamma, lam)
-    found = iae.iae(advantage, td_error, own, later * iae.later_steps(done), gamma, lam)
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+@pytest.mark.parametrize(("twins", "size", "lam"), [(2, 3, 1.0), (2, 3, 0.6), (3, 2, 0.9)])
+def test_by_enumeration_twins_add_no_bias_and_take_noise_away(float64, twins, size, lam):
+    """Every luck and every action of each twin, with a wrong critic and early endings."""
+    rng = np.random.default_rng(twins + size)
+    later = rng.integers(3, size=(2, 2, 2))  # by state, action and luck; 2 ends the episode
+    later[0, 0, 0], later[0, 1, 0] = 1, 2
+    pay = rng.normal(size=(2, 2, 2)) + [-4, 4]
+    policy, critic, odds = rng.dirichlet([3, 3], 2), rng.normal(size=2), np.array([0.3, 0.7])
+
+    def live(actions, lucks):
+        state, rows = 0, []
+        for action, luck in zip(actions, lucks, strict=True):
+            after = later[state, action, luck]
+            rows.append((state, action, pay[state, action, luck], after == 2))
+            state = after % 2
+        states, actions, reward, done = map(np.array, zip(*rows, strict=True))
+        advantage = ppo_gae.gae(reward, done, critic[[*states, state]], 0.9, lam)
+        score = np.eye(2)[states] * (actions - policy[states, 1])[:, None]
+        return policy[states, actions].prod(), advantage, score
+
+    sequences, chances, gradients = [*itertools.product((0, 1), repeat=size)], [], []
+    for lucks in sequences:
+        lives = [live(actions, lucks) for actions in sequences]
+        for group in itertools.product(lives, repeat=twins):
+            chance, advantage, score = map(np.array, zip(*group, strict=True))
+            chances.append(odds[list(lucks)].prod() * chance.prod())
+            both = advantage, iae.iae(advantage, 0.9, twins)
+            gradients.append([np.einsum("et,ets->s", own, score) for own in both])
+    means = np.tensordot(chances, gradients, 1)
+    variances = np.tensordot(chances, (gradients - means) ** 2, 1).sum(-1)
+    assert sum(chances) == pytest.approx(1) and abs(means[0]).max() > 0.01
+    np.testing.assert_allclose(means[1], means[0], atol=1e-12)
+    assert variances[1] < variances[0] / 2
 
 
-@pytest.mark.parametrize("lam", [0.0, 0.7])
-def test_open_gates_undo_the_bias_that_a_wrong_critic_gives_gae(float64, lam):
-    """Every slice of a small MDP, whose critic is exact only where it bootstraps."""
-    mdp = SmallMdp(5, limit=100)
-    chance, steps, last = map(np.array, zip(*mdp.slices(3, 1, 0), strict=True))
-    state, action = steps[..., 0].astype(int), steps[:, 0, 1]
-    reward, done, value = steps[..., 2], steps[..., 3] == 1, mdp.value[np.c_[state, last]]
-    value[:, :-1] += mdp.rng.normal(size=2)[state]
-    td_error = reward + GAMMA * ~done * value[:, 1:] - value[:, :-1]
-    theirs, pairs = gae(reward, done, value, GAMMA, lam), jax.vmap(iae.later_steps)(done)
-
-    def bias(advantage):
-        first = np.asarray(advantage[:, 0])
-        means = [np.average(first, weights=chance * (action == a)) for a in range(ACTIONS)]
-        return abs(means - np.average(first, weights=chance) - mdp.advantage[1]).max()
-
-    assert bias(estimate(theirs, td_error, np.ones(done.shape), pairs, GAMMA, lam)) < 1e-10
-    assert bias(theirs) > 1e-3
-
-
-@pytest.mark.parametrize(("chance", "kept"), [(0.6, 0.03), (0.7, 0.31), (0.8, 0.92), (0.9, 1.0)])
-def test_a_faint_effect_is_shrunk_as_the_docs_say(chance, kept):
-    """One of two actions leads, by that chance, to its own result, which is shown and paid later.
-
-    Every episode is enumerated, with the exact posterior and critic, and noise in between.
-    """
-    config, means = iae.Config(env="SeenNoise"), np.zeros(2)
-    for action, result, luck in itertools.product((0, 1), (0, 1), (-3, 3)):
-        td_error, done = np.array([0, luck, result - 0.5]), np.array([False, False, True])
-        evidence = np.zeros((2, 3, 3))
-        evidence[:, 0, 2] = np.log(np.where(np.arange(2) == result, chance, 1 - chance))
-        later = iae.gate(iae.dependence(evidence, only(legal=np.ones((3, 2)))), config.gate)
-        theirs = ppo_gae.gae(td_error, done, np.zeros(4), 1.0, config.gae_lambda)
-        own, later = np.full(3, iae.LEAST_GAE), (1 - iae.LEAST_GAE) * later
-        ours = iae.iae(theirs, td_error, own, later, 1.0, config.gae_lambda)[0]
-        means[action] += ours * (chance if action == result else 1 - chance) / 2
-    assert np.diff(means)[0] / (2 * chance - 1) == pytest.approx(kept, abs=0.011)
-
-
-def test_the_posteriors_are_the_distributions_that_they_claim():
+@pytest.mark.parametrize("shared", [0.0, 0.6, 1.0])
+def test_the_slope_is_the_share_of_the_variance_that_a_pair_has_in_common(shared):
     rng = np.random.default_rng(0)
-    evidence, score = rng.normal(size=(4, 1, 5)) / 20, rng.normal(size=(1, 2))
-    mean, std = evidence[:2], np.exp(evidence[2:] / 2**0.5)
-    expected = scipy.stats.norm.logpdf(score.T[..., None], mean, std).sum(0) + np.log(2 * np.pi)
-    np.testing.assert_allclose(iae.log_posterior(evidence, only(action=score)), expected, 1e-5)
-    twice_kl = (mean**2 + std**2 - 1 - 2 * np.log(std)).sum(0)
-    np.testing.assert_allclose(iae.dependence(evidence, only()), twice_kl, rtol=0.06)
+    luck, own = np.repeat(rng.normal(size=(50, 400)), 2, 0), rng.normal(size=(100, 400))
+    found = iae.luck_in(5 + shared**0.5 * luck + (1 - shared) ** 0.5 * own, 2)
+    assert found == pytest.approx((shared, shared**2), abs=0.02)
 
-    legal, policy = np.array([[True, False, True, True]]), np.array([[0.2, 0, 0.5, 0.3]])
-    data = only(action=np.eye(4)[[2]], log_policy=np.log(policy + 1e-30), legal=legal)
-    evidence[1] = 50  # whatever the model says of an illegal action
-    ratio = np.exp(evidence[2]) / (policy.T[..., None] * np.exp(evidence)).sum(0)
-    np.testing.assert_allclose(iae.log_posterior(evidence, data), np.log(ratio), atol=1e-6)
-    np.testing.assert_allclose(iae.dependence(evidence, data), evidence[legal[0]].var(0), 1e-4)
+
+def test_twins_meet_the_same_luck_whatever_they_do():
+    config = iae.Config(env="SeenNoise", **SMALL)
+    steps = jax.jit(lambda key: iae.rollout(config, iae.init(config, key), key)[1])(
+        jax.random.key(0)
+    )
+    luck = steps.obs[..., -1]
+    assert (luck[::2] == luck[1::2]).all() and (luck[0] != luck[2]).any()
+    assert (steps.action[0] != steps.action[1]).mean() > 0.5
 
 
 @pytest.mark.parametrize("env", ["SeenNoise", "Aim"])
-def test_the_placebo_is_ppo_gae_and_so_is_a_model_that_has_learned_nothing(env):
-    def weights(train, config):
-        return train(config, jax.random.key(0))[0].params["actor"]["w"]
+def test_with_one_twin_and_no_hindsight_it_is_ppo_gae(env):
+    def weights(module, **own):
+        config = module.Config(env=env, total_steps=960, **SMALL, **own)
+        return jax.jit(module.train)(config, jax.random.key(0))[0].params["actor"]["w"]
 
-    settings, ours = SMALL | {"env": env, "total_steps": 960}, jax.jit(iae.train)
-    theirs = weights(jax.jit(ppo_gae.train), ppo_gae.Config(**settings))
-    config = iae.Config(**settings)
-    for off in ("hindsight", "model_lr"):
-        found = weights(ours, dataclasses.replace(config, **{off: 0.0}))
-        np.testing.assert_allclose(found, theirs, atol=1e-5)
-    assert abs(weights(ours, config) - theirs).max() > 1e-4
+    theirs = weights(ppo_gae)
+    np.testing.assert_allclose(weights(iae, twins=1, hindsight=0.0), theirs, atol=1e-5)
+    assert abs(weights(iae) - theirs).max() > 1e-3
 
 
-def test_a_large_batch_is_gae_until_the_model_has_seen_about_one():
-    config = iae.Config(env="SeenNoise", **SMALL | {"num_envs": 32}, total_steps=32 * 24 * 6)
-    shift = jax.jit(iae.train)(config, jax.random.key(0))[1]["advantage_shift"]
-    assert (shift > 0).tolist() == [False] * 3 + [True] * 3  # it trains on 8 slices an update
+@pytest.mark.parametrize("env", ["Pricing", "tests.disguises:Ledge"])
+def test_the_logged_return_is_that_of_independent_episodes(env):
+    """A fixed policy, where episodes outlast a slice; in the second, actions end them."""
+    config = iae.Config(
+        env=env, lr=0.0, **SMALL | {"num_steps": 5, "twins": 4, "total_steps": 4000}
+    )
+    task = iae.make_task(config)
+
+    def logged(key):
+        state = iae.init(config, key)
+        state.params["actor"] = jax.tree.map(jnp.zeros_like, state.params["actor"])
+        return common.advance(iae.update, config, state, config.num_updates)[1]["return"]
+
+    def independent(key):
+        def step(episode, key):
+            action = common.fixed_explorer(task).sample(seed=jax.random.fold_in(key, 2))
+            return task.step(key, episode, action)
+
+        steps = jax.lax.scan(step, task.reset(key), jax.random.split(key, 1000))[1]
+        return common.episode_metrics(steps)["return"]
+
+    keys = jax.random.split(jax.random.key(0), (2, 64))
+    means = [
+        np.divide(*jax.jit(jax.vmap(f))(k))
+        for f, k in zip((logged, independent), keys, strict=True)
+    ]
+    error = np.hypot(*np.std(means, 1)) / 8
+    assert abs(np.diff(np.mean(means, 1))) < 3 * error < 0.03 * abs(means[1].mean())
 
 
-def test_a_large_image_is_averaged_in_blocks():
-    task = iae.make_task(iae.Config(env="PixelGrid", env_params={"cell_pixels": 5}))
-    frames = np.random.default_rng(0).integers(256, size=(2, 40, 40, 3), dtype=np.uint8)
-    small = np.reshape(iae.glance(task, jnp.asarray(frames)), (2, 14, 14, 3))
-    np.testing.assert_allclose(small[1, 2, 5], frames[1, 6:9, 15:18].mean((0, 1)) / 255, 1e-5)
+def test_a_run_ends_by_saying_whether_the_twins_helped(tmp_path, capsys):
+    flags = "--env SeenNoise --total-steps 10240 --hidden-size 4 --seeds 2 --sweep twins=1,2"
+    run = train(tmp_path, flags, iae)
+    printed = capsys.readouterr().out
+    alone, paired = (comparing.gradient_noise(run, cell) for cell in (0, 1))
+    assert alone == pytest.approx(1) and paired < 0.3
+    assert re.search(rf"twins=2 .* {paired:.2g} ", printed) and "twins are helping if" in printed
+
+
+def test_the_reward_model_updates_its_normalisers():
+    config = reward_model.Config(env="SeenNoise", **SMALL)
+    state = jax.jit(lambda key: reward_model.update(config, reward_model.init(config, key))[0])(
+        jax.random.key(0)
+    )
+    assert state.agent.obs_scale.overall.seen == state.agent.return_scale.moments.seen == 96
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("env", "least"), [("SeenNoise", 0.95), ("Aim", 0.85)])
-def test_it_learns_what_its_placebo_cannot_and_shows_why(env, least, tmp_path, optimised):
-    run = sweep.run(iae, env=env, seeds=8, sweep={"hindsight": [1, 0]}, out=tmp_path)
-    method, placebo = run.summary["success_final"].to_numpy().reshape(2, 8)
-    assert method.min() > max(least, placebo.max()) and placebo.mean() < 0.65
-    logs, gates = picture.late_logs(run, 0), picture.mean_gates(run, 0)
-    # One action in 12 matters, and its result is shown 10 steps later and paid after 11.
-    assert 0.04 < logs["actions_that_matter"] < 0.09 and 10 <= logs["credit_reach"] <= 11
-    assert logs["advantage_shift"] > 0.2 and picture.late_logs(run, 1)["advantage_shift"] == 0
-    assert gates[0, 10:].min() > 5 * max(np.nanmax(gates[1:]), gates[0, :10].max())
+@pytest.mark.parametrize(("env", "least"), [("SeenNoise", 0.95), ("Aim", 0.9), ("KeyToDoor", 0.9)])
+def test_every_seed_learns_what_gae_cannot(env, least, tmp_path, optimised):
+    ours, theirs = (
+        sweep.run(module, env=env, total_steps=100_000, seeds=8, out=tmp_path / module.__name__)
+        for module in (iae, ppo_gae)
+    )
+    assert ours.summary["success_final"].min() > least > theirs.summary["success_final"].mean()
+    assert comparing.gradient_noise(ours) < 0.2
 
 
 @pytest.mark.slow
-def test_conditioning_on_the_reward_credits_the_key_for_the_treasure_alone(tmp_path, optimised):
-    run = sweep.run(iae, env="KeyToDoor", seeds=4, out=tmp_path)
-    key = picture.mean_gates(run, 0)[0]
-    assert run.summary["success_final"].median() > 0.9 and key[22] > 0.5 > 3 * key[1:21].mean()
-
-
-@pytest.mark.slow
-def test_where_every_action_shows_at_once_it_is_gae_and_no_seed_stalls(tmp_path, optimised):
-    settings = {"gamma": 0.995, "gae_lambda": 0.8, "lr": 3e-3, "total_steps": 50_000}
-    run = sweep.run(iae, env="Acrobot-v1", seeds=8, out=tmp_path, **settings)
-    logs = picture.late_logs(run, 0)
-    assert run.summary["final_return"].min() > -250
-    assert logs["actions_that_matter"] > 0.5 and logs["advantage_shift"] < 0.01
+def test_every_seed_comes_near_the_least_cost_of_lost_sales(tmp_path, optimised):
+    problem = {"lead_time": 2, "penalty": 4}
+    run = sweep.run(iae, env="LostSales", env_params=problem, seeds=4, out=tmp_path)
+    assert (
+        max(lost_sales.learned_costs(iae, run, 0, *envs.make("LostSales", **problem)))
+        < 4.395 * 1.015
+    )

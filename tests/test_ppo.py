@@ -31,12 +31,17 @@ def test_gae_matches_a_naive_loop_and_stops_at_an_episodes_end(seed):
     np.testing.assert_allclose(ppo_gae.gae(reward, done, value, gamma, lam), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("algorithm", [ppo_gae, ppo_iae])
 @pytest.mark.parametrize(
-    "algorithm, env_params, expected",
-    [(ppo_gae, {}, 10), (ppo_iae, {}, 10), (ppo_gae, {"terminates_at": 1}, 1)],
+    ("bootstraps", "env_params", "expected"),
+    # With no clock to see, the critic takes each step to be the last of five by chance.
+    [(True, {}, 10), (True, {"terminates_at": 1}, 1), (False, {}, 1 / (1 - 0.9 * 0.8))],
 )
-def test_critic_bootstraps_at_a_time_limit_only(algorithm, env_params, expected):
-    settings = {"gamma": 0.9, "lr": 0.03, "num_steps": 16, "total_steps": 12_800, "hidden_size": 8}
+def test_the_critic_bootstraps_at_a_time_limit_only_if_asked(
+    algorithm, bootstraps, env_params, expected
+):
+    settings = {"gamma": 0.9, "lr": 0.03, "num_steps": 20, "total_steps": 16_000, "hidden_size": 8}
+    settings |= {"bootstrap_limit": bootstraps, "gae_lambda": 0.0}
     settings |= {"env_params": env_params, "norm_reward": False}  # so that values are in rewards
     config = algorithm.Config(env="tests.probes:OneState", **settings)
     state, curves = jax.jit(algorithm.train)(config, jax.random.key(0))
@@ -45,12 +50,13 @@ def test_critic_bootstraps_at_a_time_limit_only(algorithm, env_params, expected)
 
 
 @pytest.mark.parametrize(
-    "env, env_params, ends, bootstraps",
-    [("Clock", {}, 5, True), ("Clock", {"terminates_at": 5}, 5, False)]
-    + [("EarlyTruncation", {}, 2, True)],
+    ("env", "env_params", "asked", "ends", "bootstraps"),
+    [("Clock", {}, True, 5, True), ("Clock", {"terminates_at": 5}, True, 5, False)]
+    + [("Clock", {}, False, 5, False), ("EarlyTruncation", {}, False, 2, True)],
 )
-def test_time_limit_takes_the_true_last_observation(env, env_params, ends, bootstraps):
-    config = ppo_gae.Config(env=f"tests.probes:{env}", env_params=env_params, num_steps=13)
+def test_a_cut_episode_takes_the_true_last_observation(env, env_params, asked, ends, bootstraps):
+    settings = {"num_steps": 13, "bootstrap_limit": asked, "norm_obs": False}
+    config = ppo_gae.Config(env=f"tests.probes:{env}", env_params=env_params, **settings)
 
     @jax.jit
     def measure(key):
@@ -118,7 +124,7 @@ def test_the_papers_experiment_has_its_settings_and_the_nature_cnn():
 @pytest.mark.parametrize(
     ("sibling", "differing"),
     [
-        (ppo_iae, ""),
+        (ppo_iae, "rollout"),
         (ppo_iae_paper, "make_task"),
         (ppo_gru, "Batch init_network network actor_critic policy_step rollout time_limit_value "
                   "improve_policy"),
@@ -142,9 +148,29 @@ def test_the_siblings_share_their_tuned_rows(sibling, env):
     assert vars(ppo_gae.Config(env=env)).items() <= vars(config).items()
 
 
+@pytest.mark.parametrize("module", [ppo_gae, ppo_iae, ppo_gru, ppo_iae_paper])
+def test_rows_are_few_and_leave_the_default_task_alone(module):
+    assert module.Config.row_for({}).keys() <= {"total_steps"}
+    assert sum(map(len, module.Config.tuned.values())) <= 1 + 45
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_pension_is_worth_the_same_to_every_episode(seed):
+    """So it changes no policy's rank. Nor is a reward clipped, or centred where actions can end."""
+    config = ppo_gae.Config(env="CartPole-v1", env_params={"max_steps_in_episode": 20}, gamma=0.9)
+    state, steps = jax.jit(lambda key: ppo_gae.rollout(config, ppo_gae.init(config, key), key))(
+        jax.random.key(seed)
+    )
+    steps = steps._replace(reward=steps.reward.at[0, 3].set(1e4))
+    state, reward = ppo_gae.scale_rewards(config, state, steps)
+    added = (reward / state.return_scale.scale(1.0) - steps.reward) * 0.9**steps.age
+    assert len(np.unique(steps.age[steps.done])) > 3 and added[steps.done].min() > 0
+    np.testing.assert_allclose(added, steps.done * added.max(), atol=2e-3)
+
+
 def test_ppo_loss_by_hand():
     config = ppo_gae.Config(
-        norm_adv=False, clip_vloss=True, clip_coef=0.2, vf_coef=0.5, ent_coef=0.1
+        env="CartPole-v1", norm_adv=False, clip_vloss=True, clip_coef=0.2, vf_coef=0.5, ent_coef=0.1
     )
     # The ratios are 2 and 0.5, each with an advantage of 1 and of -1.
     batch = ppo_gae.Batch(
@@ -158,8 +184,13 @@ def test_ppo_loss_by_hand():
     value = jnp.array([1, 0.1, 1, 0])
     loss, metrics = ppo_gae.ppo_loss(config, distrax.Categorical(jnp.zeros((4, 2))), value, batch)
     gain, value_loss = (1.2 - 2 + 0.5 - 0.8) / 4, (0.8**2 + 0.9**2 + 1) / 8
-    assert loss == pytest.approx(-gain + 0.5 * value_loss - 0.1 * np.log(2))
+    assert loss == pytest.approx(-gain + 0.5 * value_loss)  # the policy is uniform
     assert metrics["clip_fraction"] == 1 and metrics["approx_kl"] == pytest.approx(0.25)
+
+    idle = batch._replace(advantage=jnp.zeros(4), value_target=jnp.zeros(4))
+    narrow = distrax.Categorical(jnp.tile(jnp.log(jnp.array([0.75, 0.25])), (4, 1)))
+    loss, metrics = ppo_gae.ppo_loss(config, narrow, jnp.zeros(4), idle)
+    assert loss == pytest.approx(0.1 * (np.log(2) - metrics["entropy"]), 1e-4)
 
 
 @pytest.mark.slow

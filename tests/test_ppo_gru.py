@@ -16,7 +16,7 @@ from tests.commands import stopped_after, train
 
 def test_memory_matches_a_naive_loop_across_slices_and_episodes():
     sizes = {"num_steps": 8, "memory_steps": 8, "hidden_size": 4, "memory_size": 3}
-    config = ppo_gru.Config(env="tests.probes:Clock", **sizes)
+    config = ppo_gru.Config(env="tests.probes:Clock", norm_obs=False, **sizes)
 
     @jax.jit
     def second_slice(key):
@@ -42,7 +42,7 @@ def test_memory_matches_a_naive_loop_across_slices_and_episodes():
 
 @pytest.mark.slow
 def test_it_learns_what_needs_memory_through_a_resume_and_plays_with_it(tmp_path, capsys):
-    flags = "--env MemoryChain-bsuite --seeds 2 --total-steps 25600 --lr 0.001"
+    flags = "--env MemoryChain-bsuite --seeds 2 --total-steps 25600"
     whole = train(tmp_path / "whole", flags, ppo_gru)
     with stopped_after(3):
         train(tmp_path / "broken", f"{flags} --checkpoint-seconds 0", ppo_gru)

@@ -88,8 +88,11 @@ def test_learning_matches_a_naive_loop(float64, module):
 
     value = jax.jit(jax.value_and_grad(lambda w, x: forward(unflatten_critic(w), x)[0]))
 
-    def moments(seen):
-        return np.mean(seen, 0), np.sqrt(np.var(seen, 0) + 1e-8)
+    def inputs(x):
+        if len(seen) == 1:
+            return np.zeros(4)
+        scores = (x - np.mean(seen, 0)) / np.std(seen, 0)
+        return 4 * np.sign(scores) * np.log1p(abs(scores) / 3) * (1 - 1 / len(seen))
 
     sizes = []
 
@@ -101,7 +104,7 @@ def test_learning_matches_a_naive_loop(float64, module):
     @jax.jit
     def next_step(state):
         _, action_key, env_key = jax.random.split(state.key, 3)
-        seeing = state._replace(obs_moments=state.obs_moments.including(state.episode.obs))
+        seeing = state._replace(obs_scale=state.obs_scale.including(state.episode.obs))
         action = module.act(config, seeing, state.episode.obs, action_key)
         return task.step(env_key, state.episode, action)[1], module.update(config, state)[0]
 
@@ -110,9 +113,10 @@ def test_learning_matches_a_naive_loop(float64, module):
         step, state = next_step(state)
         seen.append(step.obs)
         sums.append(total := config.gamma * total + step.reward)
-        mean, deviation = moments(seen)
-        now, later = (np.clip((x - mean) / deviation, -10, 10) for x in (step.obs, step.final_obs))
-        reward, discount = min(step.reward / moments(sums)[1], 10), config.gamma * ~step.terminated
+        now, later = inputs(step.obs), inputs(step.final_obs)
+        pension = step.done * config.gamma ** (14 - int(step.age)) * np.mean(sums)
+        reward = (step.reward + pension) / np.sqrt(np.mean(np.square(sums)))
+        discount, fell = config.gamma * ~step.done, bool(step.terminated and step.age < 13)
         decay, ent_coef = config.gamma * config.lam, config.ent_coef
         if has_critic:
             estimate, gradient = value(critic, now)
@@ -122,14 +126,14 @@ def test_learning_matches_a_naive_loop(float64, module):
         else:
             error = reward + discount * critic - critic
             critic += config.baseline_lr * error
-            if sum(endings) + step.terminated < 2:  # the reward is always 1
+            if sum(endings) + fell < 2:  # the reward is always 1
                 ent_coef = config.wander_ent_coef
-                error = error if step.terminated else -config.wander_error
+                error = error if fell else -config.wander_error
         traces[0] = decay * traces[0] + score(actor, now, step.action, ent_coef * np.sign(error))
         actor = actor + bounded(error, traces[0], config.kappa)
         if step.done:
             total, traces = 0, [0, 0]
-            endings.append(bool(step.terminated))
+            endings.append(fell)
         assert flat(state.trace).any() != step.done
     assert 2 < sum(endings) < len(endings)
     np.testing.assert_allclose(flat(state.params), actor, atol=1e-6)
@@ -139,9 +143,11 @@ def test_learning_matches_a_naive_loop(float64, module):
 
 
 @pytest.mark.parametrize(("params", "expected"), [({}, 10), ({"terminates_at": 1}, 1)])
-def test_a_time_limit_bootstraps_and_a_termination_does_not(params, expected):
+def test_if_asked_a_time_limit_bootstraps_and_a_termination_does_not(params, expected):
     settings = {"gamma": 0.9, "norm_reward": False, "total_steps": 5000, "hidden_layers": 0}
-    config = stream_ac.Config(env="tests.probes:OneState", env_params=params, **settings)
+    config = stream_ac.Config(
+        env="tests.probes:OneState", env_params=params, bootstrap_limit=True, **settings
+    )
     state, _ = jax.jit(stream_ac.train)(config, jax.random.key(0))
     assert stream_ac.value(config, state, state.critic, jnp.ones(1)) == pytest.approx(
         expected, 0.01

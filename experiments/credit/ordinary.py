@@ -1,7 +1,7 @@
-"""What IAE costs where it has nothing to find: ppo_iae.py at ppo_gae.py's settings.
+"""What IAE costs where luck is a small part of the noise.
 
-Both run as they ship. `share` is IAE's gain over a random policy
-as a share of GAE's, by AUC and by final return.
+Both files run as they ship. `share` is IAE's gain over a random policy as a share
+of GAE's, by AUC and by final return.
 """
 
 import argparse
@@ -9,15 +9,16 @@ from typing import Any
 
 from algos import ppo_gae, ppo_iae
 from experiments import comparing, harness
-from experiments.credit import picture
 
 TASKS: dict[str, dict[str, Any]] = {
     "CartPole-v1": {"total_steps": 100_000},
     "Acrobot-v1": {"total_steps": 100_000},
     "Pendulum-v1": {"total_steps": 200_000},
     "PixelGrid-mini": {},
-    "Breakout-MinAtar": {"total_steps": 1_000_000},
-    "SpaceInvaders-MinAtar": {"total_steps": 1_000_000},
+    "FrozenLake-misc": {"total_steps": 100_000},
+    "DiscountingChain-bsuite": {"total_steps": 100_000},
+    "Reacher-misc": {"total_steps": 100_000},
+    "Breakout-MinAtar": {"total_steps": 500_000},
 }
 
 
@@ -35,9 +36,8 @@ def experiment(args: argparse.Namespace) -> None:
             share = {
                 f"{x}_share": (row[x] - chance) / (scores[1][x] - chance) for x in ("auc", "final")
             }
-            rows.append(
-                {"task": env, "random_return": chance} | row | share | picture.late_logs(*line)
-            )
+            noise = {"gradient_noise": comparing.gradient_noise(*line)}
+            rows.append({"task": env, "random_return": chance} | row | share | noise)
     harness.save_table(args, "credit_ordinary", rows)
 
 

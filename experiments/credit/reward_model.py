@@ -46,22 +46,26 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     task = make_task(config)
     key, rollout_key, shuffle_key, model_key = jax.random.split(state.agent.key, 4)
     agent, steps = ppo.rollout(config, state.agent, rollout_key)
+    policy, value = ppo.actor_critic(config, agent, steps.obs)
+    features = task.features(steps.obs)
+    obs_scale = agent.obs_scale.including(features) if config.norm_obs else agent.obs_scale
     action = jax.nn.one_hot(steps.action, task.action_size) if task.discrete else steps.action
-    inputs = jnp.dstack([task.features(steps.obs), action])
+    inputs = jnp.dstack([obs_scale.standardise(features) if config.norm_obs else features, action])
 
     data = inputs.reshape(config.steps_per_update, -1), steps.reward.ravel()
     order = common.minibatches(model_key, config.steps_per_update, EPOCHS, MINIBATCHES)
     optimizer = ppo.make_optimizer(config, 3e-3)
     model, opt_state, _ = common.descend(loss, optimizer, state.model, state.opt_state, data, order)
 
+    agent, reward = ppo.scale_rewards(config, agent, steps._replace(reward=predict(model, inputs)))
     at_limit = jax.vmap(lambda steps: ppo.time_limit_value(config, agent, steps))(steps)
-    reward = predict(model, inputs) + config.gamma * at_limit
-    policy, value = ppo.actor_critic(config, agent, steps.obs)
     values = jnp.column_stack([value, ppo.actor_critic(config, agent, agent.episodes.obs)[1]])
     estimate = jax.vmap(ppo.gae, (0, 0, 0, None, None))
+    reward += config.gamma * at_limit
     advantage = estimate(reward, steps.done, values, config.gamma, config.gae_lambda)
     log_prob = policy.log_prob(steps.action)
     batch = ppo.Batch(steps.obs, steps.action, log_prob, value, advantage, advantage + value)
+    agent = agent._replace(obs_scale=obs_scale)
     agent, metrics = ppo.improve_policy(config, agent, batch, shuffle_key)
     agent = agent._replace(updates=agent.updates + 1, key=key)
     return State(agent, model, opt_state), common.episode_metrics(steps) | metrics

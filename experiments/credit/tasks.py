@@ -1,4 +1,4 @@
-"""Tasks that only the credit experiments use. IAE was never tuned on the first two."""
+"""Tasks that only the credit experiments use. IAE was not designed on the first or the last."""
 
 from typing import Any
 

@@ -11,8 +11,8 @@ from experiments.iae_paper import shared
 
 
 def experiment(args: argparse.Namespace) -> None:
-    settings = shared.paper_ppo(args) | {"seeds": args.seeds}
-    near = {"keep_near": [shared.study_config(args).keep_near, 0]}
+    settings = shared.paper_ppo(args) | shared.paper_models(args) | {"seeds": args.seeds}
+    near = {"keep_near": [settings.pop("keep_near"), 0]}
     centred = harness.train(
         ppo_iae_paper, args.out / "centred", settings, sweep=near | {"hindsight": [1, 0]}
     )

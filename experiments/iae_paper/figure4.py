@@ -17,9 +17,8 @@ LAMBDAS = (0, 0.5, 0.8, 0.9, 0.95)
 def experiment(args: argparse.Namespace) -> None:
     size, both = shared.paper_ppo(args), {"step_penalty": PENALTIES}
     settings = size | {"seeds": args.seeds}
-    ours = harness.train(
-        ppo_iae_paper, args.out / "iae", settings, sweep=both | {"hindsight": [1, 0]}
-    )
+    own = shared.paper_models(args) | {"sweep": both | {"hindsight": [1, 0]}}
+    ours = harness.train(ppo_iae_paper, args.out / "iae", settings, own)
 
     rows = []
     with harness.figure(args, f"iae_figure4_{args.env}", panels=2) as panels:

@@ -14,12 +14,23 @@ from algos import ppo_iae_paper as iae
 from sweep.errors import UsageError
 
 QUICK = {"num_envs": 4, "num_steps": 32, "hidden_size": 8, "hidden_layers": 1, "total_steps": 1280}
+# The paper's settings, scaled to the smallest grid. The other two have them as tuned rows.
+MINI = dict(iae.Config.tuned["PixelGrid-lowres"]) | {"num_steps": 48, "hidden_size": 64}
+MINI["keep_near"] = 0.7
+
+
+def paper_config(args: argparse.Namespace, **settings: Any) -> iae.Config:
+    return iae.Config.for_env(args.env, **(MINI if args.env == "PixelGrid-mini" else {}) | settings)
+
+
+def paper_models(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(paper_config(args), name) for name in ("model_lr", "keep_near")}
 
 
 def paper_ppo(args: argparse.Namespace) -> dict[str, Any]:
     """The PPO settings that go with the paper's estimator, for either file."""
     require_grid(args)
-    config = iae.Config.for_env(args.env)
+    config = paper_config(args)
     names = ppo_gae.Config.field_types().keys() & iae.Config.field_types().keys()
     settings = {name: getattr(config, name) for name in sorted(names)}
     return settings | (QUICK if args.quick else {})
@@ -33,7 +44,7 @@ def require_grid(args: argparse.Namespace) -> Any:
 
 def study_config(args: argparse.Namespace, **settings: Any) -> iae.Config:
     settings |= QUICK if args.quick else {}
-    return iae.Config.for_env(args.env, **settings)
+    return paper_config(args, **settings)
 
 
 class Probe(NamedTuple):

@@ -4,13 +4,11 @@ tasks     the five tasks that the setting was chosen on, at 300,000 steps, on ot
 ablation  three of them, with one part taken away at a time
 unseen    gymnax's other small tasks at 100,000 steps, beside the untrained policy
 breakout  stream_ac.py on Breakout-MinAtar
-scales    rewards times 1,000, and observations times 100
 
 The two files get --seeds in `tasks`, and every other line gets half as many.
 """
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -126,20 +124,7 @@ def breakout(args: argparse.Namespace) -> None:
     harness.save_table(args, "streaming_breakout", [finals(run)])
 
 
-def scales(args: argparse.Namespace) -> None:
-    rows, grid = [], {"reward_scale": [1, 1000], "obs_scale": [1, 100]}
-    for task in ("cart_pole", "pendulum")[: 1 if args.quick else None]:
-        env = f"{Path(__file__).with_name('rescaled.py')}:{task}"
-        for name, module in FILES.items():
-            run = train(args, module, f"{task}/{name}", env=env, total_steps=150_000, sweep=grid)
-            for cell in range(len(run.cells)):
-                scale, row = run.swept(cell), finals(run, cell)
-                row |= {key: row[key] / scale["reward_scale"] for key in ("low", "median", "high")}
-                rows.append({"task": task, "method": name} | scale | row)
-    harness.save_table(args, "streaming_scales", rows)
-
-
-PARTS = {part.__name__: part for part in (tasks, ablation, unseen, breakout, scales)}
+PARTS = {part.__name__: part for part in (tasks, ablation, unseen, breakout)}
 
 
 def experiment(args: argparse.Namespace) -> None:

@@ -1,14 +1,16 @@
 """One run folder by itself: its printed table, its `curves.png`, and its best cells."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sweep.report import plots, stats
+from sweep.store.log import finite_mean
 from sweep.store.manifest import Manifest, score_name
 from sweep.store.results import Run
 from sweep.store.summary import score_columns
-from sweep.text import beside_failures, label, plus_minus
+from sweep.text import beside_failures, label, number, plus_minus
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,8 +33,8 @@ def failures(run: Run) -> dict[str, Any]:
     return {name: run.summary[name] for name in ("diverged", "stuck")}
 
 
-def table(run: Run) -> str:
-    """Each cell's means with 95% intervals, and the runs that failed."""
+def table(run: Run, printed: Mapping[str, str]) -> str:
+    """Each cell's means with 95% intervals, the runs that failed, and a Config's `printed`."""
     import pandas as pd
 
     shown, lines, seeds = _best_cells(run, MOST_TABLE_ROWS), [], run.manifest.seeds
@@ -44,12 +46,15 @@ def table(run: Run) -> str:
         for name in (*score_columns(run.manifest.env_scores[:2]), "episodes"):
             text, unscored = plus_minus(*stats.mean_interval(own[name])), own[name].isna().sum()
             line[name] = beside_failures(text, lost, unscored, seeds) if lost and unscored else text
+        for name in printed.keys() & run.curves.keys():
+            line[name] = number(np.median(finite_mean(run.score_curves(cell, name)[1], 1)), 2)
         lines.append(line | {name: x[run.rows(cell)].sum() for name, x in failed.items()})
 
     totals = {name: x.sum() for name, x in failed.items()}
     in_all = "{diverged:,} runs diverged and {stuck:,} were stuck in all".format(**totals)
     notes = {
         "± is the 95% interval of the mean over seeds": seeds > 1,
+        **{f"{name} {text}": name in run.curves for name, text in printed.items()},
         stats.TOO_FEW: 1 < seeds < stats.ENOUGH_SEEDS,
         f"the best {len(shown)} of {len(run.cells):,} cells by auc; {in_all}": (
             len(shown) < len(run.cells)
