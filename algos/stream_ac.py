@@ -41,7 +41,7 @@ class Config(common.BaseConfig):
     sparsity: float = setting(0.9, "share of weights that start at zero", at_least=0, at_most=1)
     layer_norm: bool = setting(True, "normalise each hidden layer")
     norm_obs: bool = setting(True, "standardise observations")
-    norm_reward: bool = setting(True, "scale rewards by the size of their discounted sum")
+    norm_reward: bool = setting(True, "centre and scale rewards")
     network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
     hidden_size: int = setting(32, "width of an MLP", at_least=1)
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
@@ -121,13 +121,13 @@ def value(config: Config, state: State, critic: Params, obs: Any) -> jax.Array:
 def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
     """R, less its recent mean if no action can end an episode, over the size of u ← γu + R."""
     task, reward = make_task(config), step.reward
-    if not task.actions_can_end:
-        state = state._replace(
-            reward_moments=state.reward_moments.including(reward, config.centre_rate)
-        )
-        reward -= state.reward_moments.mean
+    state = state._replace(
+        reward_moments=state.reward_moments.including(reward, config.centre_rate)
+    )
     if not config.norm_reward:
         return state, reward
+    if not task.actions_can_end:
+        reward -= state.reward_moments.mean
     total = config.gamma * state.discounted_return + reward
     moments = state.return_moments.including(total)
     state = state._replace(return_moments=moments, discounted_return=total * ~step.done)

@@ -116,7 +116,7 @@ def fitted():
     """IAE's models after training under the uniform policy on a three-state MDP."""
     settings = {"num_envs": 64, "num_steps": 10, "hidden_size": 16, "hidden_layers": 1}
     settings |= {"model_epochs": 1, "model_minibatches": 1, "model_lr": 5e-3, "keep_near": 0.0}
-    config = iae.Config(env="ThreeState-isolated-high", gamma=0.9, **settings)
+    config = iae.Config(env="ThreeState-isolated-high", gamma=0.9, norm_obs=False, **settings)
 
     def iteration(state, key):
         state, steps = iae.rollout(config, state, key)

@@ -190,7 +190,7 @@ def test_ppo_loss_by_hand():
     idle = batch._replace(advantage=jnp.zeros(4), value_target=jnp.zeros(4))
     narrow = distrax.Categorical(jnp.tile(jnp.log(jnp.array([0.75, 0.25])), (4, 1)))
     loss, metrics = ppo_gae.ppo_loss(config, narrow, jnp.zeros(4), idle)
-    assert loss == pytest.approx(0.1 * (np.log(2) - metrics["entropy"]), 1e-4)
+    assert loss == pytest.approx(0.1 * (np.log(2) - float(metrics["entropy"])), 1e-4)
 
 
 @pytest.mark.slow

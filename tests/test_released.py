@@ -15,6 +15,7 @@ import pytest
 
 import sweep
 from sweep import finish, play, report
+from sweep.store import migration
 from tests.commands import refusal, train
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -85,6 +86,16 @@ def test_format_1_loads_reports_plays_and_finishes(name, tmp_path, capsys):
     pd.testing.assert_frame_equal(resumed.summary, whole.summary, rtol=0.02)
     play.main([str(begun), "--no-gif", "--episodes", "4"])
     assert "over 4 episode(s)" in capsys.readouterr().out
+
+
+def test_format_1_keeps_its_clipped_scales():
+    library, seen = migration.missing_modules({})["common"], np.array([[1.0, 3.0]])
+    moments = library.Moments.start(()).including(seen)
+    assert moments.standardise(np.array([4.0, 50.0])).tolist() == pytest.approx([2, 10])
+    never = np.zeros((1, 2), bool)
+    steps = library.Step(None, None, seen, never, never, None, None, None)
+    scale = library.ReturnScale.start(1).including(steps, 0.0)
+    assert scale.scale(np.array([4.0, 50.0])).tolist() == pytest.approx([4, 10])
 
 
 def test_resuming_with_todays_file_names_the_command_that_finishes(tmp_path):

@@ -334,3 +334,10 @@ def test_a_users_own_environments(tmp_path, monkeypatch):
         policy = run.policy(cell=cell)
         assert envs.make(policy.config.env)[1].goal_reward == 7
         assert jax.jit(policy)(0, jax.random.key(0)) == 1
+
+
+def test_the_banner_lists_what_a_tuned_row_set_and_no_flag_overrode(tmp_path, capsys):
+    train(tmp_path / "row", "--env SwitchStay --total-steps 20")
+    assert "the tuned row for SwitchStay sets lr=0.5" in capsys.readouterr().err
+    train(tmp_path / "flag", "--env SwitchStay --total-steps 20 --lr 0.1")
+    assert "tuned row" not in capsys.readouterr().err

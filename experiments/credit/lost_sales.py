@@ -1,7 +1,7 @@
 """Zipkin's six lost-sales problems: the exact cost of each learned policy, over the optimum's.
 
 Both PPO files have the general defaults and a million steps, and take their most likely order.
-The two rules have the best level and cap, by the same exact cost.
+GAE has a quarter of the seeds. The two rules have the best level and cap, by the same exact cost.
 """
 
 import argparse
@@ -51,8 +51,11 @@ def problem_rows(args: argparse.Namespace, lead_time: int) -> list[dict[str, Any
     shape = {"lead_time": lead_time} | ({"max_stock": 20} if args.quick else {})
     own = {"env": "LostSales", "env_params": shape, "total_steps": 1_000_000}
     own |= {"sweep": {"penalty": PENALTIES}} | harness.fresh_seeds(args) | harness.small_ppo(args)
+    seeds = {"IAE": args.seeds, "GAE": max(args.seeds // 4, 2)}
     runs = {
-        name: harness.train(module, args.out / f"{name}-{lead_time}", own)
+        name: harness.train(
+            module, args.out / f"{name}-{lead_time}", own, seeds=seeds[name], wave_size=8
+        )
         for name, module in LEARNERS.items()
     }
     rows = []
