@@ -126,7 +126,7 @@ class BaseConfig(metaclass=_Tuned):
             row |= values if pattern == env or fnmatch.fnmatchcase(env, pattern) else {}
         for condition in [name for name in row if "=" in name]:
             values, (field, _, wanted) = row.pop(condition), condition.partition("=")
-            row |= values if str((defaults | row | given)[field]) == wanted else {}
+            row |= values if str({**defaults, **row, **given}[field]) == wanted else {}
         return row
 
     @classmethod
@@ -544,7 +544,7 @@ class Moments(NamedTuple):
     def start(cls, shape: tuple[int, ...]) -> Self:
         return cls(jnp.zeros(shape), jnp.ones(shape), jnp.zeros(()))
 
-    def including(self, samples: jax.Array, least_weight: float = 0.0) -> "Moments":
+    def including(self, samples: jax.Array, least_weight: Any = 0.0) -> "Moments":
         """With a `least_weight`, older samples are forgotten at that rate."""
         samples = samples.reshape(-1, *self.mean.shape)
         seen = self.seen + len(samples)

@@ -282,7 +282,7 @@ def improve_policy(
 ) -> tuple[State, common.Metrics]:
     """PPO's epochs on a batch [envs, T]."""
     batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
-    remaining = 1 - state.updates / config.num_updates if config.anneal_lr else 1
+    remaining: Any = 1 - state.updates / config.num_updates if config.anneal_lr else 1
     optimizer = make_optimizer(config, config.lr * remaining)
     config = replace(config, ent_coef=config.ent_coef * remaining**2)
 

@@ -339,7 +339,7 @@ def improve_policy(
     """PPO's epochs on a batch [envs, T]. A minibatch is made of whole stretches."""
     batch = jax.tree.map(lambda x: x.reshape(-1, config.memory_steps, *x.shape[2:]), batch)
     batch = batch._replace(memory=common.select(batch.memory, (slice(None), 0)))
-    remaining = 1 - state.updates / config.num_updates if config.anneal_lr else 1
+    remaining: Any = 1 - state.updates / config.num_updates if config.anneal_lr else 1
     optimizer = make_optimizer(config, config.lr * remaining)
     config = replace(config, ent_coef=config.ent_coef * remaining**2)
 

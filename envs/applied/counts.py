@@ -67,7 +67,7 @@ class Counts(environment.Environment):
 
     def observations(self, params: Any) -> np.ndarray:
         """Every one, as [*sizes, counts]. A policy is its chances there, as [*sizes, actions]."""
-        return np.stack(np.indices(self.sizes(params), np.float32), axis=-1)
+        return np.moveaxis(np.indices(self.sizes(params), np.float32), 0, -1)
 
     def best_score(self, params: Any) -> float:
         """The most reward a step in the long run or, with a time limit, the best return."""
@@ -90,7 +90,7 @@ class Counts(environment.Environment):
             later, reward = move(jnp.arange(len(chances)))
             return (chances * (reward + values[*later.T])).sum()
 
-        states = self.observations(params).astype(int).reshape(values.size, -1)
+        states = jnp.asarray(self.observations(params), int).reshape(values.size, -1)
         each = jax.vmap(jax.vmap(of_action, (None, 0)), (0, None))
         return each(states, jnp.arange(self.action_space(params).n)).reshape(*values.shape, -1)
 
