@@ -84,8 +84,9 @@ class Config(common.BaseConfig):
         "PixelGrid-mini": {"total_steps": 50_000},
         # Far rewards depend on the action here, too faintly for C to learn, so most are kept.
         "CartPole-v1": {
-            "total_steps": 300_000, "lr": 2.5e-4, "gae_lambda": 0.95, "clip_vloss": True,
-            "ent_coef": 0.01, "keep_near": 0.98, "mc_decay": 0.5,
+            "total_steps": 300_000, "lr": 2.5e-4, "adam_eps": 1e-5, "gamma": 0.996,
+            "gae_lambda": 0.95, "clip_vloss": True, "ent_coef": 0.03, "bootstrap_limit": True,
+            "keep_near": 0.98, "mc_decay": 0.5,
         },
     }  # fmt: skip
 

@@ -15,7 +15,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "craftax": {"env": "craftax/Craftax-Classic-Symbolic-v1", "total_steps": 100_000},
     "pgx": {"env": "pgx/2048", "total_steps": 500_000},
     "navix": {"env": "navix/Navix-Empty-8x8-v0", "total_steps": 100_000},
-    "jumanji": {"env": "jumanji/Snake-v1"},
+    "jumanji": {"env": "jumanji/Snake-v1", "total_steps": 1_000_000},
     "brax": {"env": "brax/hopper", "env_params": {"backend": "spring"}},
 }
 QUICK = {"total_steps": 16_384, "hidden_size": 4, "hidden_layers": 1, "update_epochs": 1}

@@ -75,16 +75,17 @@ def problem_rows(args: argparse.Namespace, lead_time: int) -> list[dict[str, Any
 
 
 def draw(axes: Any, rows: list[dict[str, Any]]) -> None:
-    for index, method in enumerate(("IAE", "GAE", "capped base stock", "base stock")):
+    """The plain base stock is left out, since it is far off the scale."""
+    for index, method in enumerate(("IAE", "GAE", "capped base stock")):
         own = [row for row in rows if row["method"] == method]
         low, median, high = np.array([[r["low"], r["median"], r["high"]] for r in own]).T
-        places, bars = np.arange(len(own)) + (index - 1.5) / 5, [median - low, high - median]
-        axes.bar(places, median, 0.2, yerr=bars if method in LEARNERS else None, label=method)
+        places, bars = np.arange(len(own)) + (index - 1) / 4, [median - low, high - median]
+        axes.bar(places, median, 0.25, yerr=bars if method in LEARNERS else None, label=method)
     names = [f"lead time {row['lead_time']}\npenalty {row['penalty']:g}" for row in own]
     axes.set_xticks(range(len(own)), names)
     axes.set(ylabel="cost over the optimum, %", title="LostSales: median seed, with quartiles")
     axes.grid(False, axis="x")
-    axes.legend(ncols=2)
+    axes.legend(ncols=3)
 
 
 def experiment(args: argparse.Namespace) -> None:
