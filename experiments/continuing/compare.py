@@ -1,31 +1,33 @@
-"""Five methods on three tasks that never end, for 300,000 steps.
+"""Five methods on three tasks that never end, for 300,000 steps, with and without an offset.
 
-Each runs as it ships, except that ipg.py, which needs tuning, gets a search of 16 trials. `share`
-is the part of the gap from uniform play to the optimum that a run's last tenth closes. The
-pendulum's optimum is taken as 0.
+Each runs as it ships, and as the winner of a search of 16 trials with no offset. `share` is the
+part of the gap from uniform play to the optimum that a run's last tenth closes. The pendulum's
+optimum is taken as 0.
 """
 
 import argparse
+from types import ModuleType
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 import envs
-import sweep
 from algos import ipg, ipg_average, ppo_gae, stream_ac, stream_ipg
 from envs import tabular
 from experiments import comparing, harness
 from sweep.report import plots, stats
 
 TASKS = ("AccessControl", "RiverSwim", "Pendulum-continuing")
-SHIPPED = {
-    "ipg_average": ipg_average,
-    "stream_ac": stream_ac,
-    "stream_ipg": stream_ipg,
-    "ppo_gae": ppo_gae,
+STREAMING = {"kappa": "log:0.5:30", "lam": "0.5:1", "ent_coef": "log:1e-3:0.3"}
+METHODS: dict[str, tuple[ModuleType, dict[str, Any], dict[str, str]]] = {
+    "ipg_average": (ipg_average, {}, {"kappa": "log:1:50", "beta": "0.9:0.995"}),
+    "stream_ac": (stream_ac, {}, STREAMING),
+    "stream_ipg": (stream_ipg, {}, STREAMING),
+    "ipg --baseline": (ipg, {"baseline": True}, {"lr": "log:1e-6:1", "gamma": "0.5:0.99"}),
+    "ppo_gae": (ppo_gae, {}, {"lr": "log:1e-4:1e-2", "gamma": "0.8:0.99", "gae_lambda": "0:1"}),
 }
-SEARCHED = "ipg --baseline"
+OFFSET = 100
 
 
 def ends(env: str, steps: int) -> tuple[float, float]:
@@ -38,28 +40,31 @@ def ends(env: str, steps: int) -> tuple[float, float]:
     return float(uniform), float(tabular.best_average_reward(tables))
 
 
-def train(args: argparse.Namespace, env: str, method: str, steps: int) -> sweep.Run:
-    own = {"env": env, "total_steps": steps, "wave_size": 16} | harness.fresh_seeds(args)
-    if method in SHIPPED:
-        return harness.train(SHIPPED[method], args.out / env / method, own)
-    own |= {"baseline": True, "search_metric": "final_return"}
-    ranges = {"lr": "log:1e-6:1", "gamma": "0.5:0.99"}
-    return harness.search(args, ipg, args.out / env / "ipg", own, ranges, 16)
+def lines(args: argparse.Namespace, env: str, method: str, steps: int) -> comparing.Lines:
+    module, settings, ranges = METHODS[method]
+    own = settings | {"env": env, "total_steps": steps, "wave_size": 16} | harness.fresh_seeds(args)
+    out = args.out / env / module.__name__
+    shipped = harness.train(module, out / "shipped", own, sweep={"reward_offset": [0, OFFSET]})
+    own["search_metric"] = "final_return"
+    best = harness.search(args, module, out / "search", own, ranges, 16)
+    return {"shipped": (shipped, 0), "offset": (shipped, 1), "searched": (best, 0)}
 
 
 def draw_task(args: argparse.Namespace, axes: Any, env: str) -> list[dict[str, Any]]:
     rows, steps = [], 1024 if args.quick else 300_000
     low, high = ends(env, steps)
-    for method in [*SHIPPED, SEARCHED][: 1 if args.quick else None]:
-        run = train(args, env, method, steps)
-        comparing.draw_mean(axes, *run.score_curves(0), method)
-        shares = (comparing.values(run, "final_return")[0] - low) / (high - low)
-        mean, spread = stats.mean_interval(shares)
-        row = {"task": env, "method": method, "uniform": low, "best": high}
-        row |= {"share": mean, "share_ci": spread, "median": np.median(shares)}
-        rows.append(row | {"worst": shares.min()} | comparing.failures(run, 0))
+    for method in list(METHODS)[: 1 if args.quick else None]:
+        own = lines(args, env, method, steps)
+        comparing.draw_mean(axes, *own["searched"][0].score_curves(0), method)
+        for setting, (run, cell) in own.items():
+            rewards = comparing.values(run, "final_return")[cell] - OFFSET * cell
+            shares = (rewards - low) / (high - low)
+            mean, spread = stats.mean_interval(shares)
+            row = {"task": env, "method": method, "setting": setting, "uniform": low, "best": high}
+            row |= {"share": mean, "share_ci": spread, "median": np.median(shares)}
+            rows.append(row | comparing.failures(run, cell))
     axes.axhline(high, color="grey", linestyle=":")
-    axes.set(title=f"{env}: 95% band", ylabel="reward a step")
+    axes.set(title=f"{env}: searched, 95% band", ylabel="reward a step")
     plots.steps_axis(axes)
     return rows
 
