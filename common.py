@@ -33,6 +33,7 @@ for _name, _part in (("envs", "spaces.py"), ("sweep", "launch.py")):
             sys.exit(f"error: {_found} hides purepg's {_name}; rename it")
 
 from envs.errors import SettingError  # noqa: E402
+from envs.registry import pin  # noqa: E402
 from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where  # noqa: E402
 
 __all__ = [
@@ -107,6 +108,8 @@ class BaseConfig(metaclass=_Tuned):
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.env, str):
+            object.__setattr__(self, "env", pin(self.env))
         for name, kind in self.field_types().items():
             value = getattr(self, name)
             if kind is int and isinstance(value, numbers.Real) and float(value).is_integer():
@@ -166,7 +169,8 @@ class BaseConfig(metaclass=_Tuned):
     def _flatten(self) -> tuple[tuple[dict, dict], tuple[tuple, tuple]]:
         types = self.field_types()
         floats = {name: getattr(self, name) for name in types if types[name] is float}
-        static = tuple((name, getattr(self, name)) for name in types if name not in floats)
+        fixed = {name: getattr(self, name) for name in types if name not in floats}
+        static = tuple((fixed | {"env": pin(self.env)}).items())
         env_floats = {
             name: value
             for name, value in self.env_params.items()
@@ -211,6 +215,11 @@ def point_ends(num_updates: int, points: int = POINTS) -> np.ndarray:
     return np.arange(1, points + 1) * num_updates // points
 
 
+def _traced_once(update: Update) -> Update:
+    """Its shapes and its loop share a trace. That is a new one, so a notebook's edit is seen."""
+    return jax.jit(lambda config, state: update(config, state), inline=True)
+
+
 def advance(
     update: Update, config: Any, state: Any, updates: Any, at_most: int | None = None
 ) -> tuple[Any, Metrics]:
@@ -218,7 +227,7 @@ def advance(
 
     With `at_most`, the loop has that fixed length and discards its spare updates.
     """
-    update = jax.jit(update, inline=True)  # so that its shape and the loop share one trace
+    update = _traced_once(update)
     shapes = jax.eval_shape(update, config, state)[1]
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.result_type(x.dtype, 0.0)), shapes)
 
@@ -256,7 +265,7 @@ def run(update: Update, config: BaseConfig, state: Any, points: int = POINTS) ->
     """Train for `config.total_steps`. Return the last state and the curves, each [points]."""
     _check_if_known(config)
     lengths = np.diff(ends := point_ends(config.num_updates, points), prepend=0)
-    update, most = jax.jit(update, inline=True), lengths.max()
+    update, most = _traced_once(update), lengths.max()
 
     def one_point(carry: tuple, updates: jax.Array) -> tuple[tuple, Curves]:
         state, point, diverged = carry

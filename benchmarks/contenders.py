@@ -21,7 +21,7 @@ Call = Callable[[], Any]
 def ours(module: ModuleType, config: Any, seeds: int, updates: int) -> Call:
     """The very program that the command line runs."""
     devices.start()
-    algorithm = Algorithm.of(module.Config, module.init, module.update)
+    algorithm = Algorithm.of(vars(module))
     compiled = program.Program(algorithm, config, seeds)
     configs = compiled.stack([config])
     states = compiled.init(configs, range(seeds))
@@ -124,7 +124,7 @@ def _vmapped(
     by_seed = jax.NamedSharding(jax.sharding.Mesh(local, "seeds"), jax.P("seeds"))
     keys = jax.random.split(jax.random.key(0), seeds)
     states = jax.device_put(jax.jit(jax.vmap(init))(keys), by_seed)
-    options = program.compile_effort(config) | program.COMPILER_OPTIONS if tuned else None
+    options = program.compiler_options(config) if tuned else None
 
     @functools.partial(jax.jit, donate_argnums=0, compiler_options=options)
     @jax.vmap

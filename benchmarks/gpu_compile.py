@@ -107,7 +107,7 @@ def check(name: str, count: int) -> Iterator[str]:
     """Print a row, and yield each fault."""
     file, env, seeds = CASES[name]
     module, gpus = importlib.import_module(f"algos.{file}"), cards(count)
-    algorithm = Algorithm.of(module.Config, module.init, module.update)
+    algorithm = Algorithm.of(vars(module))
     config = module.Config.for_env(env or algorithm.default_env)
 
     def place(lanes: program.Lanes, rows: np.ndarray) -> jax.ShapeDtypeStruct:

@@ -73,9 +73,7 @@ def optuna_on_one_compilation(_: Path) -> None:
     devices.start()
     lanes, config = program.Lanes(SEEDS, lambda _: 1), ppo_gae.Config(**TIMED)
     spread = lanes.spread(lambda config, seed: ppo_gae.train(config, jax.random.key(seed))[1])
-    train = jax.jit(
-        spread, compiler_options=program.compile_effort(config) | program.COMPILER_OPTIONS
-    )
+    train = jax.jit(spread, compiler_options=program.compiler_options(config))
     seeds = lanes.place(jax.device_get(jax.numpy.arange(SEEDS)))
 
     def score(_: int, settings: dict[str, Any]) -> float:

@@ -54,25 +54,71 @@ SUITES = {suite: suite for suite in ("craftax", "pgx", "navix", "jumanji")}
 SUITES["brax"] = "brax 'mujoco==3.17.*' 'mujoco-mjx==3.17.*'"
 
 
-def make(name: str, /, **overrides: Any) -> tuple[Any, Any]:
+class Pinned(str):
+    """The name of a user's environment, tied to the object that makes it.
+
+    Two are equal only if that object is the same, so JAX traces again after an edit.
+    """
+
+    maker: Any
+
+    def __new__(cls, name: str, maker: Any = None) -> "Pinned":
+        pinned = super().__new__(cls, name)
+        pinned.maker = maker
+        return pinned
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == str(other) and self.maker is getattr(other, "maker", self.maker)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def pin(env: Any) -> str:
+    """An environment's name. One of the user's is `Pinned` to its code as that stands now."""
+    if not isinstance(env, str):
+        named = env[0] if isinstance(env, tuple) else getattr(env, "func", env)
+        named = named if isinstance(named, type | types.FunctionType) else type(named)
+        return Pinned(f"{named.__module__}:{named.__name__}", env)
+    if ":" not in env or hasattr(env, "maker"):
+        return env
+    source, _, name = env.rpartition(":")
+    try:
+        is_file = source.endswith(".py")
+        with jax.ensure_compile_time_eval():
+            _import_gymnax()
+            names = _run_file(source) if is_file else vars(importlib.import_module(source))
+    except Exception as error:
+        raise UnknownEnvironment(f"cannot load {source!r}: {located(error)}") from error
+    if name not in names:
+        known = [key for key, value in names.items() if hasattr(value, "step")]
+        raise UnknownEnvironment(f"{source} has no environment {name!r}; {hint(name, known)}")
+    return Pinned(env, names[name])
+
+
+def make(env: Any, /, **overrides: Any) -> tuple[Any, Any]:
     """Return `(env, params)`, with `overrides` applied to the parameters.
 
-    `name` is one of `NAMES`, a gymnax id, `suite/id`, `module:Name` or `path.py:Name`. `Name` is
-    a class, or a function that returns an environment or `(env, params)`.
+    `env` is one of `NAMES`, a gymnax id, `suite/id`, `module:Name`, `path.py:Name`, or `Name`
+    itself: an environment, its class, or a function that returns one or `(env, params)`.
     """
-    source = source_of(name)
-    is_file = source.endswith(".py") and os.path.isfile(source)
-    version = (os.path.abspath(source), os.stat(source).st_mtime_ns) if is_file else None
-    env, params = _construct(name, version)
-    fields = (
-        [f.name for f in dataclasses.fields(params)] if dataclasses.is_dataclass(params) else []
-    )
+    name = pin(env)
+    env, params = (_build if ":" in name else _build_known)(name)
+    fields = getattr(params, "__dataclass_fields__", {})
     for field in overrides:
         if field not in fields:
             raise UnknownEnvironment(f"{name} has no parameter {field!r}; {hint(field, fields)}")
         if type(overrides[field]) is int and type(getattr(params, field)) is float:
             overrides[field] = float(overrides[field])  # or `lax.select` would refuse it
     return env, dataclasses.replace(params, **overrides) if overrides else params
+
+
+def forget() -> None:
+    """Have users' environments loaded afresh, with whatever data they read."""
+    _FILES.clear()
+    _build.cache_clear()
 
 
 def source_of(name: str) -> str:
@@ -87,6 +133,7 @@ def suite_of(name: str) -> str | None:
     return suite if suite in SUITES and ":" not in name else None
 
 
+@functools.cache
 def _import_gymnax() -> Any:
     """Without what it only draws with, which takes a second to import and so waits until used."""
     late = {
@@ -101,51 +148,58 @@ def _import_gymnax() -> Any:
             vars(module)["__getattr__"] = lambda x, of=name: getattr(importlib.import_module(of), x)
 
 
+# The first call of either may come inside a trace, and a cached tracer would outlive it.
 @functools.cache
-def _construct(name: str, file_version: Any) -> tuple[Any, Any]:
-    # The first call may come inside a trace, and a cached tracer would outlive it.
-    with jax.ensure_compile_time_eval():
-        gymnax = _import_gymnax()
-        path, defaults = _OURS.get(name, (name, {}))
-        if ":" in path:
-            env, params = _load(*path.rsplit(":", 1))
-            return env, dataclasses.replace(params, **defaults) if defaults else params
-        if suite := suite_of(name):
-            if not getattr(importlib.util.find_spec(suite), "origin", None):
-                raise UnknownEnvironment(f"{name} needs a package: pip install {SUITES[suite]}")
-            env = importlib.import_module(source_of(name)).make(name.partition("/")[2])
-            return env, env.default_params
-        if name in gymnax.registered_envs:
-            return gymnax.make(name)
+@jax.ensure_compile_time_eval()
+def _build_known(name: str) -> tuple[Any, Any]:
+    gymnax = _import_gymnax()
+    if name in _OURS:
+        env, params = _build(pin(_OURS[name][0]))
+        return env, dataclasses.replace(params, **_OURS[name][1])
+    if suite := suite_of(name):
+        if not getattr(importlib.util.find_spec(suite), "origin", None):
+            raise UnknownEnvironment(f"{name} needs a package: pip install {SUITES[suite]}")
+        env = importlib.import_module(source_of(name)).make(name.partition("/")[2])
+        return env, env.default_params
+    if name in gymnax.registered_envs:
+        return gymnax.make(name)
     known = dict.fromkeys([*NAMES, *gymnax.registered_envs])
     raise UnknownEnvironment(f"unknown environment {name!r}; {hint(name, known)}")
 
 
-def _load(source: str, name: str) -> tuple[Any, Any]:
+@functools.cache
+@jax.ensure_compile_time_eval()
+def _build(name: Pinned) -> tuple[Any, Any]:
+    made = name.maker
     try:
-        is_file = source.endswith(".py")
-        names = _run_file(Path(source)) if is_file else vars(importlib.import_module(source))
-        made = names[name]() if callable(names.get(name)) else None
+        if isinstance(made, type) or (callable(made) and not hasattr(made, "step")):
+            made = made()
     except Exception as error:
-        raise UnknownEnvironment(f"cannot load {source!r}: {located(error)}") from error
+        raise UnknownEnvironment(f"cannot make {name}: {located(error)}") from error
     env, *params = made if isinstance(made, tuple) else (made,)
     if any(kind.__module__ == "gymnasium.core" for kind in type(env).__mro__):
         raise UnknownEnvironment(f"{name} is a Gymnasium environment; purepg needs one in JAX")
     if not hasattr(env, "step"):
-        candidates = [key for key, value in names.items() if hasattr(value, "step")]
-        raise UnknownEnvironment(
-            f"{source} has no gymnax environment {name!r}; {hint(name, candidates)}"
-        )
+        raise UnknownEnvironment(f"{name} is not a gymnax environment: it has no step")
     return env, params[0] if params else getattr(env, "default_params", None)
 
 
-def _run_file(file: Path) -> dict[str, Any]:
-    """Run a file with its folder on the path, so that it finds the helpers beside it."""
-    folder, loaded = file.resolve().parent, set(sys.modules)
+_FILES: dict[str, tuple[dict[str, Any], dict[str, int]]] = {}  # names, and the files' times
+
+
+def _run_file(path: str) -> dict[str, Any]:
+    """A file's names. It is run again once it, or a helper beside it, has been edited."""
+    names, times = _FILES.get(path := os.path.abspath(path), ({}, {path: 0}))
+    if all(os.stat(file).st_mtime_ns == time for file, time in times.items()):
+        return names
+    folder, loaded, files = Path(path).resolve().parent, set(sys.modules), [path]
     sys.path.insert(0, str(folder))
+    # Bytecode would hide a second edit of a helper within one second.
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        return runpy.run_path(str(file))
+        names = runpy.run_path(path)
     finally:
+        sys.dont_write_bytecode = writes_bytecode
         sys.path.remove(str(folder))
         sys.path.append(str(folder))  # for an import inside a function
         # Another environment may have helpers of the same names.
@@ -153,4 +207,7 @@ def _run_file(file: Path) -> dict[str, Any]:
             top = folder / name.partition(".")[0]
             origin = Path(getattr(sys.modules[name], "__file__", None) or "")
             if origin == top.with_suffix(".py") or top in origin.parents and top.name != "envs":
+                files.append(str(origin))
                 del sys.modules[name]
+    _FILES[path] = names, {file: os.stat(file).st_mtime_ns for file in files}
+    return names

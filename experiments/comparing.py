@@ -10,9 +10,9 @@ from scipy.stats import sem
 import common
 import envs
 import sweep
+from experiments.harness import over_seeds
 from sweep.report import overview, plots, stats
 from sweep.report.stats import mean_interval
-from sweep.train.program import over_seeds
 
 # The papers' figures of a score against its step size use these, and other results those from 0.
 OTHER_SEEDS: dict[str, Any] = {"first_seed": 1000}

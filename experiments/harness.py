@@ -2,11 +2,13 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import jax
+import numpy as np
 import pandas as pd
 
 import envs
@@ -16,6 +18,7 @@ from sweep.errors import UsageError, one_line_errors
 from sweep.report import plots
 from sweep.store import files, tables
 from sweep.train import devices
+from sweep.train.program import Lanes
 
 FOLDER = Path(__file__).resolve().parent
 
@@ -97,3 +100,11 @@ def save_table(args: argparse.Namespace, name: str, rows: Any, show: bool = True
     files.export(args.out, {f"{name}.csv": tables.as_csv(table, float_format="%.5g")})
     if show:
         print(table.to_string(index=False, float_format=lambda x: f"{x:.4g}"), flush=True)
+
+
+def over_seeds(function: Callable[..., Any], seeds: Sequence[int], *shared: Any) -> Any:
+    """`function(*shared, key)` for each seed, over all devices, stacked into numpy arrays."""
+    lanes = Lanes(len(seeds), lambda _: 1)
+    spread = lanes.spread(lambda shared, seed: function(*shared, jax.random.key(seed)))
+    results = jax.jit(spread)(shared, lanes.place(np.array(seeds, np.int32)))
+    return jax.tree.map(lambda x: np.asarray(x)[: len(seeds)], results)

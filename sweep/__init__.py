@@ -10,6 +10,6 @@ if not hasattr(common, "BaseConfig"):
 from sweep.cli import main
 from sweep.errors import UsageError
 from sweep.launch import run
-from sweep.store.results import Run, load
+from sweep.store.run import Run, load
 
 __all__ = ["Run", "UsageError", "load", "main", "run"]

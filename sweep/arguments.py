@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from sweep.errors import UsageError, suggest
+from envs.errors import hint
+from sweep.errors import UsageError
 from sweep.values import parse
 
 
@@ -27,9 +28,7 @@ class Parser(argparse.ArgumentParser):
         args, unknown = self.parse_known_args(words)
         if unknown:
             word = unknown[0].partition("=")[0]
-            raise UsageError(
-                f"{word}: unknown argument{suggest(word, self._option_string_actions)}"
-            )
+            raise UsageError(f"{word}: unknown argument; {hint(word, self._option_string_actions)}")
         return args
 
 

@@ -15,8 +15,8 @@ from sweep import launch, values
 from sweep.arguments import Parser
 from sweep.errors import UsageError, flag, one_line_errors
 from sweep.report import overview
-from sweep.store.contract import Algorithm
-from sweep.store.results import Run
+from sweep.store.contract import Algorithm, homes
+from sweep.store.run import Run
 from sweep.train.grid import Request
 from sweep.train.options import WHAT, Options
 
@@ -36,16 +36,20 @@ def main(
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     with one_line_errors():
-        algorithm = Algorithm.of(config_type, init, update, act)
+        names, script = (
+            {"Config": config_type, "init": init, "update": update, "act": act},
+            vars(sys.modules["__main__"]),
+        )
+        home = script if any(x is init or x is update for x in script.values()) else homes(names)[0]
+        algorithm = Algorithm.of(names)
         given = vars(_parser(algorithm).parse(argv))
         if given.pop("help"):
             _parser(algorithm, given.get("env")).print_help()
             return
         pairs = [_assignments(name, given.pop(name)) for name in ("env_params", "sweep")]
         cells = given.pop("cells")
-        settings, options = launch.split(algorithm, given)
         sys.path.append(str(Path.cwd()))  # so that --env module:Class finds a module here
-        _, run = launch.start(algorithm, Request(settings, pairs[0], pairs[1], cells), options)
+        _, run = launch.start(algorithm, home, Request(given, pairs[0], pairs[1], cells))
         show(run, config_type.printed)
 
 

@@ -1,10 +1,9 @@
 """Mistakes that end a command with one line and no traceback."""
 
 import contextlib
-import difflib
 import io
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from sweep.text import say
 
@@ -42,8 +41,3 @@ def one_line_errors() -> Iterator[None]:
 
 def flag(field: str) -> str:
     return "--" + field.replace("_", "-")
-
-
-def suggest(wrong: str, options: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(wrong, list(options), n=1)
-    return f"; did you mean {nearest[0]}?" if nearest else ""

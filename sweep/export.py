@@ -20,7 +20,7 @@ from sweep.arguments import Parser, argument
 from sweep.errors import UsageError, one_line_errors
 from sweep.store import files
 from sweep.store.policy import Policy
-from sweep.store.results import load
+from sweep.store.run import load
 
 
 def to_onnx(policy: Policy) -> Any:

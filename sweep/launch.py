@@ -1,25 +1,38 @@
 """A sweep from start to end: check the request, open the folder, train, and write the results."""
 
 import contextlib
+import dataclasses
+import inspect
+import itertools
+import os
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from common import BaseConfig
+import envs
 from sweep import search
 from sweep.errors import UsageError
 from sweep.report import overview
 from sweep.store import files, results, tables
-from sweep.store.contract import Algorithm
-from sweep.store.copies import saved_algorithm, saved_config
+from sweep.store.checkpoint import Wave
+from sweep.store.contract import PARTS, Algorithm, homes
 from sweep.store.manifest import Manifest
-from sweep.store.results import Run
-from sweep.train import devices, growth, loggers, opening, warm_start
+from sweep.store.run import Run, Source, load
+from sweep.store.snapshot import Snapshot
+from sweep.text import label, say
+from sweep.train import devices, loggers
 from sweep.train.grid import Request, make_grid
+from sweep.train.opening import Opening, name_of, places_among
 from sweep.train.options import Options
+from sweep.train.progress import announce
 from sweep.train.runner import Job
+from sweep.train.warm_start import Parent
+
+EXPORTS = ("summary.csv", "search.csv", "curves.png")
+ARRAYS = ("scores.npz", "curves.npz")
 
 
 def run(
@@ -31,100 +44,179 @@ def run(
     cells: Any = None,
     **settings: Any,
 ) -> Run:
-    """Train an algorithm's module, and return its run folder as `sweep.load` does.
+    """Train an algorithm, and return its run folder as `sweep.load` does.
 
-    Each flag of the command line is a keyword, such as `seeds=3` or `total_steps=1e6`. `sweep`
-    maps names to lists of values or to ranges, and `cells` is a list of dicts of settings. A
-    mistake raises `UsageError`. Ctrl-C saves, and then raises `KeyboardInterrupt`.
+    `algorithm` is a module, or a dict or an object with the same names. Each flag of the command
+    line is a keyword, such as `seeds=3` or `total_steps=1e6`. `sweep` maps names to lists of values
+    or to ranges, and `cells` is a list of dicts of settings. A mistake raises `UsageError`. Ctrl-C
+    saves, and then raises `KeyboardInterrupt`.
     """
-    parts = Algorithm.of(*(getattr(algorithm, name, None) for name in Algorithm._fields[:4]))
-    own, options = split(parts, settings)
-    request = Request(own, env_params or {}, sweep or {}, cells)
-    path, finished = start(parts, request, options)
-    return finished or results.load(path)
+    names = (
+        algorithm
+        if isinstance(algorithm, Mapping)
+        else {x: getattr(algorithm, x) for x in PARTS if hasattr(algorithm, x)}
+    )
+    home = vars(algorithm) if inspect.ismodule(algorithm) else homes(names)[0]
+    # A script that calls this cannot be run again as it stands, so it is treated as a notebook.
+    home = (
+        {"__file__": home.get("__file__", ""), "__name__": ""}
+        if home.get("__name__") == "__main__"
+        else home
+    )
+    jax.clear_caches()  # or JAX would keep what it traced before an edit
+    path, finished = start(
+        Algorithm.of(names), home, Request(settings, env_params or {}, sweep or {}, cells)
+    )
+    return finished or load(path)
 
 
-def split(algorithm: Algorithm, given: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
-    """The algorithm's settings, and the sweep's options. A name of both is the algorithm's."""
+def start(
+    algorithm: Algorithm, home: Mapping[str, Any], request: Request
+) -> tuple[Path, Run | None]:
+    """The folder, and in the first process its results. A name of both is the algorithm's."""
     names = Options.kinds().keys() - algorithm.Config.field_types().keys()
-    options = Options.read({name: value for name, value in given.items() if name in names})
-    return {name: value for name, value in given.items() if name not in names}, options
-
-
-def start(algorithm: Algorithm, request: Request, options: Options) -> tuple[Path, Run | None]:
-    """The folder, and in the first process its results."""
-    if not algorithm.path.is_file():
-        raise UsageError("an algorithm must be in a file, so that its run folder can keep a copy")
+    options = Options.read({name: x for name, x in request.settings.items() if name in names})
+    request = request._replace(
+        settings={name: x for name, x in request.settings.items() if name not in names}
+    )
     loggers.chosen(options)
-    devices.start()
-    devices.join(options)
-    saved = opening.earlier_run(options.out) if options.out and options.resume else None
-    grid = make_grid(algorithm, request, options)
-    if options.init_from and not (saved and saved.finished):
-        parent = warm_start.parent_of(options.init_from, options.init_cell)
-        for group in grid.groups:
-            warm_start.inherited(parent, algorithm, grid.cells[group.cells[0]].config, [0])
-    path = options.out or files.new_folder(algorithm.path.stem)
-    configs = [cell.config for cell in grid.cells]
-    open_run = lambda: opening.open_run(path, algorithm, grid, options)  # noqa: E731
-    return path, _train(path, algorithm, configs, options, open_run)
+    devices.start(options)
+    envs.registry.forget()
+    grid, parent = make_grid(algorithm, request, options), None
+    if options.init_from:
+        parent = Parent(options.init_from, options.init_cell)
+        if (taken := parent.acting_settings(grid.configs[0])).keys() - request.settings.keys():
+            grid = make_grid(
+                algorithm, request._replace(settings=taken | dict(request.settings)), options
+            )
+            say(
+                f"taken from the parent: {label({k: x for k, x in taken.items() if k not in request.settings})}"
+            )
+        for config in {jax.tree.structure(x): x for x in grid.configs}.values():
+            parent.require_spaces(algorithm.task(config))
+        if differences := label(parent.differences(grid.configs[0])):
+            say(f"unlike this run, its parent had {differences}")
+    path = options.out or files.new_folder(name_of(home))
+    opening = Opening(path, algorithm, home, grid, options, parent and parent.record)
+    with contextlib.ExitStack() as held:
+        growth = _claim(held, path, opening.open)
+        manifest = Manifest.read(path, growth)
+        return path, _train(Job(algorithm, opening.config, manifest, path, growth, options))
 
 
 def finish(path: Path, options: Options) -> Run | None:
-    """Finish a run with its own copies of the code, whatever has changed since it began."""
-    devices.start()
-    devices.join(options)
-    manifest = Manifest.read(path)
-    if manifest.x64 != jax.config.values["jax_enable_x64"]:
-        raise UsageError(f"{path} ran with JAX_ENABLE_X64={int(manifest.x64)}; set that again")
-    algorithm = saved_algorithm(path, manifest)
-    configs = [saved_config(path, manifest, algorithm, cell) for cell in manifest.cells]
+    """Finish a run, or its latest growth, with its own copies of the code."""
+    devices.start(options)
 
-    def reopen() -> int:
-        if Manifest.read(path).runs != manifest.runs:
-            raise UsageError(f"another process is writing {path}")
+    def latest_growth() -> int:
+        for file in sorted(path.glob("growing-*/config.json"), key=os.path.getmtime, reverse=True):
+            with contextlib.suppress(ValueError):  # the run may have grown past it since
+                places_among(Manifest.read(path), Manifest.read(path, file.parent.name))
+                say(f"finishing the growth in {file.parent}; to give it up, delete that folder")
+                return int(file.parent.name.removeprefix("growing-"))
         return 0
 
-    return _train(path, algorithm, configs, options, reopen)
-
-
-def _train(
-    path: Path,
-    algorithm: Algorithm,
-    configs: list[BaseConfig],
-    options: Options,
-    open_run: Callable[[], int],
-) -> Run | None:
+    Manifest.read(path)  # before claiming could make a folder
     with contextlib.ExitStack() as held:
-
-        def claim_and_open() -> int:
-            held.enter_context(files.claim(path))
-            return open_run()
-
-        folder = growth.folder(path, devices.on_first_process(claim_and_open, path))
-        job = Job(algorithm, configs, Manifest.read(folder), folder, options)
-        search.halve(job)
-        job.train()
-        if folder != path:
-            devices.from_first_process([0])  # the others must have stopped reading it
-        if jax.process_index():
-            return None
-        if folder != path:
-            job.manifest.finished = False
-            growth.adopt(path, folder, job.manifest)
-        is_new = not job.manifest.finished
-        finished = results.finish(path, job.manifest)
-        _export(finished, is_new)
-        return finished
+        growth = _claim(held, path, latest_growth)
+        source = Source(path, manifest := Manifest.read(path, growth), growth)
+        if manifest.x64 != jax.config.values["jax_enable_x64"]:
+            raise UsageError(f"{path} ran with JAX_ENABLE_X64={int(manifest.x64)}; set that again")
+        return _train(Job(source.algorithm, source.config_of, manifest, path, growth, options))
 
 
-def _export(run: Run, is_new: bool) -> None:
-    """The files for people. Those of an old result are left as the user has them."""
-    makers = {
-        "summary.csv": lambda: tables.as_csv(run.summary, na_rep="nan"),
-        "curves.png": lambda: overview.picture(run),
-    }
-    if (trials := run.search) is not None:
-        makers["search.csv"] = lambda: tables.as_csv(trials, na_rep="nan")
-    due = [name for name in makers if is_new or not (run.path / name).exists()]
-    files.export(run.path, {name: makers[name]() for name in due})
+def _claim(held: contextlib.ExitStack, path: Path, open_run: Callable[[], int]) -> str:
+    """Lock and open the folder in the first process. Returns the name of a growth's folder."""
+    number = devices.on_first_process(
+        lambda: held.enter_context(files.claim(path)) or open_run(), path
+    )
+    return f"growing-{number}" if number else ""
+
+
+def _train(job: Job) -> Run | None:
+    announce(
+        job.algorithm,
+        [job.config_of(job.manifest, x.cells[0]) for x in job.manifest.blocks],
+        job.manifest,
+        job.path,
+    )
+    search.halve(job)
+    job.train()
+    devices.from_first_process([0])  # the others must have stopped reading what may now be moved
+    if jax.process_index():
+        return None
+    path, manifest = job.path, job.manifest
+    # Exports go before the manifest changes and come after it, so a stop leaves none stale.
+    if not manifest.finished:
+        before = Manifest.read(path)
+        replaced = [
+            x for x in before.blocks if x.waves not in {own.waves for own in manifest.blocks}
+        ]
+        if {x["updates"] for x in before.cells} - {x["updates"] for x in manifest.cells}:
+            _keep_shorter(path, before)
+        files.export(path, dict.fromkeys(EXPORTS))
+        for name in ARRAYS:
+            (path / name).unlink(missing_ok=True)
+        if job.within:
+            Snapshot.read(path, manifest, job.within).write(path, before.code)
+        manifest.finished, manifest.run_seconds = (
+            True,
+            results.gather(path, manifest)[0]["seconds"].sum(),
+        )
+        manifest.write(path)
+        for file in [
+            *(x.path for x in Wave.saved(path, *replaced)),
+            *(path / x.results for x in replaced),
+        ]:
+            file.unlink(missing_ok=True)
+        if job.within:
+            (path / job.within / "config.json").unlink()
+            Snapshot().write(path / job.within, manifest.code)
+            for folder, _, _ in os.walk(path / job.within, topdown=False):
+                with contextlib.suppress(OSError):  # it holds a file of the user's
+                    os.rmdir(folder)
+    return _export(load(path))
+
+
+def _keep_shorter(path: Path, manifest: Manifest) -> None:
+    """Our arrays are replaced and never edited, so they can be shared where links exist."""
+    kept = next(x for x in (path / f"shorter-{n}" for n in itertools.count(1)) if not (x / "config.json").exists())
+    waves = [str(x.path.relative_to(path)) for x in Wave.saved(path, *manifest.blocks)]
+    with files.writing(kept):
+        for name in [
+            *manifest.code,
+            *waves,
+            *(x.results for x in manifest.blocks),
+            *ARRAYS,
+            *EXPORTS,
+        ]:
+            (kept / name).parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                (kept / name).unlink(missing_ok=True)
+                try:
+                    (os.link if name.endswith(".npz") else shutil.copy)(path / name, kept / name)
+                except OSError:
+                    shutil.copy(path / name, kept / name)
+    dataclasses.replace(
+        manifest, origins={name: os.path.join("..", x) for name, x in manifest.origins.items()}
+    ).write(kept)
+    say(f"the shorter run is kept in {kept}")
+
+
+def _export(run: Run) -> Run:
+    """Write those that are missing. Any that is there is of this result, or is the user's."""
+    scores = {name: run.summary[name].to_numpy(float) for name in results.columns(run.manifest)}
+    for name, arrays in zip(ARRAYS, (scores, run.curves), strict=True):
+        if not (run.path / name).exists():
+            files.write_arrays(run.path / name, arrays)
+    for name, table in zip(EXPORTS, (run.summary, run.search, run), strict=True):
+        if table is not None and not (run.path / name).exists():
+            files.export(
+                run.path,
+                {
+                    name: overview.picture(run)
+                    if table is run
+                    else tables.as_csv(table, na_rep="nan")
+                },
+            )
+    return run

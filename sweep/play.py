@@ -7,7 +7,6 @@ This runs the folder's code, so play only folders that you trust.
 
 import argparse
 import dataclasses
-import functools
 import io
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,26 +20,15 @@ from common import MAX_STEPS, Task, select
 from sweep.arguments import Parser, argument
 from sweep.errors import UsageError, one_line_errors
 from sweep.report import stats
-from sweep.report.stats import mean_interval
-from sweep.store import evaluation, files
-from sweep.store.policy import Policy
-from sweep.store.results import load
-from sweep.text import label, number, plus_minus, say
+from sweep.store import files
+from sweep.store.policy import ENDLESS_STEPS, Policy
+from sweep.store.run import load
+from sweep.text import label, number, say
 from sweep.train import devices
 
 MOST_FRAMES = 1000
 MAX_EPISODES = 10_000_000
 KEY = np.uint32(2**31)  # every policy meets the same episodes, from a key that no seed has
-
-
-def evaluate(policies: Policy, episodes: int, cap: int, greedy: bool) -> tuple[np.ndarray, ...]:
-    """`evaluation.play` for each seed, as [seeds, episodes]."""
-
-    def one_seed(state: Any) -> tuple:
-        policy = dataclasses.replace(policies, state=state)
-        return evaluation.play(policy, jax.random.key(KEY), episodes, cap, greedy)
-
-    return jax.device_get(jax.lax.map(one_seed, policies.state))
 
 
 def draw(env: Any, state: Any, params: Any) -> np.ndarray:
@@ -51,14 +39,11 @@ def draw(env: Any, state: Any, params: Any) -> np.ndarray:
 
 
 def write_gif(path: Path, policy: Policy, max_steps: int, greedy: bool) -> None:
-    task, frames = policy.task, list[Image.Image]()
-    step = jax.jit(functools.partial(evaluation.advance, policy, greedy))
-    rollout = jax.jit(
-        lambda: evaluation.start(policy, jax.random.fold_in(jax.random.key(KEY), 0))
-    )()
+    task, frames, step = policy.task, list[Image.Image](), jax.jit(policy.advance, static_argnums=1)
+    rollout = jax.jit(policy.start)(jax.random.fold_in(jax.random.key(KEY), 0))
     while not rollout.ended and len(frames) < min(max_steps, MOST_FRAMES):
         frames.append(Image.fromarray(draw(task.env, rollout.episode.env_state, task.params)))
-        rollout = step(rollout)
+        rollout = step(rollout, greedy)
     milliseconds = int(np.clip(6000 / len(frames), 20, 200))  # a short episode plays slowly
     options, file = {"append_images": frames[1:], "duration": milliseconds, "loop": 0}, io.BytesIO()
     frames[0].save(file, "GIF", save_all=True, **options)
@@ -70,55 +55,67 @@ def main(argv: Sequence[str] | None = None) -> None:
         args = _arguments(argv)
         devices.cache_compilations()
         run = load(args.run)
-        first = run.manifest.first_seed
-        seeds = [first if args.seed is None else args.seed]
-        seeds = list(range(first, first + run.manifest.seeds)) if args.all_seeds else seeds
+        seeds = (
+            run.manifest.all_seeds[: None if args.all_seeds else 1]
+            if args.seed is None
+            else [args.seed]
+        )
         policies = run.policies(args.cell, seeds)
-        task, env = policies.task, run.cells[args.cell]["env"]
-        can_draw = hasattr(task.env, "draw")
-        no_picture = f"{env} has no draw(state, params) method, so there is no GIF"
-        if args.gif and not can_draw:
+        task, env, cap = (
+            policies.task,
+            run.cells[args.cell]["env"],
+            args.max_steps or policies.step_cap,
+        )
+        no_picture = f"{env} has no draw(state, params) method, so there is no GIF" * (
+            not hasattr(task.env, "draw")
+        )
+        if args.gif and no_picture:
             raise UsageError(f"--gif: {no_picture}")
-        diverged = run.summary[run.rows(args.cell)].set_index("seed")["diverged"][seeds].sum()
-        if diverged:
-            which = f"{diverged} of these runs" if len(seeds) > 1 else "this run"
-            say(f"note: {which} diverged, so the actions may mean nothing")
+        if diverged := run.summary[run.rows(args.cell)].set_index("seed")["diverged"][seeds].sum():
+            say(
+                f"note: {diverged} of {len(seeds)} run(s) diverged, so the actions may mean nothing"
+            )
 
-        cap = args.max_steps or evaluation.step_cap(task)
-        outcomes = evaluate(policies, args.episodes, cap, args.greedy)
-        whose = f"seeds {first} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
+        def play(state: Any) -> tuple:
+            return dataclasses.replace(policies, state=state).play(
+                jax.random.key(KEY), args.episodes, cap, args.greedy
+            )
+
+        outcomes = jax.device_get(jax.lax.map(play, policies.state))
+        whose = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
         print(f"{run.manifest.algorithm} on {env}, {whose}", label(run.swept(args.cell)))
         for index, seed in enumerate(seeds):
-            prefix = f"seed {seed}: " if len(seeds) > 1 else ""
-            print(prefix + _outcome(task, cap, *select(outcomes, index)), flush=True)
+            print(
+                f"seed {seed}: " * (len(seeds) > 1) + _outcome(task, cap, *select(outcomes, index)),
+                flush=True,
+            )
         if len(seeds) > 1:
-            scores = outcomes[0] / outcomes[1] if task.continuing else outcomes[0]
-            mean = plus_minus(*mean_interval(mean_interval(scores.T)[0]))
-            too_few = f"; {stats.TOO_FEW}" if len(seeds) < stats.ENOUGH_SEEDS else ""
-            print(f"over {len(seeds):,} seeds: {mean} (95% interval){too_few}")
-        if args.no_gif or (args.all_seeds and not args.gif):
-            return
-        if can_draw:
+            too_few = f"; {stats.TOO_FEW}" * (len(seeds) < stats.ENOUGH_SEEDS)
+            print(
+                f"over {len(seeds):,} seeds: {stats.shown(outcomes[0].mean(1))} (95% interval){too_few}"
+            )
+        if args.gif or not (args.no_gif or args.all_seeds):
             gif = args.gif or run.path / "play" / f"cell{args.cell}-seed{seeds[0]}.gif"
-            policy = dataclasses.replace(policies, state=select(policies.state, 0))
-            write_gif(gif.expanduser(), policy, cap, args.greedy)
-            print(f"the first episode is in {gif}")
-        else:
-            print(no_picture)
+            if not no_picture:
+                write_gif(
+                    gif.expanduser(),
+                    dataclasses.replace(policies, state=select(policies.state, 0)),
+                    cap,
+                    args.greedy,
+                )
+            print(no_picture or f"the first episode is in {gif}")
 
 
-def _outcome(task: Task, cap: int, scores: np.ndarray, steps: np.ndarray, ended: np.ndarray) -> str:
-    interval = " (95% interval)" if len(scores) > 1 else ""
+def _outcome(
+    task: Task, cap: int, scores: np.ndarray, steps: np.ndarray, is_cut: np.ndarray
+) -> str:
+    mean = f"{stats.shown(scores)}{' (95% interval)' * (len(scores) > 1)} over {len(scores):,}"
     if task.continuing:
-        mean = plus_minus(*mean_interval(scores / steps))
-        return f"mean reward {mean}{interval} over {len(scores):,} stretch(es) of {cap:,} steps"
-    mean, length = plus_minus(*mean_interval(scores)), number(steps.mean())
-    lines = [f"return {mean}{interval} over {len(scores):,} episode(s) of mean length {length}"]
-    if cut := (~ended).sum():
-        lines.append(f"{cut:,} were cut at --max-steps {cap:,}, and count with their return so far")
-    if broken := (~np.isfinite(scores)).sum():
-        lines.append(f"{broken:,} had no finite return, and are left out of the mean")
-    return "\n".join(lines)
+        return f"mean reward {mean} stretch(es) of {cap:,} steps"
+    cut = f"; {is_cut.sum():,} were cut at --max-steps {cap:,}, and count with their return so far"
+    return (
+        f"return {mean} episode(s) of mean length {number(steps.mean())}{cut * bool(is_cut.any())}"
+    )
 
 
 def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -131,9 +128,7 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--cell", type=argument(int, 0), default=0, help="of a sweep (default: 0)")
     episodes = argument(int, 1, MAX_EPISODES)
     parser.add_argument("--episodes", type=episodes, default=100, help="(default: 100)")
-    cap = (
-        f"cut an episode here (default: its time limit, or with none {evaluation.ENDLESS_STEPS:,})"
-    )
+    cap = f"cut an episode here (default: its time limit, or with none {ENDLESS_STEPS:,})"
     parser.add_argument("--max-steps", type=argument(int, 1, MAX_STEPS), help=cap)
     gif = parser.add_mutually_exclusive_group()
     gif.add_argument("--gif", type=Path, metavar="FILE", help="(default: under RUN/play)")

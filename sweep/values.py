@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.text import say
-
 MAX_RANGE = 1_000_000
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -40,6 +38,8 @@ class Range(NamedTuple):
 
 def read(value: Any, kind: Any) -> Any:
     """Python's own numbers go through `parse` too, so that one rule checks both."""
+    if kind is object:
+        return value
     if kind is Path:
         return Path(value).expanduser()
     if getattr(value, "shape", None) == ():
@@ -51,11 +51,11 @@ def read(value: Any, kind: Any) -> Any:
 
 def read_list(listed: Any, kind: Any) -> Any:
     if isinstance(listed, str):
-        return parse_list(listed, kind)
+        return parse_list(listed, str if kind is object else kind)
     values = [read(value, kind) for value in (listed if isinstance(listed, Iterable) else [listed])]
     if not values:
         raise ValueError("needs at least one value")
-    return list(dict.fromkeys(values))
+    return values if kind is object else list(dict.fromkeys(values))
 
 
 def parse(text: str, kind: Any) -> Any:
@@ -86,13 +86,12 @@ def parse(text: str, kind: Any) -> Any:
 
 def _number(text: str) -> float:
     """1e6, 1_000_000, 1,000,000, 2^-15 or 2**-15."""
-    plain = text.replace(",", "") if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text) else text
-    base, is_power, exponent = plain.replace("**", "^").partition("^")
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})*,000", text):  # 128,256 is far likelier a list
+        text = text.replace(",", "")
+    base, is_power, exponent = text.replace("**", "^").partition("^")
     try:
-        if plain != text:
-            say(f"note: {text} is read as the one number {plain}; only --sweep takes a list")
         if not is_power:
-            return float(plain)
+            return float(text)
         sign = -1 if base.startswith("-") else 1  # -2^2 is -(2^2)
         return sign * float(abs(float(base)) ** float(exponent))
     except (ValueError, TypeError, ArithmeticError):

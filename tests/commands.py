@@ -13,6 +13,8 @@ import pytest
 
 import sweep
 from sweep.store import checkpoint
+from sweep.store.checkpoint import Wave
+from sweep.store.manifest import Manifest
 from tests import toy_algorithm
 
 SHORT_CHAIN = "--env-params length=3"
@@ -21,6 +23,14 @@ SHORT_CHAIN = "--env-params length=3"
 def command(flags, algorithm=toy_algorithm):
     parts = (algorithm.Config, algorithm.init, algorithm.update, getattr(algorithm, "act", None))
     sweep.main(*parts, shlex.split(flags))
+
+
+def waves(folder):
+    return (
+        Wave.saved(folder, *Manifest.read(folder).blocks)
+        if (folder / "config.json").exists()
+        else []
+    )
 
 
 def train(out, flags="", algorithm=toy_algorithm):

@@ -1,4 +1,6 @@
 import os
+import tarfile
+from pathlib import Path
 
 import jax
 import pytest
@@ -35,6 +37,16 @@ def private_compilation_cache(tmp_path_factory):
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The run folders of earlier releases, unpacked. Copy one before you change it."""
+    folder = tmp_path_factory.mktemp("released")
+    for archive in Path(__file__).with_name("fixtures").glob("*.tar.xz"):
+        with tarfile.open(archive) as packed:
+            packed.extractall(folder, filter="data")
+    return folder
 
 
 @pytest.fixture

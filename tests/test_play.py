@@ -14,7 +14,6 @@ import sweep
 from algos import ipg
 from common import Task
 from sweep import play
-from sweep.store import evaluation
 from tests.commands import SHORT_CHAIN, refusal, train
 
 
@@ -66,7 +65,7 @@ def test_greedy_takes_the_likeliest_action_for_all_seeds(tmp_path, played):
 
 
 def test_a_diverged_policy_is_flagged(chain, played):
-    assert "this run diverged" in played(chain, "--cell 3 --episodes 1 --max-steps 5")
+    assert "1 of 1 run(s) diverged" in played(chain, "--cell 3 --episodes 1 --max-steps 5")
 
 
 def test_a_continuing_task_is_scored_by_mean_reward(tmp_path, played):
@@ -84,7 +83,7 @@ def test_the_gif_shows_the_first_episode(tmp_path, played):
     assert sum(duration for _, duration in frames) == 200 * length
     task = Task(*envs.make("CartPole-v0"))
     policy, key = sweep.load(tmp_path).policy(0), jax.random.fold_in(jax.random.key(play.KEY), 0)
-    first_state = jax.jit(lambda: evaluation.start(policy, key).episode.env_state)()
+    first_state = jax.jit(lambda: policy.start(key).episode.env_state)()
     np.testing.assert_array_equal(frames[0][0], task.env.draw(first_state, task.params))
     assert (frames[0][0] != frames[-1][0]).any()
 
@@ -105,7 +104,7 @@ def test_mistakes(chain, flags, message):
 
 def test_a_folder_that_lacks_a_part(chain, tmp_path):
     copy = shutil.copytree(chain.path, tmp_path / "run")
-    shutil.rmtree(copy / "checkpoint")
-    assert "the checkpoint of seed 3 is missing" in refusal(play.main, [str(copy)])
     (copy / "algorithm.py").write_text("import a_helper_left_behind")
     assert "a_helper_left_behind" in refusal(play.main, [str(copy)])
+    shutil.rmtree(copy / "checkpoint")
+    assert "the checkpoint of seed 3 is missing" in refusal(play.main, [str(copy)])

@@ -5,7 +5,6 @@ import json
 import re
 import runpy
 import shutil
-import types
 from pathlib import Path
 
 import jax
@@ -18,14 +17,15 @@ from sweep import finish, play, report
 from sweep.store import migration
 from tests.commands import refusal, train
 
-FIXTURES = Path(__file__).parent / "fixtures"
-FOLDER = FIXTURES / "format-1"
 PPO = "--total-steps 2560 --hidden-size 4 --hidden-layers 1 --num-steps 16 --lr 0.01"
 FLAGS = {
     "ipg": "--policy linear --total-steps 2000 --lr 0.003",
     "ppo_gae": PPO,
     "ppo_iae": f"{PPO} --pair-width 2",
 }
+SLOW_FORMAT_3 = [
+    pytest.param(x, marks=pytest.mark.slow) for x in ("grid", "continuous", "memory", "iae")
+]
 FORMAT_2 = ["grid", "continuous", "memory", "iae-td", "iae-paper"]
 NAMES = ["ipg", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ppo_gae", "ppo_iae"))]
 
@@ -40,35 +40,40 @@ def assert_as_exported(run, folder, rtol=1e-6):
     pd.testing.assert_frame_equal(run.summary[list(exported)], exported, rtol=rtol)
 
 
-def test_it_loads_as_the_docs_show():
+def test_it_loads_as_the_docs_show(released):
     names = {}
     for page in ("run-folder.md", "policies.md"):
         text = (Path(__file__).parents[1] / "docs" / page).read_text()
         example = re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0]
-        exec(example.replace('"runs/ipg"', repr(str(FOLDER))), names)
+        exec(example.replace('"runs/ipg"', repr(str(released / "format-1"))), names)
     run = names["run"]
     assert run.config["format_version"] == 1 and run.curves["return"].shape == (8, 10)
     assert run.summary["auc"].to_numpy() == pytest.approx(run.curves["return"].mean(1))
     assert names["action"] in (0, 1) and names["policy"].config.lr == 0.003
 
 
-def test_it_reports(tmp_path):
-    report.main([str(FOLDER), "--out", str(tmp_path)])
+def test_it_reports(released, tmp_path):
+    report.main([str(released / "format-1"), "--out", str(tmp_path)])
     (row,) = pd.read_csv(tmp_path / "table.csv").itertuples()
     assert row.settings == "lr=0.003"
-    assert row.mean == pytest.approx(sweep.load(FOLDER).summary["auc"][-2:].mean())
+    assert row.mean == pytest.approx(sweep.load(released / "format-1").summary["auc"][-2:].mean())
 
 
-def test_its_trained_policy_plays_far_better_than_chance(capsys):
-    seed = sweep.load(FOLDER).summary.query("lr > 0").set_index("seed")["final_return"].idxmax()
-    play.main([str(FOLDER), "--cell", "1", "--seed", str(seed), "--no-gif"])
+def test_its_trained_policy_plays_far_better_than_chance(released, capsys):
+    seed = (
+        sweep.load(released / "format-1")
+        .summary.query("lr > 0")
+        .set_index("seed")["final_return"]
+        .idxmax()
+    )
+    play.main([str(released / "format-1"), "--cell", "1", "--seed", str(seed), "--no-gif"])
     assert float(re.search(r"return (\S+)", capsys.readouterr().out)[1]) > 50  # chance is 22
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_format_1_loads_reports_plays_and_finishes(name, tmp_path, capsys):
+def test_format_1_loads_reports_plays_and_finishes(released, name, tmp_path, capsys):
     done, begun = (
-        shutil.copytree(FIXTURES / f"format-1-{name}-{state}", tmp_path / state)
+        shutil.copytree(released / f"format-1-{name}-{state}", tmp_path / state)
         for state in ("finished", "unfinished")
     )
     whole, part = sweep.load(done), sweep.load(begun)
@@ -82,7 +87,7 @@ def test_format_1_loads_reports_plays_and_finishes(name, tmp_path, capsys):
     assert_as_exported(whole, done)
     finish.main([str(begun)])
     resumed = sweep.load(begun)
-    assert resumed.config["format_version"] == 3 and resumed.config["began_in_format"] == 1
+    assert resumed.config["format_version"] == 4 and resumed.config["began_in_format"] == 1
     pd.testing.assert_frame_equal(resumed.summary, whole.summary, rtol=0.02)
     play.main([str(begun), "--no-gif", "--episodes", "4"])
     assert "over 4 episode(s)" in capsys.readouterr().out
@@ -98,28 +103,32 @@ def test_format_1_keeps_its_clipped_scales():
     assert scale.scale(np.array([4.0, 50.0])).tolist() == pytest.approx([4, 10])
 
 
-def test_resuming_with_todays_file_names_the_command_that_finishes(tmp_path):
-    folder = shutil.copytree(FIXTURES / "format-1-ipg-unfinished", tmp_path / "run")
+def test_resuming_with_todays_file_names_the_command_that_finishes(released, tmp_path):
+    folder = shutil.copytree(released / "format-1-ipg-unfinished", tmp_path / "run")
     assert "python -m sweep.finish" in refusal(resume, "ipg", folder)
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-2-grid"])
-def test_old_scores_outlive_either_the_summary_or_the_checkpoints(name, tmp_path):
-    edited, slim = (shutil.copytree(FIXTURES / name, tmp_path / own) for own in "ab")
+def test_old_scores_outlive_either_the_summary_or_the_checkpoints(released, name, tmp_path):
+    edited, slim = (shutil.copytree(released / name, tmp_path / own) for own in "ab")
     table = pd.read_csv(edited / "summary.csv").sort_values("auc").assign(mine="x")
     table.to_csv(edited / "summary.csv", index=False, sep=";", decimal=",")
-    assert_as_exported(sweep.load(edited), FIXTURES / name)
+    assert_as_exported(sweep.load(edited), released / name)
     shutil.rmtree(slim / "checkpoint")
     table.to_csv(slim / "summary.csv", index=False, sep=";")
-    assert_as_exported(sweep.load(slim), FIXTURES / name)
+    assert_as_exported(sweep.load(slim), released / name)
     table[1:].to_csv(slim / "summary.csv", index=False)
     with pytest.raises(sweep.UsageError, match="one row for each setting and seed"):
         sweep.load(slim)
 
 
-@pytest.mark.parametrize("name", FORMAT_2)
-def test_format_2_opens_with_its_scores_curves_and_policies(name):
-    run = sweep.load(folder := FIXTURES / f"format-2-{name}")
+@pytest.mark.parametrize(
+    "name",
+    [f"format-2-{x}" for x in FORMAT_2]
+    + [f"format-3-{x}" for x in ("grid", "continuous", "memory", "iae", "own", "search")],
+)
+def test_it_opens_with_its_scores_curves_and_policies(released, name):
+    run = sweep.load(folder := released / name)
     assert_as_exported(run, folder)
     np.testing.assert_equal(run.curves, dict(np.load(folder / "curves.npz")))
     policy = run.policy(1, len(run.cells) - 1)
@@ -128,15 +137,15 @@ def test_format_2_opens_with_its_scores_curves_and_policies(name):
     def first_action(reset_key, key):
         return policy.step(policy.first_carry(), policy.task.reset(reset_key).obs, key)[1]
 
-    expected = json.loads((FIXTURES / f"format-2-{name}-actions.json").read_text())
+    expected = json.loads((released / f"{name}-actions.json").read_text())
     found = jax.jit(jax.vmap(first_action))(reset_keys, keys)
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FORMAT_2)
-def test_format_2_finishes_as_it_would_have(name, tmp_path):
-    whole, results = FIXTURES / f"format-2-{name}", ("checkpoint", "*.csv", "*.npz")
+def test_format_2_finishes_as_it_would_have(released, name, tmp_path):
+    whole, results = released / f"format-2-{name}", ("checkpoint", "*.csv", "*.npz")
     folder = shutil.copytree(whole, tmp_path / "run", ignore=shutil.ignore_patterns(*results))
     shutil.copytree(f"{whole}-begun", folder, dirs_exist_ok=True)
     assert sweep.load(folder).partial
@@ -145,43 +154,56 @@ def test_format_2_finishes_as_it_would_have(name, tmp_path):
     play.main([str(folder), "--no-gif", "--episodes", "2", "--greedy"])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["grid", "memory"])
-def test_a_copy_of_a_file_of_format_2_runs_on_todays_library(name, tmp_path):
-    released = sweep.load(FIXTURES / f"format-2-{name}")
-    source = shutil.copy(released.path / "algorithm.py", tmp_path / "mine.py")
-    copied = types.SimpleNamespace(**runpy.run_path(source))
-    settings = {field: released.cells[0][field] for field in copied.Config.field_types()}
-    settings |= {"env_params": released.cells[0]["env_params"], "seeds": 2, "log_points": 10}
-    run = sweep.run(copied, out=tmp_path / "run", **settings)
-    np.testing.assert_allclose(run.curves["return"], released.curves["return"][:2], atol=0.02)
-
-
-def test_format_2_finishes_from_its_copies_and_plays(tmp_path):
-    folder = shutil.copytree(FIXTURES / "format-2-unfinished", tmp_path / "run")
+def test_format_2_finishes_from_its_copies_and_plays(released, tmp_path):
+    folder = shutil.copytree(released / "format-2-unfinished", tmp_path / "run")
     assert sweep.load(folder).partial
     finish.main([str(folder)])
     run = sweep.load(folder)
-    expected = pd.read_csv(FIXTURES / "format-2-summary.csv")
+    expected = pd.read_csv(released / "format-2-summary.csv")
     pd.testing.assert_frame_equal(run.summary, expected, rtol=0.02)
     assert run.policy(1).state.params["out"]["w"].any()
 
 
-def test_the_report_says_when_scores_have_two_definitions(tmp_path):
+def test_the_report_says_when_scores_have_two_definitions(released, tmp_path):
     new = resume("ipg", tmp_path)
-    notes = report.compare({"old": FIXTURES / "format-1-ipg-finished", "new": new}).notes
+    notes = report.compare({"old": released / "format-1-ipg-finished", "new": new}).notes
     assert any("two definitions" in note for note in notes)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*FLAGS, "ac_lambda", "ipg_omega", "reinforce"])
-def test_a_copy_of_a_released_algorithm_still_runs(name, tmp_path):
-    source = FIXTURES / f"format-1-{name}-finished" / "algorithm.py"
-    source = source if name in FLAGS else FIXTURES / "format-1-algos" / f"{name}.py"
-    copied = types.SimpleNamespace(**runpy.run_path(shutil.copy(source, tmp_path / "mine.py")))
-    flags = f"--env CartPole-v0 --seeds 2 --log-points 10 {FLAGS.get(name, FLAGS['ipg'])}"
-    run = train(tmp_path / "run", flags, copied)
-    assert (run.summary["auc"] > 10).all()
-    if name in FLAGS:
-        released = sweep.load(source.parent).curves["return"]
-        np.testing.assert_allclose(run.curves["return"][:, :3], released[:, :3], rtol=1e-4)
+@pytest.mark.parametrize(
+    "name", ["format-2-grid", "format-3-grid", "format-3-continuous", "format-3-memory"]
+)
+def test_a_copy_of_a_released_file_runs_on_todays_library(released, name, tmp_path):
+    old = sweep.load(released / name)
+    copied = runpy.run_path(shutil.copy(old.path / "algorithm.py", tmp_path / "mine.py"))
+    settings = {field: old.cells[0][field] for field in copied["Config"].field_types()}
+    settings |= {"env_params": old.cells[0]["env_params"], "seeds": 2, "log_points": 10}
+    run = sweep.run(copied, out=tmp_path / "run", **settings)
+    assert np.isfinite(run.summary["auc"]).all() and run.policy()
+    if "grid" in name:  # the others use the scales, which have changed
+        np.testing.assert_allclose(run.curves["return"], old.curves["return"][:2], atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["own", "search", "grown", "warm", *SLOW_FORMAT_3])
+def test_format_3_finishes_as_it_would_have(released, name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(released)  # where the warm start's parent is
+    whole = sweep.load(released / f"format-3-{name}")
+    folder = shutil.copytree(f"{whole.path}-begun", tmp_path / "run")
+    finish.main([str(folder)])
+    run = sweep.load(folder)
+    assert_as_exported(run, whole.path, rtol=0.02)
+    assert_as_exported(run, folder)
+    assert name != "search" or run.search["winner"].equals(whole.search["winner"])
+    assert not [*folder.glob("shorter-*"), *folder.glob("growing-*/config.json")]
+    play.main([str(folder), "--no-gif", "--episodes", "2", "--greedy", "--max-steps", "300"])
+    assert "over 2 episode(s)" in capsys.readouterr().out
+
+
+def test_a_released_run_resumes_and_grows_where_todays_file_computes_the_same(released, tmp_path):
+    folder = shutil.copytree(released / "format-3-grown", tmp_path / "run")
+    old, ipg = sweep.load(folder), importlib.import_module("algos.ipg")
+    flags = "--env AdaptChain --env-params length=3 --total-steps 2000 --log-points 10 --resume"
+    grown = train(folder, f"{flags} --seeds 4 --sweep lr=0.01,0.1", ipg)
+    assert grown.summary.query("seed < 3")["auc"].tolist() == old.summary["auc"].tolist()
+    assert grown.policies(1).state.params["out"]["w"].shape[0] == 4

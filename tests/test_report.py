@@ -10,6 +10,7 @@ from PIL import Image
 
 from sweep import UsageError, report
 from sweep.report import aggregate, cli, figures, plots, stats
+from sweep.store import files
 from sweep.store.manifest import Block, Manifest
 from tests.commands import refusal
 
@@ -22,39 +23,33 @@ def make_folder(path, scores, swept=None, first_seed=0, code="a", diverged=0, **
     cells, seeds = [], scores.shape[1]
     for index in range(len(scores)):
         cell = {"env": "Chain", "env_params": {}, "continuing": False, "steps_run": 30}
-        cell |= {"updates": 30, "env_scores": [], **settings}
+        cell |= {"total_steps": 30, "updates": 30, "env_scores": [], **settings}
         for name, values in swept.items():
             if name == "penalty":
                 cell["env_params"] = {name: values[index]}
             else:
                 cell[name] = values[index]
         cells.append(cell)
+    block = Block(list(range(len(cells))), first_seed, seeds, code, "checkpoint/all")
     Manifest(
         algorithm="toy",
-        names=[],
         finished=True,
         seeds=seeds,
         first_seed=first_seed,
         log_points=3,
         swept=list(swept),
-        x64=False,
         env_defaults={c["env"]: {"penalty": 0.5} if c["env_params"] else {} for c in cells},
-        **dict.fromkeys(("env_rules", "env_copies", "env_code"), {}),
-        algorithm_code=["algorithm.py"],
-        code={"algorithm.py": code},
-        blocks=[Block(list(range(len(cells))), first_seed, seeds)],
+        blocks=[block],
         cells=cells,
     ).write(path)
-    columns = {"episodes": 1, "diverged": diverged}
+    columns = {"episodes": 1, "diverged": diverged, "progress": 1}
     columns |= {"auc": scores, "final_return": 2 * scores}
     columns["stuck"] = 1 * np.isnan(scores) * (1 - np.array(diverged))
-    rows = {name: np.broadcast_to(value, scores.shape).ravel() for name, value in columns.items()}
-    np.savez(path / "scores.npz", **rows)
-    curves = np.repeat(scores.reshape(-1, 1), 3, axis=1)
-    steps = np.broadcast_to([10, 20, 30], curves.shape)
-    np.savez(
-        path / "curves.npz", steps=steps, mean_reward=curves, loss=-curves, **{"return": curves}
-    )
+    arrays = {f"scores/{k}": np.broadcast_to(x, scores.shape).ravel() for k, x in columns.items()}
+    flat = np.repeat(scores.reshape(-1, 1), 3, axis=1)
+    curves = {"return": flat, "mean_reward": flat, "loss": -flat}
+    curves["steps"] = np.broadcast_to(np.arange(1, 4) * cells[0]["steps_run"] // 3, flat.shape)
+    files.write_arrays(path / block.results, arrays | {f"curves/{k}": x for k, x in curves.items()})
     return path
 
 
@@ -101,9 +96,11 @@ def test_two_spellings_of_a_path_are_one_task(tmp_path):
     assert table_of(a, b)["task"].tolist() == ["study/env.py:E"] * 2
 
 
-def test_other_numbers_of_steps_are_noted(tmp_path):
-    paths = [make_folder(tmp_path / str(steps), [1], steps_run=steps) for steps in (30, 60)]
-    assert "other numbers of steps: 30 to 60" in report.compare(paths).notes[-1]
+def test_only_equal_steps_are_compared(tmp_path):
+    paths = [make_folder(tmp_path / str(n), [n], total_steps=n, code=str(n)) for n in (30, 60)]
+    made = report.compare(paths)
+    assert made.table["task"].tolist() == ["Chain total_steps=30", "Chain total_steps=60"]
+    assert made.table["p_improvement"].isna().all() and made.aggregate.empty
 
 
 def test_other_code_or_settings_are_other_methods_with_their_own_labels(tmp_path):
@@ -384,4 +381,4 @@ def test_mistakes(tmp_path):
     assert "is not a run folder" in refusal(report.main, [str(tmp_path)])
     assert "would be overwritten" in refusal(report.main, [run, "--out", run])
     assert "--metric" in refusal(report.main, [run, "--metric", "best"])
-    assert "cannot write" in refusal(report.main, [run, "--out", f"{run}/curves.npz"])
+    assert "cannot write" in refusal(report.main, [run, "--out", f"{run}/config.json"])

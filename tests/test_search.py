@@ -58,11 +58,12 @@ def test_a_file_of_one_column(tmp_path):
 
 def test_draws_fill_their_ranges_evenly_and_never_repeat():
     axes = {"a": values.parse_list("log:1e-4:1", float), "b": values.parse_list("1:4", int)}
-    drawn = pd.DataFrame(cells.draws(axes | {"c": ["x", "y"]}, 64))
+    drawn = pd.DataFrame(cells.trials(axes | {"c": ["x", "y"]}, 65)[1:])
     assert np.histogram(np.log10(drawn["a"]), 8, (-4, 0))[0].tolist() == [8] * 8
     assert drawn["b"].value_counts().to_dict() == dict.fromkeys([1, 2, 3, 4], 16)
     assert (drawn["c"] == "x").sum() == 32
-    assert len(cells.draws({"b": axes["b"]}, 64)) == 4
+    assert len(cells.trials({"b": axes["b"]}, 64)) == 5
+    assert cells.trials(axes | {"fixed": [1]}, 4)[0] == {"fixed": 1}
 
 
 def test_halving_matches_a_naive_one_over_whole_runs(searched, tmp_path):
@@ -113,7 +114,7 @@ def test_a_search_resumes_exactly(searched, tmp_path, saves):
         train(tmp_path, f"{SEARCH} --checkpoint-seconds 0")
     assert sweep.load(tmp_path).partial
     if saves == 85:
-        with pytest.raises(sweep.UsageError, match="still searching"):
+        with pytest.raises(sweep.UsageError, match="has no winner"):
             report.compare([tmp_path])
         finish.main([str(tmp_path)])
     resumed = train(tmp_path, f"{SEARCH} --resume")
@@ -146,7 +147,7 @@ def test_several_environments_pick_one_setting_or_one_each(tmp_path):
     each = train(tmp_path / "each", f"{flags} --search-each-env")
     assert each.summary[["env", "lean"]].values.tolist() == [["SwitchStay", -9], ["AdaptChain", 9]]
     shared = train(tmp_path / "shared", flags)
-    assert len(shared.search) == 4 and shared.summary["lean"].nunique() == 1
+    assert len(shared.search) == 5 and shared.summary["lean"].nunique() == 1
     assert {"score_AdaptChain", "score_SwitchStay"} < set(shared.search)
 
 

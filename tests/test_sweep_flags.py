@@ -12,7 +12,7 @@ import sweep
 from algos import ipg
 from sweep import launch, text, values
 from tests import toy_algorithm
-from tests.commands import command, finish, process, refusal
+from tests.commands import command, finish, process, refusal, train
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def grid_of(monkeypatch):
     ],
 )
 def test_spellings(grid_of, flags, field, expected):
-    value = getattr(grid_of(flags).cells[0].config, field)
+    value = getattr(grid_of(flags).configs[0], field)
     assert value == expected and type(value) is type(expected)
 
 
@@ -73,17 +73,18 @@ def test_spellings(grid_of, flags, field, expected):
     ],
 )
 def test_sweep_spellings(grid_of, words, expected):
-    assert [[*c.swept.values()][0] for c in grid_of(f"--sweep {words}").cells] == expected
+    grid = grid_of(f"--sweep {words}")
+    assert [cell[grid.swept[0]] for cell in grid.cells] == expected
 
 
-def test_floats_share_a_compilation_and_other_fields_do_not(grid_of):
-    grid = grid_of("--sweep lr=0,1 rule=up,down goal_reward=1,2")
-    assert [group.cells for group in grid.groups] == [[0, 1, 4, 5], [2, 3, 6, 7]]
+def test_floats_share_a_compilation_and_other_fields_do_not(tmp_path):
+    run = train(tmp_path, "--total-steps 10 --sweep lr=0,1 rule=up,down goal_reward=1,2")
+    assert [block.cells for block in run.manifest.blocks] == [[0, 1, 4, 5], [2, 3, 6, 7]]
 
 
 def test_each_swept_environment_gets_its_tuned_defaults(grid_of):
     grid = grid_of("--sweep env=AdaptChain,SwitchStay")
-    assert [cell.config.lr for cell in grid.cells] == [0.01, 0.5]
+    assert [config.lr for config in grid.configs] == [0.01, 0.5]
 
 
 MISTAKES = {
@@ -114,6 +115,8 @@ MISTAKES = {
     "--lr nan": "--lr: must be finite",
     "--lr fast": "--lr: 'fast' is not a number",
     "--lr 0.1,0.2": "only --sweep takes a list",
+    "--num-envs 128,256": "only --sweep takes a list",
+    "--search 4 --sweep lr=0:1 length=2,3": "would pick the easiest task",
     "--rule sideways": "--rule: 'sideways' is not one of up, down",
     "--clip maybe": "--clip: 'maybe' is not true or false",
     "--total-steps 3 --num-envs 4": "--total-steps: 3 is too few: one update takes 4",
@@ -124,7 +127,7 @@ MISTAKES = {
     "--first-seed 2147483648": "--first-seed: seeds must stay below",
     "--wave-size 0": "--wave-size: must be at least 1",
     "--checkpoint-seconds nan": "--checkpoint-seconds: must be finite",
-    "--total-steps 2e9 --log-points 2e9": "--log-points: 2,000,000,000 is past the limit",
+    "--total-steps 2e9 --log-points 2e9": "--log-points: must be at most",
     "--total-steps 1e6 --log-points 1e6 --seeds 1e7": "more than this machine has",
     "--gpu 0": "--gpu: needs --distributed",
     "--resume": "--resume: needs --out DIR",
@@ -156,11 +159,6 @@ def test_help_lists_the_defaults_of_an_environment_without_importing_gymnax():
     assert toy_algorithm.__doc__ in output and "step size (default: 0.5)" in output
     imported = {line.split("|")[-1].strip() for line in output.splitlines() if "|" in line}
     assert "jax" in imported and not imported & {"gymnax", "matplotlib", "tensorboardX"}
-
-
-def test_a_number_with_commas_says_how_it_was_read(grid_of, capsys):
-    assert grid_of("--seeds 100,200").seeds == range(100_200)
-    assert "100,200 is read as the one number 100200" in capsys.readouterr().err
 
 
 @pytest.mark.slow

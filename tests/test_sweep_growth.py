@@ -1,9 +1,6 @@
 """Runs that grow, that start from others, and that keep only their policies."""
 
-import runpy
 import shutil
-import sys
-import types
 
 import jax
 import numpy as np
@@ -12,9 +9,9 @@ import pytest
 
 import sweep
 from algos import ppo_gae
+from sweep import finish
 from sweep.store import files
-from sweep.train import growth, runner
-from tests import toy_algorithm as toy
+from sweep.train import runner
 from tests.commands import SHORT_CHAIN, command, refusal, stopped_after, train
 
 SMALL = f"{SHORT_CHAIN} --seeds 2 --sweep lr=0.1"
@@ -68,28 +65,20 @@ def test_growth_that_is_stopped_leaves_the_run_as_it_was(small, copy, tmp_path, 
 
 
 @pytest.mark.parametrize("larger", LARGER)
-def test_a_kill_while_growth_takes_its_place_loses_nothing(small, copy, tmp_path, larger):
-    link = growth._link
-
-    def killed(source, names, to):
-        if to == copy:
-            raise SystemError
-        link(source, names, to)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemError):
-        patch.setattr(growth, "_link", killed)
-        train(copy, f"{larger} --resume")
-    if larger == LARGER[0]:
-        assert_same(sweep.load(copy / "shorter-1"), small)
-    assert_same(train(copy, f"{larger} --resume"), train(tmp_path / "whole", larger))
+def test_finish_finishes_a_growth_that_was_stopped(copy, tmp_path, larger):
+    with stopped_after(3):
+        train(copy, f"{larger} --resume --checkpoint-seconds 0")
+    finish.main([str(copy)])
+    assert_same(sweep.load(copy), train(tmp_path / "whole", larger))
+    assert (copy / "summary.csv").read_text() == (tmp_path / "whole" / "summary.csv").read_text()
 
 
 def test_init_from_starts_at_the_other_runs_policies(small, tmp_path):
-    flags = f"--env-params length=4 --lr 0 --seeds 3 --init-from {small.path}"
+    flags = f"--env-params length=3 goal_reward=5 --lr 0 --seeds 3 --init-from {small.path}"
     logits = train(tmp_path, flags).policies().state.logits
     np.testing.assert_array_equal(logits, small.policies().state.logits[np.array([0, 1, 0])])
     line = refusal(command, f"--env Acrobot-v1 --init-from {small.path} --out {tmp_path}/no")
-    assert "logits is (2,) there, and (3,) here" in line
+    assert "2 discrete actions, and this task has 6 features and 3" in line
 
 
 def test_a_warm_start_grows_only_while_its_parent_is_the_same(copy, tmp_path):
@@ -99,37 +88,6 @@ def test_a_warm_start_grows_only_while_its_parent_is_the_same(copy, tmp_path):
     train(copy, f"{SHORT_CHAIN} --seeds 2 --sweep lr=0.01,0.1 --resume")
     assert "may have changed" in refusal(command, f"{flags} 3")
     assert len(sweep.load(tmp_path / "child").summary) == 2
-
-
-def test_a_run_does_not_grow_once_its_environments_data_has_changed(tmp_path):
-    (source := tmp_path / "paid.py").write_text(
-        "import numpy as np\nfrom tests.probes import Small\n"
-        f"PAY = np.loadtxt('{tmp_path}/pay.txt')\n"
-        "class Paid(Small):\n    def step_env(self, key, state, action, params):\n"
-        "        return 0, state, (PAY * (action == np.arange(2))).sum(), True, {}\n"
-    )
-    settings = {"env": f"{source}:Paid", "out": tmp_path / "run", "resume": True}
-    for seeds, pay in [(1, "1 1"), (2, "1 1"), (3, "2 2")]:
-        (tmp_path / "pay.txt").write_text(pay)
-        source.touch()  # as in a new process, which would read the data again
-        jax.clear_caches()
-        if seeds < 3:
-            sweep.run(toy, seeds=seeds, **settings)
-    with pytest.raises(sweep.UsageError, match="another experiment"):
-        sweep.run(toy, seeds=3, **settings)
-    assert sweep.load(tmp_path / "run").summary["auc"].tolist() == [1, 1]
-
-
-def test_a_file_edited_after_its_import_is_refused_but_for_comments(tmp_path, monkeypatch):
-    file = shutil.copy(toy.__file__, tmp_path / "mine.py")
-    module = types.ModuleType("mine")
-    monkeypatch.setitem(sys.modules, "mine", module)
-    vars(module).update(runpy.run_path(str(file)))
-    file.write_text("# A comment\n" + file.read_text())
-    sweep.run(module, total_steps=10, out=tmp_path / "first")
-    file.write_text(file.read_text().replace("reward, -1, 1", "reward, -2, 2"))
-    with pytest.raises(sweep.UsageError, match="edited after it was imported"):
-        sweep.run(module, total_steps=10, out=tmp_path / "second")
 
 
 def test_a_users_version_of_a_file_that_we_write_is_kept(copy):

@@ -5,7 +5,6 @@ import itertools
 import shutil
 import signal
 import time
-import types
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +14,17 @@ import sweep
 from algos import ppo_iae
 from sweep.report import compare
 from sweep.store import checkpoint, files
-from sweep.store.checkpoint import Wave
 from sweep.train import runner
-from tests import toy_algorithm
-from tests.commands import SHORT_CHAIN, command, finish, process, refusal, stopped_after, train
+from tests.commands import (
+    SHORT_CHAIN,
+    command,
+    finish,
+    process,
+    refusal,
+    stopped_after,
+    train,
+    waves,
+)
 
 STEPS = 200_000
 # Three waves, the last not full. A point spans many segments, so a kill falls inside one.
@@ -45,7 +51,7 @@ def copy(finished, tmp_path):
 
 
 def updates_saved(out):
-    return [checkpoint.load_log(wave.path(out)).updates for wave in Wave.saved_in(out)]
+    return [wave.updates for wave in waves(out)]
 
 
 def contents(folder):
@@ -61,7 +67,7 @@ def assert_identical(run, unbroken):
 @pytest.mark.slow
 def test_resume_after_kill_9_is_bit_identical_and_the_lock_dies_too(unbroken, tmp_path):
     with process(f"{LONG} --checkpoint-seconds 0 --out {tmp_path}") as child:
-        while len(Wave.saved_in(tmp_path)) < 2:
+        while len(waves(tmp_path)) < 2:
             assert child.poll() is None, child.stdout.read()
             time.sleep(0.005)
         child.send_signal(signal.SIGSTOP)  # holds it, with its lock, wherever it happens to be
@@ -156,12 +162,9 @@ def test_a_closed_pipe_saves(tmp_path):
 
 
 def test_a_crash_before_any_training_leaves_the_folder_free(finished, tmp_path):
-    def typo(config, state):
-        return state.logitz
-
-    broken = types.SimpleNamespace(**vars(toy_algorithm) | {"update": typo})
-    with pytest.raises(AttributeError):
-        train(tmp_path, SHORT, broken)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(runner.Job, "_compile", lambda *_: 1 / 0)
+        train(tmp_path, f"{SHORT} --lean 3")
     (tmp_path / "code" / "mine.py").write_text("MINE = 1")
     (tmp_path / "code" / "common.py").write_text("EDITED = 1")
     assert_identical(train(tmp_path, SHORT), finished)
@@ -173,7 +176,7 @@ def test_a_half_trained_policy_never_passes_for_final(copy):
     shutil.rmtree(copy / "checkpoint")
     with stopped_after(1):
         train(copy, f"{SHORT} --resume --checkpoint-seconds 0")
-    with pytest.raises(sweep.UsageError, match="seed 0 is unfinished"):
+    with pytest.raises(sweep.UsageError, match="seed 0 is missing or unfinished"):
         sweep.load(copy).policy()
 
 
@@ -190,7 +193,7 @@ def test_a_stale_handle_is_waited_out(finished, copy, monkeypatch):
     load, calls = np.load, itertools.count()
 
     def stale_once_while_waiting(*arguments):
-        if next(calls) == 1:
+        if next(calls) == 2:
             raise OSError(errno.ESTALE, "Stale file handle")
         return load(*arguments)
 
@@ -200,10 +203,10 @@ def test_a_stale_handle_is_waited_out(finished, copy, monkeypatch):
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's always-full device")
 def test_tensorboard_on_a_full_disk_is_dropped_in_a_line(finished, tmp_path, monkeypatch, capsys):
-    from tensorboardX import record_writer
+    from tensorboardX import event_file_writer
 
-    full = record_writer.RecordWriter("/dev/full")
-    monkeypatch.setattr(record_writer, "RecordWriter", lambda path: full)
+    full = event_file_writer.RecordWriter("/dev/full")
+    monkeypatch.setattr(event_file_writer, "RecordWriter", lambda path: full)
     assert_identical(train(tmp_path, f"{SHORT} --tensorboard"), finished)
     assert capsys.readouterr().err.count("without TensorBoard, which failed") == 1
 
@@ -217,12 +220,12 @@ def test_a_real_algorithm_resumes_bit_for_bit(tmp_path):
     assert_identical(train(tmp_path / "broken", f"{flags} --resume", ppo_iae), whole)
 
 
-@pytest.mark.parametrize("name", ["config.json", "scores.npz", "curves.npz"])
+@pytest.mark.parametrize("name", ["config.json", "results/*.npz"])
 @pytest.mark.parametrize("kept", [0, 0.5])
 def test_a_damaged_file_is_named(copy, name, kept):
-    content = (copy / name).read_bytes()
-    (copy / name).write_bytes(content[: int(kept * len(content))])
-    with pytest.raises(sweep.UsageError, match=f"{name} is damaged"):
+    (file,) = copy.glob(name)
+    file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
+    with pytest.raises(sweep.UsageError, match=f"{file.name} is damaged"):
         sweep.load(copy)
 
 
@@ -238,12 +241,14 @@ def test_summary_csv_is_the_users_to_change_or_delete(finished, copy):
     assert len((copy / "summary.csv").read_text().splitlines()) == 1 + len(grown.summary) == 7
 
 
-def test_a_damaged_checkpoint_is_named(copy):
+def test_a_damaged_checkpoint_is_named(copy, capsys):
     (file,) = (copy / "checkpoint").iterdir()
     file.write_bytes(file.read_bytes()[:-100])
-    assert f"{file} is damaged" in refusal(command, f"{SHORT} --resume --out {copy}")
+    with pytest.raises(SystemExit, match="2"):
+        command(f"{SHORT} --resume --out {copy}")
+    assert f"{file} is damaged" in capsys.readouterr().err.splitlines()[-1]
 
 
 def test_a_newer_format_is_refused(copy):
-    (copy / "config.json").write_text('{"format_version": 4}')
+    (copy / "config.json").write_text('{"format_version": 5}')
     assert "newer purepg" in refusal(command, f"{SHORT} --resume --out {copy}")

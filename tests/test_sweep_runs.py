@@ -22,12 +22,11 @@ import envs
 import sweep
 from algos import ipg, stream_ac
 from sweep.store import log
-from sweep.store.checkpoint import Wave
 from sweep.store.contract import Algorithm
 from sweep.train import devices, loggers, program, progress
 from sweep.train.options import Options
 from tests import toy_algorithm as toy
-from tests.commands import SHORT_CHAIN, command, finish, process, train
+from tests.commands import SHORT_CHAIN, command, finish, process, train, waves
 
 RATES, SEEDS = (0.0, 0.01, 0.05), range(4, 7)
 GRID = f"{SHORT_CHAIN} --seeds 3 --first-seed 4 --sweep lr=0,0.01,0.05"  # 9 runs on 2 devices
@@ -81,7 +80,7 @@ def test_scores_of_format_1_by_hand():
 
 def test_waves_change_nothing_and_each_policy_loads_from_its_own(reference, plain, tmp_path):
     run = train(tmp_path, f"{GRID} --wave-size 2")
-    assert [len(wave) for wave in Wave.saved_in(tmp_path)] == [2, 2, 2, 2, 1]
+    assert [len(wave) for wave in waves(tmp_path)] == [2, 2, 2, 2, 1]
     assert_same_results(run, reference)
     for cell, seed in [(0, 4), (1, 5), (1, 6), (2, 6)]:
         policy = run.policy(seed, cell)
@@ -99,7 +98,7 @@ def test_log_points_change_nothing_learned(reference, plain, tmp_path):
 def test_waves_shrink_to_a_small_memory(reference, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(devices, "memory_budget", lambda: 2500)
     run = train(tmp_path / "small", GRID)
-    assert len(Wave.saved_in(run.path)) > 1 == len(Wave.saved_in(reference.path))
+    assert len(waves(run.path)) > 1 == len(waves(reference.path))
     assert_same_results(run, reference)
     monkeypatch.setattr(devices, "memory_budget", lambda: 10)
     with pytest.raises(SystemExit, match="2"):
@@ -173,7 +172,7 @@ def test_running_out_of_memory_while_compiling_halves_the_wave(reference, tmp_pa
 
     monkeypatch.setattr(program.Program, "__init__", fail_if_large)
     assert_same_results(train(tmp_path, GRID), reference)
-    assert max(map(len, Wave.saved_in(tmp_path))) == 3
+    assert max(map(len, waves(tmp_path))) == 3
 
 
 @pytest.mark.parametrize(
@@ -210,13 +209,13 @@ def test_running_out_of_memory_halves_the_wave(reference, tmp_path, monkeypatch,
 
     monkeypatch.setattr(program.Program, "advance", fail_midway)
     run = train(tmp_path, f"{GRID} --checkpoint-seconds 0")
-    assert max(map(len, Wave.saved_in(tmp_path))) == 3
+    assert max(map(len, waves(tmp_path))) == 3
     assert_same_results(run, reference)
 
 
 @pytest.mark.parametrize("file", [ipg, stream_ac])
 def test_an_online_loop_copies_no_weights(file):
-    algorithm = Algorithm.of(file.Config, file.init, file.update, file.act)
+    algorithm = Algorithm.of(vars(file))
     config = file.Config.for_env("CartPole-v0", hidden_size=32, hidden_layers=2)
     computations = program.Program(algorithm, config, 64)._advance.as_text().split("\n\n")
     (update,) = (text for text in computations if " dot(" in text and " while(" in text)
@@ -225,7 +224,7 @@ def test_an_online_loop_copies_no_weights(file):
 
 
 def test_on_an_accelerator_waves_grow_to_fill_it(monkeypatch):
-    algorithm, config = Algorithm.of(toy.Config, toy.init, toy.update, toy.act), toy.Config()
+    algorithm, config = Algorithm.of(vars(toy)), toy.Config()
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     assert devices.memory_budget() > 0  # a CPU has no statistics, like the platform allocator
     monkeypatch.setattr(devices, "memory_budget", lambda: 10**6)

@@ -18,8 +18,8 @@ import envs
 from algos import ipg_average
 from envs import tabular
 from experiments import harness
+from experiments.harness import over_seeds
 from sweep.report import plots
-from sweep.train.program import over_seeds
 
 BETAS = (0.0, 0.5, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997, 0.999)
 

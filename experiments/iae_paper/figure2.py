@@ -16,10 +16,10 @@ import common
 from algos import ppo_iae_paper as iae
 from envs.pixel_grid_exact import ExactGrid, position_of
 from experiments import comparing, harness
+from experiments.harness import over_seeds
 from experiments.iae_paper import shared
 from sweep.report import plots
 from sweep.report.stats import mean_interval
-from sweep.train.program import over_seeds
 
 PAIRS, CASE_K, POINTS, TEST_SEED = 300, 7, 20, 2**30
 

@@ -14,10 +14,10 @@ import numpy as np
 from algos import ppo_iae_paper as iae
 from envs.pixel_grid_exact import ExactGrid, pictures, position_of
 from experiments import comparing, harness
+from experiments.harness import over_seeds
 from experiments.iae_paper import shared
 from sweep.report import plots
 from sweep.report.stats import mean_interval
-from sweep.train.program import over_seeds
 
 
 def study(config: iae.Config, keep_near: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:

@@ -12,9 +12,9 @@ import numpy as np
 
 from algos import ppo_iae_paper as iae
 from experiments import harness
+from experiments.harness import over_seeds
 from experiments.iae_paper import shared
 from sweep.report.stats import mean_interval
-from sweep.train.program import over_seeds
 
 
 def decompose(config: iae.Config, key: jax.Array) -> dict[str, jax.Array]:

@@ -17,10 +17,10 @@ import common
 import envs
 from algos import ppo_iae_paper as iae
 from experiments import harness
+from experiments.harness import over_seeds
 from sweep.errors import UsageError
 from sweep.report import plots
 from sweep.report.stats import mean_interval
-from sweep.train.program import over_seeds
 
 PAPER = {
     "ThreeState-connected-low": (0.63, 1.43, 0.59),

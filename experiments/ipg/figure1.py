@@ -16,8 +16,8 @@ import optax
 
 from algos import ipg
 from experiments import comparing, harness
+from experiments.harness import over_seeds
 from sweep.report.stats import mean_interval
-from sweep.train.program import over_seeds
 
 STEP_SIZES = np.array([1e-5, 1e-4, 1e-3, 1e-2, 1e-1])
 STEPS = 100

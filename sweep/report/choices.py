@@ -104,7 +104,7 @@ def curves(pool: Pool, chosen: pd.DataFrame, metric: str) -> pd.DataFrame:
     for (task, method), own in chosen.groupby(["task", "method"], sort=False).indices.items():
         steps, stacked, name = None, [], None
         for folder in np.unique(folders[own]):
-            run, among = pool.folders[folder].run, rows[own][folders[own] == folder]
+            run, among = pool.runs[folder], rows[own][folders[own] == folder]
             cell = among[0] // run.manifest.seeds
             name = curve_of(metric, run) or score_name(run.cells[cell])
             its_steps, values = run.score_curves(cell, name)
@@ -157,7 +157,11 @@ def _against(pool: Pool, method: str, fields: dict[str, str]) -> pd.DataFrame:
     cells = {index: pool.cells[index] for index in rows["cell"].unique()}
 
     def task(cell: Cell) -> str:
-        own = [f.removeprefix(ENV_PREFIX) for f in fields.values() if f not in cell.settings]
+        own = [
+            f.removeprefix(ENV_PREFIX)
+            for f in fields.values()
+            if f == "total_steps" or f not in cell.settings
+        ]
         return task_name(cell.task, without=own)
 
     keys = {"task": rows["cell"].map({index: task(cell) for index, cell in cells.items()})}

@@ -1,8 +1,6 @@
 """Run folders as methods and tasks, and all their runs as the rows of one table."""
 
 import collections
-import dataclasses
-import functools
 import json
 import os
 from collections.abc import Sequence
@@ -14,28 +12,8 @@ import pandas as pd
 
 from sweep.errors import UsageError
 from sweep.report import metrics, overview, stats
-from sweep.store import code
 from sweep.store.manifest import ENV_PREFIX, canonical_env, settings_of
-from sweep.store.results import Run
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Folder:
-    run: Run
-    label: str | None
-
-    @functools.cached_property
-    def code(self) -> dict[str, str]:
-        """What its algorithm and library meant, by file."""
-        manifest = self.run.manifest
-        own = code.meanings(self.run.path, manifest.algorithm_code)
-        return {name: meaning or manifest.code[name] for name, meaning in own.items()}
-
-    def env_code(self, env: str) -> tuple:
-        manifest = self.run.manifest
-        meanings = code.meanings(self.run.path, manifest.env_code.get(env, ()))
-        own = [meaning for name, meaning in meanings.items() if name not in manifest.algorithm_code]
-        return *own, json.dumps(manifest.env_rules.get(env))
+from sweep.store.run import Run
 
 
 class Cell(NamedTuple):
@@ -52,124 +30,140 @@ class Pool:
     """`rows` has a row a run, by `cell` and then by seed. A `cell` there indexes `cells`."""
 
     def __init__(self, given: Sequence[tuple[str | None, Run]], metric: str, sign: int) -> None:
-        self.notes: list[str] = []
-        self.cells: list[Cell] = []
-        for run in (run for _, run in given if run.manifest.is_searching):
-            raise UsageError(f"{run.path} is still searching; repeat its command with --resume")
-        self.sign, self.folders = sign, [Folder(run, label) for label, run in given]
-        self._env_names = self._name_environments()
+        self.notes, self.cells, self.sign = list[str](), list[Cell](), sign
+        self.runs, self._names = [run for _, run in given], dict[tuple, str]()
         self._defaults: dict[str, dict[str, Any]] = collections.defaultdict(dict)
-        for folder in self.folders:
-            for env, defaults in folder.run.manifest.env_defaults.items():
-                self._defaults[self._env_names[folder, env]] |= defaults
-        self.methods = self._group()
-
-        places: dict[str, int] = {}
-        frames = [
-            self._rows(label, folder, metric, places)
-            for label, folders in self.methods.items()
-            for folder in folders
+        for run in self.runs:
+            if run.manifest.is_searching:
+                raise UsageError(
+                    f"{run.path} has no winner: its search was stopped, or every trial failed"
+                )
+            for env, defaults in run.manifest.env_defaults.items():
+                self._defaults[self._name(run, env)] |= defaults
+        steps = collections.defaultdict(set)
+        for run in self.runs:
+            for cell in run.cells:
+                steps[self._name(run, cell["env"])].add(_steps(run, cell))
+        self._uneven = {env for env, own in steps.items() if max(own) > 1.05 * min(own)}
+        self.notes += [
+            f"each number of steps on {env} is a task of its own" for env in sorted(self._uneven)
         ]
-        rows = pd.concat(frames, ignore_index=True)
-        if rows.empty:
+        self.methods, places = self._group(given), dict[str, int]()
+        frames = [
+            self._rows(name, run, metric, places)
+            for name, own in self.methods.items()
+            for run in own
+        ]
+        if (rows := pd.concat(frames, ignore_index=True)).empty:
             raise UsageError("no run has been trained far enough to have a score")
         again = rows.duplicated(["cell", "seed"])
         for method, count in rows["method"][again].value_counts().items():
             self.notes.append(
                 f"{method} repeats {count:,} run(s) among its folders; each counts once"
             )
-        rows = rows[~again].sort_values(["cell", "seed"], ignore_index=True)
-        self.rows = stats.with_failures(rows, sign)
+        self.rows = stats.with_failures(
+            rows[~again].sort_values(["cell", "seed"], ignore_index=True), sign
+        )
         self._note_differences()
 
     def swept(self, method: str) -> list[str]:
         """The settings that a method swept, or that differ between its folders on one task."""
-        names = [name for folder in self.methods[method] for name in folder.run.manifest.swept]
-        if len(self.methods[method]) > 1:
-            first: dict[str, dict] = {}
-            for cell in (cell for cell in self.cells if cell.method == method):
-                other = first.setdefault(task_name(cell.task), cell.settings)
-                names += [name for name, x in cell.settings.items() if other.get(name) != x]
+        names, first = (
+            [name for run in self.methods[method] for name in run.manifest.swept],
+            dict[str, dict](),
+        )
+        for cell in (x for x in self.cells if x.method == method and len(self.methods[method]) > 1):
+            other = first.setdefault(task_name(cell.task), cell.settings)
+            names += [name for name, x in cell.settings.items() if other.get(name) != x]
         return list(dict.fromkeys(names))
 
-    def task_of(self, folder: Folder, cell: dict[str, Any]) -> str:
-        return task_name(self._task(folder, cell))
+    def task(self, run: Run, cell: dict[str, Any]) -> dict[str, Any]:
+        env = self._name(run, cell["env"])
+        steps = {"total_steps": _steps(run, cell)} if env in self._uneven else {}
+        return {"env": env, **self._defaults[env], **cell["env_params"], **steps}
 
-    def _name_environments(self) -> dict[tuple[Folder, str], str]:
+    def _name(self, run: Run, env: str) -> str:
         """One file is one environment, however its path was spelled."""
-        names, by_content = {}, dict[Any, str]()
-        for folder in self.folders:
-            manifest = folder.run.manifest
-            for env in dict.fromkeys(cell["env"] for cell in manifest.cells):
-                name = names[folder, env] = canonical_env(env)
-                if env in manifest.env_copies and ".py:" in env:
-                    content = (Path(name).name, *folder.env_code(env)[:-1])
-                    names[folder, env] = by_content.setdefault(content, name)
-        return names
-
-    def _group(self) -> dict[str, list[Folder]]:
-        """Folders of one label; or with none, those of the same code that differ only in grids."""
-        groups: dict[tuple, list[Folder]] = {}
-        for folder in self.folders:
-            key = (folder.label,) if folder.label else (self._fixed(folder), str(folder.code))
-            groups.setdefault(key, []).append(folder)
-        names = [own[0].label or _shared_name([f.run.path for f in own]) for own in groups.values()]
-        paths = [own[0].label or str(own[0].run.path) for own in groups.values()]
-        labels = [
-            n if names.count(n) == 1 and n not in paths else p
-            for n, p in zip(names, paths, strict=True)
-        ]
-        methods: dict[str, list[Folder]] = {}
-        alike: dict[str, tuple[str, Folder]] = {}
-        for label, (key, own) in zip(labels, groups.items(), strict=True):
-            methods.setdefault(label, []).extend(own)
-            if len(key) > 1:
-                other, first = alike.setdefault(key[0], (label, own[0]))
-                if files := _differing(first.code, own[0].code):
-                    self.notes.append(
-                        f"{label} and {other} stay apart: {files} differs between them"
-                    )
-        return methods
-
-    def _fixed(self, folder: Folder) -> str:
-        manifest = folder.run.manifest
-        fixed = set()
-        for cell in manifest.cells:
-            own = {**self._settings(cell), **self._task(folder, cell)}
-            swept = {name.removeprefix(ENV_PREFIX) for name in manifest.swept} - {"env"}
-            fixed.add(json.dumps({k: v for k, v in own.items() if k not in swept}, sort_keys=True))
-        rules = {
-            self._env_names[folder, env]: folder.env_code(env) for env in manifest.env_defaults
-        }
-        search = manifest.search and manifest.search.digest
-        others = (manifest.algorithm, manifest.log_points, manifest.x64, manifest.init_from)
-        return repr((sorted(fixed), sorted(manifest.swept), sorted(rules.items()), others, search))
-
-    def _task(self, folder: Folder, cell: dict[str, Any]) -> dict[str, Any]:
-        env = self._env_names[folder, cell["env"]]
-        return {"env": env, **self._defaults[env], **cell["env_params"]}
-
-    @staticmethod
-    def _settings(cell: dict[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in settings_of(cell).items() if k not in ("env", "env_params")}
-
-    def _rows(self, label: str, folder: Folder, metric: str, places: dict) -> pd.DataFrame:
-        run, cells, tasks = folder.run, [], []
-        for index, own in enumerate(run.cells):
-            cell = Cell(label, self._task(folder, own), self._settings(own), run, index)
-            place = places.setdefault(json.dumps(cell[:3], sort_keys=True), len(places))
-            if place == len(self.cells):
-                self.cells.append(cell)
-            cells.append(place)
-            tasks.append(task_name(cell.task))
-        seeds = run.manifest.seeds
-        rows = pd.DataFrame(
-            {"method": label, "task": np.repeat(np.array(tasks, object), seeds)}
-            | {"cell": np.repeat(cells, seeds), "seed": run.summary["seed"]}
-            | {"score": metrics.scores(run, metric), **overview.failures(run)}
-            | {"folder": self.folders.index(folder), "row": np.arange(len(run.summary))}
-            | {"steps": np.repeat([own["steps_run"] for own in run.cells], seeds)}
+        key = (
+            env.rpartition("/")[2] if ".py:" in env else env,
+            run.manifest.env_digests.get(env) or env,
         )
+        return self._names.get(key) or self._names.setdefault(key, canonical_env(env))
+
+    def _group(self, given: Sequence[tuple[str | None, Run]]) -> dict[str, list[Run]]:
+        """Folders of one label; or with none, those that compute alike and differ only in grids."""
+        groups: dict[tuple, list[Run]] = {}
+        for label, run in given:
+            key = (label, "", 0) if label else ("", self._fixed(run), 0)
+            while not label and not all(self._agree(run, x) for x in groups.get(key, ())):
+                self.notes.append(
+                    f"{run.path} and {groups[key][0].path} stay apart: their code, data or libraries differ"
+                )
+                key = (*key[:2], key[2] + 1)
+            groups.setdefault(key, []).append(run)
+        names = [key[0] or _shared_name([run.path for run in own]) for key, own in groups.items()]
+        methods = collections.defaultdict(list)
+        for name, (key, own) in zip(names, groups.items(), strict=True):
+            methods[name if key[0] or names.count(name) == 1 else str(own[0].path)] += own
+        return dict(methods)
+
+    def _fixed(self, run: Run) -> str:
+        manifest, swept = (
+            run.manifest,
+            {x.removeprefix(ENV_PREFIX) for x in run.manifest.swept} - {"env"},
+        )
+        cells = (self.task(run, cell) | _settings(cell) for cell in manifest.cells)
+        fixed = {
+            json.dumps({k: x for k, x in own.items() if k not in swept}, sort_keys=True)
+            for own in cells
+        }
+        others = (
+            manifest.algorithm,
+            manifest.log_points,
+            manifest.init_from,
+            manifest.search and manifest.search.digest,
+        )
+        return repr((sorted(fixed), sorted(swept), others))
+
+    def _agree(self, *runs: Run) -> bool:
+        """By the digests of the programs that both ran. With none in common, by their sources."""
+        digests: list[dict] = [{}, {}]
+        for own, run in zip(digests, runs, strict=True):
+            for block, cell in ((x, run.cells[x.cells[0]]) for x in run.manifest.blocks):
+                named = _settings(cell) | cell["env_params"] | {"env": self._name(run, cell["env"])}
+                own[repr(sorted((k, type(x) is float or x) for k, x in named.items()))] = (
+                    block.digest
+                )
+        shared = digests[0].keys() & digests[1].keys()
+        first, second = (
+            ([own[x] for x in shared] or run.manifest.code, [*run.manifest.env_digests.values()])
+            for own, run in zip(digests, runs, strict=True)
+        )
+        return first == second
+
+    def _rows(self, label: str, run: Run, metric: str, places: dict) -> pd.DataFrame:
+        own = [
+            Cell(label, self.task(run, x), _settings(x), run, i) for i, x in enumerate(run.cells)
+        ]
+        cells = [
+            places.setdefault(json.dumps(cell[:3], sort_keys=True), len(places)) for cell in own
+        ]
+        for cell, place in zip(own, cells, strict=True):
+            self.cells += [cell] * (place == len(self.cells))
+        each = {
+            "task": np.array([task_name(x.task) for x in own], object),
+            "cell": cells,
+            "steps": [x["steps_run"] for x in run.cells],
+        }
+        rows = pd.DataFrame({name: np.repeat(x, run.manifest.seeds) for name, x in each.items()})
+        rows = rows.assign(
+            method=label,
+            seed=run.summary["seed"],
+            score=metrics.scores(run, metric),
+            row=rows.index,
+            **overview.failures(run),
+        )
+        rows["folder"] = [x is run for x in self.runs].index(True)
         if not run.partial:
             return rows
         rows = rows[rows["score"].notna() | (rows["diverged"] + rows["stuck"] > 0)]
@@ -179,28 +173,31 @@ class Pool:
 
     def _note_differences(self) -> None:
         """What makes scores on one task less comparable than they look."""
-        seen: dict[tuple[str, str], set] = collections.defaultdict(set)
-        for folder in self.folders:
-            manifest = folder.run.manifest
-            for env, steps in {(cell["env"], cell["steps_run"]) for cell in manifest.cells}:
-                name = self._env_names[folder, env]
-                seen["numbers of steps", name].add(steps)
-                seen["numbers of log points", name].add(manifest.log_points)
-                if manifest.env_rules.get(env):
-                    seen["code", name].add(folder.env_code(env))
-        for (what, env), found in seen.items():
-            if len(found) > 1 and what == "code":
-                self.notes.append(f"the code or the defaults of {env} differ between the folders")
-            elif len(found) > 1:
-                self.notes.append(
-                    f"runs on {env} have other {what}: {min(found):,} to {max(found):,}"
-                )
-        old = [str(f.run.path) for f in self.folders if f.run.manifest.scoring == "points"]
-        if 0 < len(old) < len(self.folders):
+        digests = {
+            (self._name(x, env), x.manifest.traced_on, own)
+            for x in self.runs
+            for env, own in x.manifest.env_digests.items()
+        }
+        for (env, _), count in collections.Counter(own[:2] for own in digests).items():
+            self.notes += [f"the code or the defaults of {env} differ between the folders"] * (
+                count > 1
+            )
+        old = [str(run.path) for run in self.runs if run.manifest.scoring == "points"]
+        if 0 < len(old) < len(self.runs):
             self.notes.append(
                 f"scores of two definitions are compared: those of {', '.join(old[:3])} are "
                 "means of curve points, and the rest pool episodes in windows"
             )
+
+
+def _steps(run: Run, cell: dict[str, Any]) -> int:
+    """Of an unfinished folder, the fewest of any run that has begun."""
+    progress = run.summary["progress"].where(lambda x: x > 0).min() if run.partial else 1
+    return round(cell["total_steps"] * np.nan_to_num(progress))
+
+
+def _settings(cell: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in settings_of(cell).items() if k not in ("env", "env_params")}
 
 
 def task_name(task: dict[str, Any], without: Sequence[str] = ()) -> str:
@@ -209,17 +206,10 @@ def task_name(task: dict[str, Any], without: Sequence[str] = ()) -> str:
     return " ".join([task["env"], *(f"{name}={task[name]}" for name in names)])
 
 
-def _differing(one: dict[str, str], other: dict[str, str]) -> str:
-    names = [name.removeprefix("code/") for name in one | other if one.get(name) != other.get(name)]
-    return ", ".join(names[:3])
-
-
 def _shared_name(paths: list[Path]) -> str:
     """`ipg` for `ipg-0` and `ipg-1`, and also for `ipg/0` and `ipg/1`."""
     paths = [Path(os.path.abspath(path)) for path in paths]
-    names = [path.name for path in paths]
-    if len(set(names)) == 1:
+    if len({*(names := [path.name for path in paths])}) == 1:
         return names[0]
-    if stem := os.path.commonprefix(names).rstrip("0123456789").rstrip("-_. "):
-        return stem
-    return paths[0].parent.name if names[0].isdigit() else names[0]
+    stem = os.path.commonprefix(names).rstrip("0123456789").rstrip("-_. ")
+    return stem or (paths[0].parent.name if names[0].isdigit() else names[0])

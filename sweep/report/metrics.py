@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from sweep.errors import UsageError, suggest
+from envs.errors import hint
+from sweep.errors import UsageError
 from sweep.store.log import point_scores
-from sweep.store.results import Run
+from sweep.store.run import Run
 
 _PLAIN_SCORES = ("auc", "final_return", "episodes")
 
@@ -26,5 +27,4 @@ def scores(run: Run, metric: str) -> np.ndarray:
         auc, final, _ = point_scores(run.curves[name])
         return final if metric == f"{name}_final" else auc
     known = [*_PLAIN_SCORES, *(run.curves.keys() - {"steps"})]
-    hint = suggest(metric, known) or f"; it has {', '.join(sorted(known))}"
-    raise UsageError(f"--metric: {run.path} has no {metric}{hint}")
+    raise UsageError(f"--metric: {run.path} has no {metric}; {hint(metric, sorted(known))}")

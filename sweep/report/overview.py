@@ -8,9 +8,10 @@ import numpy as np
 from sweep.report import plots, stats
 from sweep.store.log import finite_mean
 from sweep.store.manifest import Manifest, score_name
-from sweep.store.results import Run
-from sweep.store.summary import score_columns
-from sweep.text import beside_failures, label, number, plus_minus
+from sweep.store.policy import ENDLESS_STEPS
+from sweep.store.results import score_columns
+from sweep.store.run import Run
+from sweep.text import label, number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,12 +41,14 @@ def table(run: Run, printed: Mapping[str, str]) -> str:
     shown, lines, seeds = _best_cells(run, MOST_TABLE_ROWS), [], run.manifest.seeds
     failed = failures(run)
     for cell in shown:
-        own = run.summary[run.rows(cell)]
+        own, scored = (
+            run.summary[run.rows(cell)],
+            ["episodes", *score_columns(run.cells[cell]["env_scores"])],
+        )
         line = {"cell": cell, "settings": label(run.swept(cell))} if run.manifest.swept else {}
-        line["seeds"], lost = seeds, (own["diverged"] | own["stuck"]).sum()
+        line["seeds"] = seeds
         for name in (*score_columns(run.manifest.env_scores[:2]), "episodes"):
-            text, unscored = plus_minus(*stats.mean_interval(own[name])), own[name].isna().sum()
-            line[name] = beside_failures(text, lost, unscored, seeds) if lost and unscored else text
+            line[name] = stats.shown(own[name]) if name in scored else "-"
         for name in printed.keys() & run.curves.keys():
             line[name] = number(np.median(finite_mean(run.score_curves(cell, name)[1], 1)), 2)
         lines.append(line | {name: x[run.rows(cell)].sum() for name, x in failed.items()})
@@ -59,6 +62,9 @@ def table(run: Run, printed: Mapping[str, str]) -> str:
         f"the best {len(shown)} of {len(run.cells):,} cells by auc; {in_all}": (
             len(shown) < len(run.cells)
         ),
+        f"evaluation cut episodes at {ENDLESS_STEPS:,} steps; the curve eval_cut has their share": (
+            run.curves.get("eval_cut", np.zeros(1)) > 0
+        ).any(),
         "a continuing task is scored by its mean reward": any(c["continuing"] for c in run.cells),
         "a stuck run stopped ending episodes, and stopped earning as it did": totals["stuck"],
         "the winner of the search, on seeds that it never used; search.csv has every trial": (

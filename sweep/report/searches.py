@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweep.report.methods import Pool
+from sweep.report.methods import Pool, task_name
 
 
 def trials(pool: Pool) -> pd.DataFrame:
@@ -14,14 +14,14 @@ def trials(pool: Pool) -> pd.DataFrame:
     `budget` is the steps of all the trials so far, and `best` is their best score.
     """
     frames, seen = [], set()
-    for method, folders in pool.methods.items():
-        for folder in folders:
-            search = folder.run.manifest.search
+    for method, runs in pool.methods.items():
+        for run in runs:
+            search = run.manifest.search
             if not search or not search.winners or (method, search.digest) in seen:
                 continue
             seen.add((method, search.digest))
             rows = pd.DataFrame(search.settings).drop(columns="env", errors="ignore")
-            tasks = {cell["env"]: pool.task_of(folder, cell) for cell in folder.run.cells}
+            tasks = {cell["env"]: task_name(pool.task(run, cell)) for cell in run.cells}
             keys = pd.DataFrame({"task": [tasks[env] for env in search.envs] * search.trials})
             keys = keys.assign(method=method, trial=keys.index // len(search.envs))
             outcome = {"metric": search.metric, "score": np.array(search.scores, float)}

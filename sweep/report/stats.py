@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sweep.store.log import finite_mean
+from sweep.text import beside_failures, plus_minus
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +32,14 @@ def mean_interval(values: Any) -> tuple[Any, Any]:
         parts = np.array_split(values, values.size // _VALUES_AT_ONCE + 1)
         squares = sum(np.sum((part - mean) ** 2, 0, where=np.isfinite(part)) for part in parts)
         return mean, half_width(np.sqrt(squares / (count - 1)), count)
+
+
+def shown(scores: Any, failed: int = 0) -> str:
+    """A mean with its interval, beside the number that failed. One with no score has failed."""
+    unscored = int((~np.isfinite(scores)).sum())
+    return beside_failures(
+        plus_minus(*mean_interval(scores)), max(failed, unscored), unscored, len(scores)
+    )
 
 
 def with_failures(runs: "pd.DataFrame", sign: int = 1) -> "pd.DataFrame":

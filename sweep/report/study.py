@@ -13,7 +13,7 @@ from sweep.report import aggregate, choices, figures, latex, plots, searches, st
 from sweep.report.methods import Pool
 from sweep.report.metrics import curve_of
 from sweep.store import files, tables
-from sweep.store.results import Run, load
+from sweep.store.run import Run, load
 
 _TABLES = "table curves diagnostics sensitivity heatmaps search aggregate profiles"
 
@@ -121,10 +121,10 @@ class Report:
         files.export(out, contents, as_a_set=True)
 
     def _diagnostic(self, name: str) -> pd.DataFrame:
-        folders = [i for i, f in enumerate(self._pool.folders) if curve_of(name, f.run)]
+        folders = [i for i, run in enumerate(self._pool.runs) if curve_of(name, run)]
         chosen = self._chosen[self._chosen["folder"].isin(folders)]
         if chosen.empty:
-            known = {name for folder in self._pool.folders for name in folder.run.curves}
+            known = {name for run in self._pool.runs for name in run.curves}
             raise UsageError(
                 f"--diagnostics: no run logged {name}, only {', '.join(sorted(known))}"
             )

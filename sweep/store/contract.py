@@ -1,10 +1,10 @@
 """The contract between an algorithm file and `sweep`. Nothing else of a file is ever called."""
 
 import collections
+import dataclasses
 import inspect
 import itertools
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,77 +14,76 @@ import common
 import envs
 from common import BaseConfig, Metrics, Task
 from sweep.errors import UsageError
-from sweep.store.checkpoint import named_leaves
+from sweep.store import files
+from sweep.store.digest import Traced, named_leaves
 
-_ARGUMENTS = {
-    "init": ("config", "key"),
-    "update": ("config", "state"),
-    "act": ("config", "state", "obs", "key"),
-    "make_task": ("config",),
-    "policy_step": ("config", "state", "carry", "obs"),
+PARTS = {
+    "Config": "",
+    "init": "config, key",
+    "update": "config, state",
+    "act": "config, state, obs, key",
+    "make_task": "config",
+    "policy_step": "config, state, carry, obs",
 }
+TRACES_KEPT = 16
 
 
-class Algorithm(NamedTuple):
+class Programs(NamedTuple):
+    """What trains and plays the cells that differ only in floats."""
+
+    init: Traced  # of a config and a key
+    advance: Traced  # of a number of updates, a config and a state
+    policy_leaves: set[str]  # of the state, those that acting reads
+    digest: str
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Algorithm:
     """A file's top-level names, each for one seed. It needs `act` or `policy_step`, or both."""
 
     Config: type[BaseConfig]
     init: Callable[[Any, jax.Array], Any]  # the first state
     update: Callable[[Any, Any], tuple[Any, Metrics]]  # the next state, and what to log
     act: Callable[[Any, Any, Any, jax.Array], Any] | None  # an action, with no memory
-    make_task: Callable[[Any], Task]  # by default, the environment as it comes
+    make_task: Callable[[Any], Task] | None  # by default, the environment as it comes
     policy_step: Callable[[Any, Any, Any, Any], tuple[Any, Any]] | None  # carry, distribution
-    library: Any  # the `common` that it was loaded with, which may be a run folder's
+    library: Any = common  # these two may be a run folder's copies
+    envs: Any = envs
+    _traces: dict[Any, Programs] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, config: Any, init: Any, update: Any, act: Any = None, modules: Any = (common, envs)
-    ) -> Self:
-        """`make_task` and `policy_step` are the names that `update` sees, or else `init`."""
-        library, environments = modules
-        files = (getattr(inspect.unwrap(x), "__globals__", {}) for x in (update, init, act))
-        names = collections.ChainMap(*files)
-
-        def plain_task(config: Any) -> Task:
-            network = getattr(config, "network", None)
-            env = environments.make(config.env, **config.env_params)
-            return library.Task(*env, network if network in ("mlp", "cnn", "nature") else "auto")
-
-        parts = names.get("make_task", plain_task), names.get("policy_step")
-        algorithm = cls(config, init, update, act, *parts, library)
-        algorithm._check_names()
+    def of(cls, names: Mapping[str, Any], *modules: Any) -> Self:
+        """If `names` lacks `make_task` or `policy_step`, they are those that `update` sees."""
+        seen = collections.ChainMap(dict(names), *homes(names))
+        parts = {name: (names if name == "act" else seen).get(name) for name in PARTS}
+        algorithm = cls(*parts.values(), *modules)  # type: ignore[arg-type]
+        if algorithm.library.BaseConfig not in getattr(algorithm.Config, "__mro__", ()):
+            raise UsageError("an algorithm needs a Config, a dataclass under common.BaseConfig")
+        for name, part in list(parts.items())[1:]:
+            try:
+                if part or name in ("init", "update"):
+                    inspect.signature(part).bind(*PARTS[name].split())  # type: ignore[arg-type]
+            except TypeError:
+                wanted = f"{name}({PARTS[name]})"
+                raise UsageError(f"an algorithm's {name} must be a function {wanted}") from None
+        if not (algorithm.act or algorithm.policy_step):
+            raise UsageError("an algorithm needs act or policy_step, so that its policy can play")
         return algorithm
 
-    def _check_names(self) -> None:
-        if not (isinstance(self.Config, type) and issubclass(self.Config, self.library.BaseConfig)):
-            raise UsageError("an algorithm needs a Config, a dataclass under common.BaseConfig")
-        for name, arguments in _ARGUMENTS.items():
-            function = getattr(self, name)
-            if function is None and name in ("act", "policy_step"):
-                continue
-            try:
-                inspect.signature(function).bind(*arguments)
-            except TypeError:
-                wanted = f"{name}({', '.join(arguments)})"
-                raise UsageError(f"an algorithm's {name} must be a function {wanted}") from None
-        if not (self.act or self.policy_step):
-            raise UsageError("an algorithm needs act or policy_step, so that its policy can play")
-
     @property
-    def default_env(self) -> str:
-        return str(self.Config.__dataclass_fields__["env"].default)
-
-    @property
-    def path(self) -> Path:
-        return Path(inspect.getfile(inspect.unwrap(self.update)))
+    def default_env(self) -> Any:
+        return self.Config.__dataclass_fields__["env"].default
 
     def task(self, config: BaseConfig) -> Task:
+        if not self.make_task:
+            network = getattr(config, "network", None)
+            env = self.envs.make(config.env, **config.env_params)
+            return self.library.Task(
+                *env, network if network in ("mlp", "cnn", "nature") else "auto"
+            )
         if not isinstance(task := self.make_task(config), self.library.Task):
             raise UsageError(f"make_task must return a common.Task, not a {type(task).__name__}")
         return task
-
-    def state_shapes(self, config: BaseConfig) -> Any:
-        return jax.eval_shape(lambda config: self.init(config, jax.random.key(0)), config)
 
     def choose(
         self, config: Any, state: Any, carry: Any, obs: Any, key: jax.Array, greedy: bool = False
@@ -98,15 +97,41 @@ class Algorithm(NamedTuple):
             return None, self.act(config, state, obs, key)
         return carry, distribution.mode() if greedy else distribution.sample(seed=key)
 
-    def policy_leaves(self, config: BaseConfig) -> set[str]:
-        """The names of the leaves of its state that acting reads."""
+    def two_actions(self, config: Any, state: Any, key: jax.Array) -> Any:
+        """A sampled one, and then a greedy one if there is such a thing: every way of acting."""
+        obs = self.task(config).reset(key).obs
+        carry, first = self.choose(config, state, None, obs, key)
+        return first, self.choose(config, state, carry, obs, key, bool(self.policy_step))
 
-        def two_steps(state: Any) -> Any:
-            obs = self.task(config).reset(key := jax.random.key(0)).obs
-            carry, first = self.choose(config, state, None, obs, key)
-            return first, self.choose(config, state, carry, obs, key, bool(self.policy_step))
+    def programs(self, config: BaseConfig) -> Programs:
+        if (structure := jax.tree.structure(config)) not in self._traces:
+            if len(self._traces) == TRACES_KEPT:  # or a sweep of many would grow for ever
+                self._traces.clear()
+                jax.clear_caches()
+            self._traces[structure] = self._trace(config)
+        return self._traces[structure]
 
-        shapes = self.state_shapes(config)
-        program = jax.make_jaxpr(two_steps)(shapes).jaxpr
-        _, is_read = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))
-        return set(itertools.compress(named_leaves(shapes), is_read))
+    def _trace(self, config: BaseConfig) -> Programs:
+        def advance(updates: jax.Array, config: BaseConfig, state: Any) -> tuple:
+            state, sums = self.library.advance(self.update, config, state, updates)
+            return state, sums, self.library.has_diverged(state, sums)
+
+        key, real = jax.eval_shape(jax.random.key, 0), jax.dtypes.canonicalize_dtype(float)
+        config = jax.tree.map(lambda _: jax.ShapeDtypeStruct((), real), config)
+        init = Traced(self.init, config, key)
+        step = Traced(advance, jax.ShapeDtypeStruct((), "int32"), config, init.shapes)
+        acting = Traced(self.two_actions, config, init.shapes, key)
+        _, is_read = partial_eval.dce_jaxpr(
+            acting.program.jaxpr, [True] * len(acting.program.out_avals)
+        )
+        leaves = itertools.compress(
+            named_leaves(init.shapes), is_read[len(jax.tree.leaves(config)) :]
+        )
+        digests = " ".join(traced.digest() for traced in (init, step, acting))
+        return Programs(init, step, set(leaves), files.digest(digests.encode()))
+
+
+def homes(names: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The namespaces in which `update`, `init` and `act` were defined."""
+    parts = (inspect.unwrap(names.get(name)) for name in ("update", "init", "act"))  # type: ignore[arg-type]
+    return [getattr(part, "__globals__", {}) for part in parts]

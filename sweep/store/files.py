@@ -9,7 +9,7 @@ import json
 import os
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -66,11 +66,6 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
-def is_ours(path: Path, written: str | None) -> bool:
-    """Whether a file is still as we wrote it, with that digest."""
-    return path.is_file() and digest(path.read_bytes()) == written
-
-
 def make_room(path: Path, *ours: str | None) -> None:
     """Move a file aside, unless it has one of those digests."""
     if path.is_file() and digest(path.read_bytes()) not in ours:
@@ -79,44 +74,45 @@ def make_room(path: Path, *ours: str | None) -> None:
         say(f"note: {path} was not as purepg wrote it, so it is kept as {kept.name}")
 
 
-def export(folder: Path, contents: dict[str, bytes], as_a_set: bool = False) -> None:
-    """Write files for people, and never lose one that the user wrote or changed.
+def replace(folder: Path, contents: Mapping[str, bytes | None], before: Mapping[str, str]) -> None:
+    """Write files, or with None delete them. `before` has their digests as we last wrote them."""
+    with writing(folder):
+        for name, content in contents.items():
+            make_room(folder / name, before.get(name), digest(content or b""))
+            if content is None:
+                (folder / name).unlink(missing_ok=True)
+            else:
+                write_bytes(folder / name, content)
 
-    A set replaces the folder's last set, whose other files go.
-    """
+
+def export(folder: Path, contents: Mapping[str, bytes | None], as_a_set: bool = False) -> None:
+    """`replace`, with a record of its own. A set replaces the folder's last set."""
     record = folder / (".exports.json" if as_a_set else ".written.json")
     with reading(record):
         before = dict(json.loads(record.read_bytes())) if record.exists() else {}
-    now = {name: digest(content) for name, content in contents.items()}
-    with writing(folder):
-        for name, content in contents.items():
-            make_room(folder / name, before.get(name), now[name])
-            write_bytes(folder / name, content)
-        for path in folder.iterdir() if as_a_set else ():
-            if path.name in before.keys() - now and is_ours(path, before[path.name]):
-                path.unlink()
+    gone = {name: None for name in before if as_a_set and Path(name).name == name}
+    replace(folder, {**gone, **contents}, before)
+    now = {name: digest(content) for name, content in contents.items() if content is not None}
     write_bytes(record, json.dumps(now if as_a_set else before | now).encode())
 
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
     with atomic(path) as file:
-        np.savez(file, allow_pickle=False, **arrays)
+        np.savez(file, **arrays)
 
 
 def read_arrays(path: Path, prefix: str = "") -> dict[str, np.ndarray]:
-    """The arrays whose names start with `prefix`, by the rest of their names."""
     with reading(path), np.load(path) as file:
-        return {name.removeprefix(prefix): file[name] for name in file if name.startswith(prefix)}
+        return under(file, prefix)
 
 
 def new_folder(name: str) -> Path:
-    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    for attempt in itertools.count():
-        folder = Path("runs", f"{stem}-{attempt}" if attempt else stem)
-        with writing(folder):
-            folder.parent.mkdir(exist_ok=True)
+    with writing(Path("runs")):
+        os.makedirs("runs", exist_ok=True)
+        stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+        for attempt in itertools.count():
             with contextlib.suppress(FileExistsError):
-                folder.mkdir()
+                (folder := Path("runs", f"{stem}-{attempt}" if attempt else stem)).mkdir()
                 break
     return folder
 
@@ -143,3 +139,8 @@ def claim(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def under(arrays: Mapping[str, Any], prefix: str) -> dict[str, np.ndarray]:
+    """The arrays whose names start with `prefix`, by the rest of their names."""
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}

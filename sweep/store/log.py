@@ -7,8 +7,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from common import SO_FAR, Metrics, Pooled, next_point, point_ends
+from sweep.store.files import under
 
 WINDOWS = 10
+COUNTS = ("episodes", "diverged", "stuck")
+_TABLES = ("sums", "curves", "windows")
 
 
 class Scores(NamedTuple):
@@ -25,7 +28,7 @@ class Log:
     seconds: float
     episodes: np.ndarray  # [runs]
     diverged: np.ndarray  # [runs]
-    goal: int  # the updates that its points and windows are laid out for, or 0 if unknown
+    goal: int  # the updates that its points and windows are laid out for
     sums: dict[str, np.ndarray]  # [2, runs]: totals and events since the last point
     curves: dict[str, np.ndarray]  # [runs, points]
     windows: dict[str, np.ndarray]  # [2, runs, windows]: totals and events of what is scored
@@ -33,6 +36,16 @@ class Log:
     @classmethod
     def start(cls, runs: int, goal: int) -> Self:
         return cls(0, 0.0, np.zeros(runs, np.int64), np.zeros(runs, bool), goal, {}, {}, {})
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
+        counts = arrays["episodes"], arrays["diverged"], int(arrays.get("goal", 0))
+        tables = (under(arrays, f"{table}/") for table in _TABLES)
+        return cls(int(arrays["updates"]), float(arrays["seconds"]), *counts, *tables)
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        arrays = {f"log/{name}": value for name, value in vars(self).items() if name not in _TABLES}
+        return arrays | {f"log/{t}/{name}": x for t in _TABLES for name, x in vars(self)[t].items()}
 
     def add(self, updates: int, sums: Metrics, diverged: Any, scored: Collection[str]) -> None:
         """The sums of the next updates, which must all lie in one window and one point."""
@@ -63,13 +76,43 @@ class Log:
         self.sums = {}
         return point
 
-    def add_geometric_mean(self, name: str, prefix: str) -> None:
+    def results(self, ends: np.ndarray, score: str, cell: dict, scoring: str) -> tuple[dict, dict]:
+        """Each run's scores, and its curves at the points that end after so many updates."""
+        runs = len(self.episodes)
+        curves = self.curves = {name: x[:, : len(ends)] for name, x in self.curves.items()}
+        for name, prefix in cell.get("geometric_means", {}).items():
+            self._add_geometric_mean(name, prefix)
+        rule = self.scores if scoring == "windows" else self._scores_by_points
+        auc, final, stuck = rule(score)
+        scores = {
+            "episodes": self.episodes,
+            "auc": auc,
+            "final_return": final,
+            "diverged": self.diverged,
+            "stuck": stuck,
+        }
+        for name in cell["env_scores"]:
+            scores[f"{name}_auc"], scores[f"{name}_final"], _ = rule(name)
+        scores |= {"progress": self.updates / self.goal, "seconds": self.seconds / runs}
+        scores["earned"] = self.scores(SO_FAR).auc
+        # A curve repeats its last return between episodes, but not once they have stopped.
+        for name in self.windows.keys() & curves.keys():
+            last = (point_ends(self.goal, WINDOWS) * (self.windows[name][1] > 0)).max(1)
+            curves[name][stuck[:, None] & (np.append(0, ends)[:-1] >= last[:, None])] = np.nan
+        curves["steps"] = np.tile(ends.astype(np.int32), (runs, 1))
+        return {name: np.zeros(runs) + x for name, x in scores.items()}, curves
+
+    def _add_geometric_mean(self, name: str, prefix: str) -> None:
         """exp(mean(log(1 + x))) − 1 over the scores whose names start so, once they are pooled."""
         totals, events = np.stack([x for k, x in self.windows.items() if k.startswith(prefix)], 1)
         means = np.expm1(np.log1p(totals / np.maximum(events, 1)).mean(0))
         self.windows[name] = np.stack([means * events[0], events[0]])
         if curves := [curve for key, curve in self.curves.items() if key.startswith(prefix)]:
             self.curves[name] = np.expm1(np.log1p(curves).mean(0))
+
+    def _scores_by_points(self, name: str) -> Scores:
+        auc, final, _ = point_scores(self.curves.get(name, np.empty((len(self.episodes), 0))))
+        return Scores(auc, final, np.isnan(auc) & ~self.diverged & (self.updates == self.goal))
 
     def scores(self, name: str) -> Scores:
         """Over the windows that are complete. A diverged run has no score."""

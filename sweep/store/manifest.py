@@ -2,21 +2,27 @@
 
 import dataclasses
 import functools
+import importlib.metadata
 import json
 import os
+import platform
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import jax
 import numpy as np
 
-from common import point_ends
+from common import BaseConfig
+from envs.registry import suite_of
 from sweep.errors import UsageError
 from sweep.store import files, migration
 from sweep.store.log import WINDOWS
 from sweep.store.trials import Search
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 ENV_PREFIX = "env_params."  # only needed for a parameter that shares a name with a Config field
+LIBRARIES = "purepg jax jaxlib optax distrax gymnax numpy flax chex"
 # A cell holds these beside its settings.
 _DERIVED = ("steps_run", "updates", "continuing", "env_scores", "geometric_means")
 
@@ -25,16 +31,22 @@ Cell = dict[str, Any]
 
 @dataclasses.dataclass
 class Block:
-    """Cells that share a compilation, times a range of seeds. A run that grows gains blocks."""
+    """Cells that share their programs, times a range of seeds. What it trained never changes."""
 
     cells: list[int]
     first_seed: int
     seeds: int
+    digest: str  # of its programs
+    waves: str = ""  # how the paths of its checkpoints begin
     wave_size: int | None = None
 
     @property
     def runs(self) -> int:
         return len(self.cells) * self.seeds
+
+    @property
+    def results(self) -> str:
+        return f"results/{self.waves.removeprefix('checkpoint/').replace('/', '-')}.npz"
 
     def locate(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """The cells and seeds of some runs, which are counted cell by cell, then seed by seed."""
@@ -51,7 +63,6 @@ class Manifest:
     began_in_format: int = FORMAT_VERSION
     scoring: str = "windows"
     algorithm: str
-    names: list[str]
     finished: bool = False
     seeds: int
     first_seed: int
@@ -60,51 +71,50 @@ class Manifest:
     init_from: dict[str, Any] | None = None
     eval_episodes: int = 0
     search: Search | None = None
-    programs: dict[str, str] = dataclasses.field(default_factory=dict)
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
     devices: list[str] = dataclasses.field(default_factory=list)
-    x64: bool
+    x64: bool = False
+    traced_on: str = ""
     compile_seconds: float = 0.0
     run_seconds: float = 0.0
     resumed_from_step: int = 0
     env_defaults: dict[str, dict[str, Any]]
-    env_rules: dict[str, dict[str, Any]]
-    env_copies: dict[str, str]
-    env_code: dict[str, list[str]]
-    algorithm_code: list[str]
-    code: dict[str, str]
+    env_digests: dict[str, str] = dataclasses.field(default_factory=dict)
+    env_copies: dict[str, str] = dataclasses.field(default_factory=dict)
+    names: list[str] = dataclasses.field(default_factory=list)
+    code: dict[str, str] = dataclasses.field(default_factory=dict)
+    origins: dict[str, str] = dataclasses.field(default_factory=dict)
+    has_source: bool = True
     blocks: list[Block]
     cells: list[Cell]
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
-        path = folder / "config.json"
-        if not path.exists():
+    def read(cls, folder: Path, within: str = "") -> Self:
+        """`within` names the folder of a growth, whose blocks lie in `folder` with the others."""
+        if not (path := folder / within / "config.json").exists():
             raise UsageError(f"{folder} is not a run folder: it has no config.json")
         with files.reading(path):
             record = json.loads(path.read_bytes())
             if (found := record["format_version"]) > FORMAT_VERSION:
                 formats = f"format {found}, and this purepg reads {FORMAT_VERSION}"
                 raise UsageError(f"{folder} is from a newer purepg ({formats}); upgrade to open it")
-            return cls.from_dict(record)
-
-    @classmethod
-    def from_dict(cls, record: dict[str, Any]) -> Self:
-        record, names = migration.manifest(record), {f.name for f in dataclasses.fields(cls)}
-        known = {name: value for name, value in record.items() if name in names}
-        known["blocks"] = [Block(**block) for block in record["blocks"]]
-        known["search"] = record.get("search") and Search(**record["search"])
-        return cls(**known)
+            record = migration.manifest(record, within)
+            record["blocks"] = [Block(**block) for block in record["blocks"]]
+            record["search"] = record.get("search") and Search(**record["search"])
+            return cls(**{name: record[name] for name in record.keys() & cls.__dataclass_fields__})
 
     def as_dict(self) -> dict[str, Any]:
-        record = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        search = self.search and vars(self.search)
-        return record | {"blocks": [vars(block) for block in self.blocks], "search": search}
+        record = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return record | {
+            "blocks": [*map(vars, self.blocks)],
+            "search": self.search and vars(self.search),
+        }
 
     def write(self, folder: Path) -> None:
         self.format_version = FORMAT_VERSION
-        text = json.dumps(self.as_dict(), indent=1)
-        files.write_bytes(folder / "config.json", text.encode() + b"\n")
+        files.write_bytes(
+            folder / "config.json", json.dumps(self.as_dict(), indent=1).encode() + b"\n"
+        )
 
     @property
     def runs(self) -> int:
@@ -115,29 +125,27 @@ class Manifest:
         """Its cells are then all the trials, and its blocks hold those that go on."""
         return bool(self.search and not self.search.winners)
 
+    @property
+    def all_seeds(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
+
     def keep_winners(self) -> None:
         """Become the run of the search's winners, on their own seeds."""
         assert self.search
-        winners, blocks = self.search.winners, []
-        self.first_seed, self.seeds = first, seeds = self.search.final_seeds
-        for block in self.blocks:
-            own = Block([winners.index(c) for c in block.cells if c in winners], first, seeds)
-            # The search's program serves again, unless its waves would be many.
-            own.wave_size = block.wave_size if own.runs <= 4 * (block.wave_size or 0) else None
-            blocks += [own] * bool(own.cells)
-        self.blocks, self.cells = blocks, [self.cells[cell] for cell in winners]
+        self.first_seed, self.seeds = self.search.final_seeds
+        self.cells = [self.cells[cell] for cell in self.search.winners]
 
-    def waves_in(self, folder: Path) -> Path:
-        return (
-            folder / f"round-{self.search.round}" if self.search and self.is_searching else folder
-        )
+    def updates_due(self, block: Block) -> int:
+        """The updates that each of its runs is to have by the end of this round."""
+        tenths = self.search.tenths if self.search else WINDOWS
+        updates = self.cells[block.cells[0]]["updates"]
+        windows = min(updates, WINDOWS)
+        return -(-tenths * windows // WINDOWS) * updates // windows
 
-    def updates_due(self, updates: int) -> int:
-        """Of a run of so many, those that are to be trained now."""
-        search = self.search
-        tenths = search.rounds[search.round] if search and self.is_searching else WINDOWS
-        ends = point_ends(updates, WINDOWS)
-        return int(ends[-(-tenths * len(ends) // WINDOWS) - 1])
+    def config(self, cell: int, kind: type[BaseConfig], envs: Mapping[str, str]) -> BaseConfig:
+        own = _tupled(self.cells[cell])
+        fields = {name: own[name] for name in kind.field_types()}
+        return kind(**fields | {"env": envs[own["env"]], "env_params": own["env_params"]})
 
     def swept_values(self, cell: int) -> dict[str, Any]:
         own = self.cells[cell]
@@ -151,10 +159,28 @@ class Manifest:
         return list(dict.fromkeys(name for c in self.cells for name in c["env_scores"]))
 
 
+def versions(envs: Iterable[str]) -> dict[str, str]:
+    names = *LIBRARIES.split(), *sorted({*filter(None, map(suite_of, envs))})
+    return {name: _version(name) for name in names} | {"python": platform.python_version()}
+
+
+@functools.cache
+def _version(name: str) -> str:
+    return next((x.version for x in importlib.metadata.distributions(name=name)), "none")
+
+
+def tracer(envs: Iterable[str]) -> str:
+    """All that shapes a trace, but for the code and its data. Digests compare only under one."""
+    flags = "enable_x64 default_matmul_precision default_prng_impl threefry_partitionable"
+    settings = [jax.config.values[f"jax_{name}"] for name in flags.split()]
+    machine = jax.default_backend(), platform.machine(), platform.system()
+    return files.digest(repr((FORMAT_VERSION, versions(envs), settings, machine)).encode())
+
+
 def canonical_env(env: str) -> str:
     """One name for `study/env.py:E`, `./study/env.py:E` and its absolute path."""
     source, _, name = env.rpartition(":")
-    return f"{os.path.relpath(source)}:{name}" if source.endswith(".py") else env
+    return f"{os.path.relpath(source)}:{name}" if source.endswith(".py") else str(env)
 
 
 def settings_of(cell: Cell) -> dict[str, Any]:
@@ -163,3 +189,9 @@ def settings_of(cell: Cell) -> dict[str, Any]:
 
 def score_name(cell: Cell) -> str:
     return "mean_reward" if cell["continuing"] else "return"
+
+
+def _tupled(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _tupled(x) for name, x in value.items()}
+    return tuple(map(_tupled, value)) if isinstance(value, list) else value

@@ -1,10 +1,12 @@
-"""Folders of formats 1 and 2, handed on as today's. No other module knows of an old format.
+"""Folders of formats 1 to 3, handed on as today's. No other module knows of an old format.
 
-Reading changes nothing on disk. Neither format had `scores.npz`. Format 1 also scored a run by
-its curve's points, had groups of cells for blocks, and kept no copy of `common` or `envs`.
+Reading changes nothing on disk. None had `results/` or a digest of its programs. Formats 1 and 2
+had no `scores.npz`. Format 1 scored a run by its curve's points, had groups of cells for blocks,
+and kept no copy of `common` or `envs`.
 """
 
 import types
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -12,35 +14,56 @@ import numpy as np
 
 import common
 from envs.spaces import NATURE_SIDE, Entry, Observations
+from sweep.errors import UsageError
 from sweep.store import files, tables
 from sweep.store.log import WINDOWS, Log, finite_mean
 
 
-def manifest(record: dict[str, Any]) -> dict[str, Any]:
+def manifest(record: dict[str, Any], within: str) -> dict[str, Any]:
     """`config.json` of any format, with the keys of today's."""
-    if "scoring" in record:
+    if "traced_on" in record:
         return record
     groups: dict[int, list[int]] = {}
-    cells = [dict(cell) for cell in record["cells"]]
-    for index, cell in enumerate(cells):
+    for index, cell in enumerate(record["cells"]):
         groups.setdefault(cell.pop("group", 0), []).append(index)
-        batch = cell.get("num_envs", 1) * cell.get("num_steps", 1)
-        cell.setdefault("updates", cell["steps_run"] // batch)
+        cell.setdefault(
+            "updates", cell["steps_run"] // (cell.get("num_envs", 1) * cell.get("num_steps", 1))
+        )
         cell.setdefault("env_scores", [])
     if "blocks" not in record:  # a group has all the seeds, so its checkpoints keep their names
-        sizes, copies = record["wave_sizes"] or [None] * len(groups), record["env_copies"] or {}
+        sizes = record["wave_sizes"] or [None] * len(groups)
         seeds = {"first_seed": record["first_seed"], "seeds": record["seeds"]}
-        record = record | {
-            "began_in_format": 1,
-            "blocks": [seeds | {"cells": groups[g], "wave_size": sizes[g]} for g in sorted(groups)],
-            "env_copies": copies,
-            "env_code": {env: [copy] for env, copy in copies.items()},
-            "env_rules": {env: {} for env in record["env_defaults"]},
-        }
-    if record["began_in_format"] == 1:  # only digests tell one version of its library from another
-        library = [name for name in record["code"] if name.startswith("common/")]
-        record = record | {"scoring": "points", "algorithm_code": ["algorithm.py", *library]}
-    return {"scoring": "windows"} | record | {"cells": cells}
+        record["blocks"] = [
+            seeds | {"cells": groups[g], "wave_size": sizes[g]} for g in sorted(groups)
+        ]
+    record.setdefault(
+        "scoring", "points" if record.setdefault("began_in_format", 1) == 1 else "windows"
+    )
+
+    def digest(names: Any, *more: Any) -> str:
+        """The source stands in for the programs. `traced_on` keeps it from meeting a real one."""
+        return files.digest(repr(([record["code"].get(x) for x in sorted(names)], more)).encode())
+
+    if (search := record.get("search")) and not search["winners"]:
+        within = f"round-{search['round']}"
+    own, copies = record.get("algorithm_code", record["code"]), record["env_copies"] or {}
+    for index, block in enumerate(record["blocks"]):
+        block |= {"waves": Path(within, "checkpoint", str(index)).as_posix(), "digest": digest(own)}
+    return record | {
+        "traced_on": "source",
+        "init_from": (parent := record.get("init_from"))
+        and {x: parent[x] for x in ("run", "cell")},
+        "env_digests": {
+            env: digest({*x} - {*own}, record["env_rules"][env])
+            for env, x in record.get("env_code", {}).items()
+        },
+        "env_copies": {env: copy for env, copy in copies.items() if ".py:" in env},
+        "code": {
+            name: x
+            for name, x in record["code"].items()
+            if not name.startswith(("common/", "envs/"))
+        },
+    }
 
 
 def lay_out(log: Log, goal: int, points: int) -> None:
@@ -63,20 +86,24 @@ def lay_out(log: Log, goal: int, points: int) -> None:
             log.curves[name][:, index] = finite_mean(curve[:, first : last + 1], 1)
 
 
-def exported_scores(folder: Path, keys: Any, columns: list[str]) -> dict[str, np.ndarray]:
-    """From `summary.csv`, the only record once the checkpoints are deleted, in the keys' order."""
+def exported(
+    folder: Path, began_in_format: int, keys: Any, columns: list[str]
+) -> tuple[dict, dict]:
+    """The scores and curves of a finished run whose checkpoints were deleted."""
+    if began_in_format > 3:
+        raise UsageError(f"{folder} is damaged: it lacks files of both results/ and checkpoint/")
+    curves = files.read_arrays(folder / "curves.npz")
+    if (folder / "scores.npz").exists():
+        return files.read_arrays(folder / "scores.npz"), curves
     with files.reading(folder / "summary.csv"):
         numbers = [*keys.select_dtypes("number"), *(name for name in columns if name != "stuck")]
         table = tables.read(folder / "summary.csv", list(keys), numbers)
         if "stuck" not in table:
-            table["stuck"] = (table["auc"].isna() & (table["diverged"] == 0)).astype(int)
-        wanted, found = (
-            frame[list(keys)].map(_as_key).apply(tuple, axis=1) for frame in (keys, table)
-        )
+            table["stuck"] = table["auc"].isna() & (table["diverged"] == 0)
+        wanted, found = (x[list(keys)].map(_as_key).apply(tuple, axis=1) for x in (keys, table))
         if found.duplicated().any() or set(wanted) - set(found):
             raise ValueError("it should have one row for each setting and seed in config.json")
-        table = table.set_index(found).loc[wanted]
-        return {name: table[name].to_numpy(float) for name in columns}
+        return {x: table.set_index(found).loc[wanted][x].to_numpy(float) for x in columns}, curves
 
 
 def _as_key(value: Any) -> str:
@@ -86,7 +113,7 @@ def _as_key(value: Any) -> str:
     return str(value).lower().strip("()[],")
 
 
-def missing_modules(code: dict[str, str]) -> dict[str, types.ModuleType]:
+def missing_modules(code: Container[str]) -> dict[str, types.ModuleType]:
     """For a folder with no copy of `common`: today's, reading and scaling as format 1 did."""
     if "code/common.py" in code:
         return {}

@@ -1,22 +1,28 @@
-"""Trained policies, read from a run folder's checkpoints."""
+"""A trained policy, and the one rule that scores it on whole episodes."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from common import Task
+from common import Episode, Task, where
+from envs.task import NO_TIME_LIMIT
 from sweep.errors import UsageError
-from sweep.store import checkpoint, files
-from sweep.store.checkpoint import Wave
 from sweep.store.contract import Algorithm
-from sweep.store.copies import saved_config
-from sweep.store.manifest import Manifest
+
+ENDLESS_STEPS = 10_000  # the cap on an episode that has no time limit
+EPISODES_AT_ONCE = 128
+
+
+class Rollout(NamedTuple):
+    episode: Episode
+    carry: Any
+    steps: jax.Array
+    score: jax.Array
+    ended: jax.Array
+    key: jax.Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,73 +38,78 @@ class Policy:
     task: Task
 
     def __call__(self, obs: Any, key: jax.Array) -> Any:
-        if self._first_carry is not None:
+        if self._carry_shapes is not None:
             raise UsageError("this policy has memory: call policy.step(carry, obs, key) instead")
         return self.step(None, obs, key)[1]
 
     def step(self, carry: Any, obs: Any, key: jax.Array, greedy: bool = False) -> tuple[Any, Any]:
         """The next carry and an action. An episode's first carry is `first_carry()`."""
-        carry, action = self.choose(carry, obs, key, greedy)
+        carry, action = self._choose(self.state, carry, obs, key, greedy=greedy)
         return carry, self.task.actions.applied(action)
 
-    def choose(self, carry: Any, obs: Any, key: jax.Array, greedy: bool) -> tuple[Any, jax.Array]:
-        """`step`, with the action as `Task.step` takes it."""
-        return self._choose(self.state, carry, obs, key, greedy=greedy)
+    def first_carry(self) -> Any:
+        return jax.tree.map(jnp.zeros_like, self._carry_shapes)
 
     @functools.cached_property
     def _choose(self) -> Any:
-        choose = functools.partial(self.algorithm.choose, self.config)
-        return jax.jit(choose, static_argnames="greedy")
-
-    def first_carry(self) -> Any:
-        return jax.tree.map(jnp.zeros_like, self._first_carry)
+        return jax.jit(
+            functools.partial(self.algorithm.choose, self.config), static_argnames="greedy"
+        )
 
     @functools.cached_property
-    def _first_carry(self) -> Any:
-        def carry(key: jax.Array) -> Any:
-            return self.choose(None, self.task.reset(key).obs, key, greedy=False)[0]
-
-        return jax.eval_shape(carry, jax.random.key(0))
-
-
-def final_arrays(
-    folder: Path, manifest: Manifest, cell: int, seeds: Sequence[int]
-) -> dict[str, np.ndarray]:
-    """The leaves of those runs' last states, with a row for each seed."""
-    rows: dict[int, dict[str, np.ndarray]] = {}
-    blocks = {index for index, block in enumerate(manifest.blocks) if cell in block.cells}
-    for wave in (wave for wave in Wave.saved_in(folder) if wave.block in blocks):
-        cells, own_seeds = manifest.blocks[wave.block].locate(wave.start, wave.stop)
-        wanted = np.flatnonzero((cells == cell) & np.isin(own_seeds, seeds))
-        if len(wanted):
-            if checkpoint.updates_done(wave.path(folder)) < manifest.cells[cell]["updates"]:
-                cause = f"seed {own_seeds[wanted[0]]} is unfinished"
-                raise UsageError(f"{folder}: {cause}; repeat its command with --resume")
-            arrays = {
-                name: x[wanted] for name, x in checkpoint.load_arrays(wave.path(folder)).items()
-            }
-            for row, seed in enumerate(own_seeds[wanted]):
-                rows[seed] = {name: array[row] for name, array in arrays.items()}
-    if missing := set(seeds) - rows.keys():
-        cause = f"the checkpoint of seed {min(missing)} is missing"
-        raise UsageError(f"{folder}: {cause}; repeat its command with --resume")
-    names = set.intersection(*map(set, rows.values()))
-    return {name: np.stack([rows[seed][name] for seed in seeds]) for name in names}
-
-
-def load_policies(
-    folder: Path, manifest: Manifest, algorithm: Algorithm, cell: int, seeds: Sequence[int]
-) -> Policy:
-    """Those seeds' policies as one, whose state has a leading axis over them."""
-    config = saved_config(folder, manifest, algorithm, manifest.cells[cell])
-    arrays = final_arrays(folder, manifest, cell, seeds)
-    shapes = algorithm.state_shapes(config)
-    dropped = checkpoint.named_leaves(shapes).keys() - arrays.keys()  # by --policies-only
-    with files.reading(folder / "checkpoint"):
-        if dropped and (needed := dropped & algorithm.policy_leaves(config)):
-            raise KeyError(min(needed))
-        state = jax.tree.map(
-            lambda x: x if isinstance(x, jax.Array) else jnp.zeros((len(seeds), *x.shape), x.dtype),
-            checkpoint.restore(arrays, shapes, jax.device_put),
+    def _carry_shapes(self) -> Any:
+        return jax.eval_shape(
+            lambda key: self._choose(self.state, None, self.task.reset(key).obs, key)[0],
+            jax.random.key(0),
         )
-    return Policy(config, state, algorithm, algorithm.task(config))
+
+    @property
+    def step_cap(self) -> int:
+        """Where an episode is cut, unless its user says otherwise."""
+        is_endless = self.task.continuing or self.task.time_limit >= NO_TIME_LIMIT
+        return ENDLESS_STEPS if is_endless else self.task.time_limit
+
+    def start(self, key: jax.Array) -> Rollout:
+        reset_key, key = jax.random.split(key)
+        return Rollout(
+            self.task.reset(reset_key),
+            self.first_carry(),
+            jnp.int32(0),
+            jnp.zeros(()),
+            jnp.bool(False),
+            key,
+        )
+
+    def advance(self, rollout: Rollout, greedy: bool) -> Rollout:
+        key, action_key, env_key = jax.random.split(rollout.key, 3)
+        carry, action = self._choose(
+            self.state, rollout.carry, rollout.episode.obs, action_key, greedy=greedy
+        )
+        episode, step = self.task.step(env_key, rollout.episode, action)
+        return Rollout(episode, carry, rollout.steps + 1, step.score, step.done, key)
+
+    def play(self, key: jax.Array, episodes: int, cap: int, greedy: bool) -> tuple:
+        """Each episode's score, its length, and whether `cap` cut it short.
+
+        The score is the return, or on a continuing task the reward a step.
+        """
+
+        def is_running(rollout: Rollout) -> jax.Array:
+            return ~rollout.ended & (rollout.steps < cap)
+
+        @jax.vmap
+        def step(rollout: Rollout) -> Rollout:
+            return where(is_running(rollout), self.advance(rollout, greedy), rollout)
+
+        def one_batch(indices: jax.Array) -> tuple:
+            first = jax.vmap(lambda index: self.start(jax.random.fold_in(key, index)))(indices)
+            last = jax.lax.while_loop(lambda rollouts: is_running(rollouts).any(), step, first)
+            score = last.score / last.steps if self.task.continuing else last.score
+            return score, last.steps, ~last.ended & (not self.task.continuing)
+
+        # Whole batches, since a remainder would be compiled a second time.
+        batch = min(episodes, EPISODES_AT_ONCE)
+        outcomes = jax.lax.map(
+            one_batch, jnp.arange(episodes + -episodes % batch).reshape(-1, batch)
+        )
+        return tuple(x.ravel()[:episodes] for x in outcomes)

@@ -1,120 +1,107 @@
-"""A run folder as a `Run`: loading one, and writing its results when training ends."""
+"""Each run's scores and curves. A finished block's are written once, and tables come from those."""
 
-import dataclasses
-import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from common import select
-from sweep.errors import UsageError
-from sweep.store import files, migration, summary
-from sweep.store.contract import Algorithm
-from sweep.store.copies import saved_algorithm
-from sweep.store.manifest import Manifest, score_name
-from sweep.store.policy import Policy, load_policies
-from sweep.text import say
+from common import point_ends
+from sweep.store import files, migration
+from sweep.store.checkpoint import Arrays, Wave
+from sweep.store.log import COUNTS, Log
+from sweep.store.manifest import Block, Manifest, score_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclasses.dataclass(frozen=True)
-class Run:
-    """A run folder. `summary` and each of `curves` have a row a run: by cell, then by seed."""
-
-    path: Path
-    config: dict[str, Any]  # config.json
-    summary: "pd.DataFrame"
-    curves: dict[str, np.ndarray]
-
-    @functools.cached_property
-    def manifest(self) -> Manifest:
-        return Manifest.from_dict(self.config)
-
-    @property
-    def cells(self) -> list[dict[str, Any]]:
-        return self.manifest.cells
-
-    @property
-    def partial(self) -> bool:
-        """Whether training is unfinished. `summary` then has each run's `progress`, from 0 to 1."""
-        return not self.manifest.finished
-
-    @property
-    def search(self) -> "pd.DataFrame | None":
-        """A search's trials, as in `search.csv`."""
-        return self.manifest.search.table() if self.manifest.search else None
-
-    def rows(self, cell: int) -> slice:
-        return slice(cell * self.manifest.seeds, (cell + 1) * self.manifest.seeds)
-
-    def swept(self, cell: int) -> dict[str, Any]:
-        return self.manifest.swept_values(cell)
-
-    def score_curves(self, cell: int, name: str | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """A cell's steps [points], and curves [seeds, points]: by default those that score it."""
-        steps = self.curves["steps"][self.rows(cell)].max(0)
-        points = np.count_nonzero(steps)
-        curves = self.curves[name or score_name(self.cells[cell])]
-        return steps[:points], curves[self.rows(cell), :points]
-
-    def policy(self, seed: int | None = None, cell: int = 0) -> Policy:
-        """A final policy; by default the first seed's. This runs the folder's code."""
-        policy = self.policies(cell, [self.manifest.first_seed if seed is None else seed])
-        return dataclasses.replace(policy, state=select(policy.state, 0))
-
-    def policies(self, cell: int = 0, seeds: list[int] | None = None) -> Policy:
-        """A cell's final policies as one, whose `state` has a leading axis over the seeds."""
-        own = range(self.manifest.first_seed, self.manifest.first_seed + self.manifest.seeds)
-        if any(seed not in own for seed in seeds or ()):
-            raise UsageError(f"--seed: {self.path} has seeds {own[0]} to {own[-1]}")
-        if not 0 <= cell < len(self.cells):
-            raise UsageError(f"--cell: {self.path} has cells 0 to {len(self.cells) - 1}")
-        return load_policies(self.path, self.manifest, self._algorithm, cell, seeds or own)
-
-    @functools.cached_property
-    def _algorithm(self) -> Algorithm:
-        return saved_algorithm(self.path, self.manifest)
+def score_columns(env_scores: list[str]) -> list[str]:
+    return [
+        "auc",
+        "final_return",
+        *(f"{x}_{kind}" for x in env_scores for kind in ("auc", "final")),
+    ]
 
 
-def load(path: str | Path) -> Run:
-    """Open a run folder, finished or not. This reads data only; `Run.policy` runs code."""
-    path = Path(path).expanduser()
-    manifest = Manifest.read(path)
-    if not manifest.finished:
-        scores, curves, _ = summary.gather(path, manifest)
-        say(f"note: {path} is partial: {scores['progress'].mean():.0%} of its steps are trained")
-        return Run(path, manifest.as_dict(), summary.table(manifest, scores), curves)
-    curves = files.read_arrays(path / "curves.npz")
-    with files.reading(path / "curves.npz"):
-        if any(len(curves[name]) != manifest.runs for name in ("steps", "return", "mean_reward")):
-            raise ValueError(f"it should have {manifest.runs} rows")
-    with files.reading(path / "scores.npz"):
-        table = summary.table(manifest, _final_scores(path, manifest))
-    return Run(path, manifest.as_dict(), table, curves)
+def load_log(wave: Wave, manifest: Manifest) -> Log:
+    with files.reading(wave.path):
+        log = Log.from_arrays(files.read_arrays(wave.path, "log/"))
+    migration.lay_out(log, manifest.cells[wave.block.cells[0]]["updates"], manifest.log_points)
+    return log
 
 
-def _final_scores(path: Path, manifest: Manifest) -> summary.Arrays:
-    """From the first of their three records that the folder has."""
-    if (path / "scores.npz").exists():
-        return files.read_arrays(path / "scores.npz")
-    scores = summary.gather(path, manifest)[0]
-    if (scores.pop("progress") == 1).all():
-        return scores
-    return migration.exported_scores(path, summary.keys(manifest), list(scores))
+def of_block(folder: Path, manifest: Manifest, block: Block) -> Arrays:
+    """Its arrays under `scores/` and `curves/`, with a row for each run, as far as it is trained."""
+    if (folder / block.results).exists():
+        return files.read_arrays(folder / block.results)
+    cell, parts = manifest.cells[block.cells[0]], []
+    for wave in Wave.saved(folder, block):
+        log = load_log(wave, manifest)
+        ends = point_ends(log.goal, manifest.log_points)
+        scores, curves = log.results(
+            ends[ends <= log.updates], score_name(cell), cell, manifest.scoring
+        )
+        curves["steps"] *= cell["steps_run"] // log.goal
+        arrays = {f"scores/{k}": x for k, x in scores.items()} | {
+            f"curves/{k}": x for k, x in curves.items()
+        }
+        parts.append((np.arange(wave.start, wave.stop), arrays))
+    return _stacked(block.runs, parts)
 
 
-def finish(path: Path, manifest: Manifest) -> Run:
-    """Gather the waves into `scores.npz` and `curves.npz`, unless that is done already."""
-    if not (
-        manifest.finished and (path / "scores.npz").exists() and (path / "curves.npz").exists()
-    ):
-        scores, curves, manifest.run_seconds = summary.gather(path, manifest)
-        del scores["progress"]
-        files.write_arrays(path / "scores.npz", scores)
-        files.write_arrays(path / "curves.npz", curves)
-    manifest.finished = True
-    manifest.write(path)
-    return load(path)
+def gather(folder: Path, manifest: Manifest) -> tuple[Arrays, Arrays]:
+    """The scores, with each run's `progress` and `seconds`, and the curves."""
+    blank = {
+        f"scores/{x}": np.empty(0) for x in (*columns(manifest), "progress", "seconds", "earned")
+    }
+    blank |= {f"curves/{name}": np.empty((0, 1), "f4") for name in ("return", "mean_reward")}
+    parts = [(np.arange(0), blank | {"curves/steps": np.empty((0, 1), "i4")})]
+    for block in manifest.blocks:
+        cells, seeds = block.locate(0, block.runs)
+        parts.append(
+            (
+                cells * manifest.seeds + seeds - manifest.first_seed,
+                of_block(folder, manifest, block),
+            )
+        )
+    with files.reading(folder / "results"):
+        arrays = _stacked(manifest.runs, parts)
+    return files.under(arrays, "scores/"), files.under(arrays, "curves/")
+
+
+def _stacked(runs: int, parts: list[tuple[np.ndarray, Arrays]]) -> Arrays:
+    """Arrays for some rows each, as arrays for all. What none has is NaN, or 0 if it is a count."""
+    whole = {}
+    for name in dict.fromkeys(name for _, arrays in parts for name in arrays):
+        own = [(rows, arrays[name]) for rows, arrays in parts if name in arrays]
+        is_count = name.partition("/")[2] in (*COUNTS, "steps", "progress", "seconds")
+        shape = runs, *max(x.shape[1:] for _, x in own)
+        whole[name] = np.full(shape, 0 if is_count else np.nan, own[0][1].dtype)
+        for rows, x in own:
+            whole[name][rows, *map(slice, x.shape[1:])] = x
+    return whole
+
+
+def columns(manifest: Manifest) -> list[str]:
+    auc, final, *others = score_columns(manifest.env_scores)
+    return ["episodes", auc, final, "diverged", "stuck", *others]
+
+
+def table(manifest: Manifest, scores: Arrays) -> "pd.DataFrame":
+    names = columns(manifest) + ["progress"] * (not manifest.finished)
+    return keys(manifest).assign(**{x: scores[x] for x in names}).astype(dict.fromkeys(COUNTS, int))
+
+
+def keys(manifest: Manifest) -> "pd.DataFrame":
+    """The swept values and the seed of every run."""
+    import pandas as pd
+
+    def plain(value: Any) -> Any:
+        return str(value) if isinstance(value, list) else value
+
+    cells = range(len(manifest.cells))
+    rows = pd.DataFrame(
+        [{k: plain(x) for k, x in manifest.swept_values(i).items()} for i in cells], cells
+    )
+    rows = rows.loc[rows.index.repeat(manifest.seeds)].reset_index(drop=True)
+    return rows.assign(seed=manifest.first_seed + np.arange(manifest.runs) % manifest.seeds)

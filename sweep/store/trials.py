@@ -27,6 +27,9 @@ class Search:
     steps: list[int] = dataclasses.field(default_factory=list)
     failed: list[int] = dataclasses.field(default_factory=list)
     winners: list[int] = dataclasses.field(default_factory=list)
+    # Trial 0 has the defaults. The best of the others meet it again, on so many new seeds.
+    rematch_seeds: int = 0
+    rematch: list[float | None] = dataclasses.field(default_factory=list)
 
     @property
     def is_shared(self) -> bool:
@@ -34,8 +37,9 @@ class Search:
         return len(self.envs) > 1 and not self.each_env
 
     @property
-    def in_last_round(self) -> bool:
-        return self.round == len(self.rounds) - 1
+    def tenths(self) -> int:
+        """Of its steps, what a run is to have by the end of this round."""
+        return [*self.rounds, 10, 10][self.round]
 
     @property
     def trials(self) -> int:
@@ -52,12 +56,14 @@ class Search:
         if not self.steps:
             return rows
         rows = rows.assign(score=np.array(self.scores, float), steps=self.steps, failed=self.failed)
+        rows = rows.assign(rematch=np.array(self.rematch, float)) if self.rematch else rows
         rows["winner"] = rows.index.isin(self.winners).astype(int)
         if not self.is_shared:
             return rows
         scores, sums = self.by_trial(self.scores), rows.groupby("trial")[["steps", "failed"]].sum()
         rows = rows[:: len(self.envs)].drop(columns="env").reset_index(drop=True)
         own = {f"score_{env}": column for env, column in zip(self.envs, scores.T, strict=True)}
+        own |= {"rematch": across_envs(self.by_trial(self.rematch))} if self.rematch else {}
         return rows.assign(score=across_envs(scores), **sums, **own)
 
 

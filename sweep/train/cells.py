@@ -44,19 +44,22 @@ def combinations(axes: Mapping[str, Any]) -> list[Point]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def draws(axes: Axes, trials: int) -> list[Point]:
-    """The first distinct points of a scrambled Sobol sequence, or all of a grid no larger."""
+def trials(axes: Axes, most: int) -> list[Point]:
+    """The defaults, and then a scrambled Sobol sequence, or all of a grid that is no larger.
+
+    A setting that is given one value has it in the first trial too.
+    """
     from scipy.stats import qmc
 
-    if count(axes) <= trials:
-        return combinations(axes)
-    points = {}
-    for shares in qmc.Sobol(len(axes), rng=0).random_base2(trials.bit_length() + 3):
-        point = {
-            name: axis.at(share) if isinstance(axis, Range) else axis[int(share * len(axis))]
-            for (name, axis), share in zip(axes.items(), shares, strict=True)
-        }
-        points[repr(point)] = point
-        if len(points) == trials:
-            break
+    first = {name: axis[0] for name, axis in axes.items() if len(axis) == 1}
+    if count(axes) <= most:
+        return [first, *combinations(axes)]
+    points = {"": first}
+    for shares in qmc.Sobol(len(axes), rng=0).random_base2(most.bit_length() + 3):
+        if len(points) < most:
+            pairs = zip(axes.items(), shares, strict=True)
+            point = {
+                k: x.at(u) if isinstance(x, Range) else x[int(u * len(x))] for (k, x), u in pairs
+            }
+            points[repr(point)] = point
     return list(points.values())

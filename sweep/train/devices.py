@@ -1,7 +1,5 @@
 """Starting JAX on every core, device and machine, and asking how much memory there is."""
 
-import gc
-import itertools
 import os
 import sys
 from collections.abc import Callable
@@ -16,16 +14,16 @@ from sweep.errors import UsageError
 from sweep.text import say
 from sweep.train.options import Options
 
-PROGRAMS_REMEMBERED = 16
 UNKNOWN_CARD_BYTES = 2**35
 GROUPS, GROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-_programs = itertools.count(1)
 
 
-def start() -> None:
+def start(options: Options = Options()) -> None:  # noqa: B008
     """Must come before JAX's first computation, and so before gymnax is imported."""
     _use_all_cores()
     cache_compilations()
+    if options.distributed and not jax.distributed.is_initialized():
+        join(options)
 
 
 def cache_compilations() -> None:
@@ -48,9 +46,7 @@ def _use_all_cores() -> None:
 
 
 def join(options: Options) -> None:
-    """Connect to the other processes, if the options ask for that."""
-    if not options.distributed or jax.distributed.is_initialized():
-        return
+    """Connect to the other processes."""
     count, index = options.num_processes, options.process_id
     if count is not None and index is not None and index >= count:
         raise UsageError(f"--process-id: must be below --num-processes, {count}")
@@ -94,13 +90,6 @@ def from_first_process(numbers: list[int]) -> list[int]:
     )
     everywhere = jax.jit(lambda rows: rows, out_shardings=jax.NamedSharding(mesh, jax.P()))
     return np.asarray(everywhere(rows).addressable_data(0))[0].tolist()
-
-
-def forget_programs() -> None:
-    """Now and then, drop what JAX has cached, or a sweep of many programs would grow for ever."""
-    if next(_programs) % PROGRAMS_REMEMBERED == 0:
-        jax.clear_caches()
-        gc.collect()
 
 
 def on_cpu() -> bool:

@@ -1,35 +1,35 @@
 """Settings, given as values or as text, made into a checked grid before anything is compiled."""
 
+import collections
 import contextlib
 import dataclasses
+import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 import envs
-from common import BaseConfig, SettingError, Task, check_bounds
+from common import BaseConfig, SettingError, check_bounds
+from envs import checks
+from envs.errors import hint
+from envs.registry import Pinned, pin
 from sweep import values
-from sweep.errors import UsageError, flag, suggest
+from sweep.errors import UsageError, flag
 from sweep.store.contract import Algorithm
-from sweep.store.manifest import ENV_PREFIX
-from sweep.store.summary import score_columns
-from sweep.text import say
+from sweep.store.manifest import ENV_PREFIX, Cell
+from sweep.store.results import score_columns
 from sweep.train import cells as points
 from sweep.train import devices
 from sweep.train.options import Options
 
 MAX_RUNS = 10_000_000
 MAX_CELLS = 1_000_000  # each takes about 3 kB, in memory and in config.json
-MAX_POINTS = 1_000_000
 FIRST_SEARCH_SEED = 2**30
 BYTES_A_POINT = 16  # steps, two curves, and room to summarise them
-TRIAL_STEPS = 256
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """Each value is of its setting's type, or is text as on the command line."""
 
     settings: Mapping[str, Any]
@@ -38,95 +38,134 @@ class Request:
     cells: Any = None
 
 
-@dataclasses.dataclass(frozen=True)
-class Cell:
-    config: BaseConfig
-    swept: dict[str, Any]
-
-
-@dataclasses.dataclass(frozen=True)
-class Group:
-    """Cells that differ only in floats, and so share a compilation."""
-
-    cells: list[int]
-    continuing: bool
-    env_scores: list[str]
-    geometric_means: dict[str, str]
-
-
-@dataclasses.dataclass(frozen=True)
-class Grid:
-    cells: list[Cell]
-    groups: list[Group]
+class Grid(NamedTuple):
+    configs: list[BaseConfig]
+    cells: list[Cell]  # the same, as config.json has them
+    swept: list[str]
     seeds: range  # of the trials, in a search
 
 
 def make_grid(algorithm: Algorithm, request: Request, options: Options) -> Grid:
-    config_type, types = algorithm.Config, algorithm.Config.field_types()
-    settings = {}
-    for name, value in request.settings.items():
+    reader, settings = _Reader(algorithm.Config.field_types()), {"env": algorithm.default_env}
+    for name, value in (settings | dict(request.settings)).items():
         with _blaming(flag(name)):
-            if name not in types:
-                raise ValueError(f"no such setting{suggest(name, [*types, *Options.kinds()])}")
-            settings[name] = values.read(value, types[name])
-    default_env = settings.pop("env", algorithm.default_env)
-    varied = _points(request, options, types, default_env)
-    env_params = {
-        env: _env_params(env, request.env_params)
-        for env in dict.fromkeys(point.get("env", default_env) for point in varied)
-    }
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
-    if seeds.stop > (limit := FIRST_SEARCH_SEED if options.search else 2**31):
+            if name not in reader.types:
+                raise ValueError(
+                    f"no such setting; {hint(name, [*reader.types, *Options.kinds()])}"
+                )
+            is_replaced = name == "env" and "env" in request.sweep
+            settings[name] = None if is_replaced else reader.read(name, value, None)
+    varied = _points(reader, request, options, settings["env"])
+    first = FIRST_SEARCH_SEED if options.search else options.first_seed
+    seeds = range(first, first + (options.search_seeds if options.search else options.seeds))
+    if options.first_seed + options.seeds > (
+        limit := FIRST_SEARCH_SEED if options.search else 2**31
+    ):
         raise UsageError(f"--first-seed: seeds must stay below {limit}")
-    if options.search:
-        seeds = range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + options.search_seeds)
+    env_params: dict[str, dict] = {point.get("env", settings["env"]): {} for point in varied}
+    for env, own in env_params.items():
+        for name, value in request.env_params.items():
+            with _blaming(f"--env-params {name}"):
+                own[name] = reader.read(ENV_PREFIX + name, value, env)
 
-    cells: list[Cell] = []
-    by_structure: dict[Any, list[int]] = {}
-    fields = {env: _parameter_fields(env) for env in env_params}
-    sources = {name: "--cells" for point in varied for name in point if request.cells is not None}
-    with _naming_the_setting(sources | dict.fromkeys(request.sweep, "--sweep")):
+    swept = list(dict.fromkeys(name for point in varied for name in point))
+    configs, cells, derived = [], [], {}
+    try:
         for point in varied:
-            overrides = settings | {name: point[name] for name in point if name in types}
-            env = overrides.pop("env", default_env)
-            parameters = {n.removeprefix(ENV_PREFIX): point[n] for n in point if n not in types}
-            config = config_type.for_env(env, env_params=env_params[env] | parameters, **overrides)
-            _check(config, fields[env])
-            by_structure.setdefault(jax.tree.structure(config), []).append(len(cells))
-            cells.append(Cell(config, point))
-        most = min(options.log_points, max(cell.config.num_updates for cell in cells))
-        _check_room(len(cells) * len(seeds), most)
-        groups = [_group(algorithm, cells, own, options) for own in by_structure.values()]
-        for config in {cell.config.env: cell.config for cell in cells}.values():
-            _try_out(algorithm.task(config), config.env)
-    return Grid(cells, groups, seeds)
+            own = settings | {name: point[name] for name in point if name in reader.types}
+            parameters = {x.removeprefix(ENV_PREFIX): point[x] for x in point if x not in own}
+            configs.append(
+                config := algorithm.Config(**own, env_params=env_params[own["env"]] | parameters)
+            )
+            _check(config)
+        _check_room(
+            len(configs) * len(seeds), min(options.log_points, max(x.num_updates for x in configs))
+        )
+        for config in configs:
+            if (structure := jax.tree.structure(config)) not in derived:
+                derived[structure] = _derived(algorithm, config, options)
+            cells.append(
+                {x.name: getattr(config, x.name) for x in dataclasses.fields(config)}
+                | derived[structure]
+            )
+    except SettingError as error:
+        name = error.field.removeprefix(ENV_PREFIX)
+        source = flag(name) if name == error.field else f"--env-params {name}"
+        if own_names := {name, error.field} & {*swept}:
+            source = f"{'--sweep' if own_names & request.sweep.keys() else '--cells'} {name}"
+        raise UsageError(f"{source}: {error.cause}") from error
+    return Grid(configs, json.loads(json.dumps(cells, default=repr)), swept, seeds)
 
 
-def _points(request: Request, options: Options, types: dict, env: str) -> list[points.Point]:
+@dataclasses.dataclass
+class _Reader:
+    """Reads a value as the type of the setting, or of the environment's parameter, of its name."""
+
+    types: dict[str, Any]
+    makers: dict[str, list] = dataclasses.field(
+        default_factory=lambda: collections.defaultdict(list)
+    )
+
+    def read(self, name: str, value: Any, env: Any) -> Any:
+        if name != "env":
+            return values.read(value, self.type_of(name, env))
+        envs.make(env := pin(value.strip() if isinstance(value, str) else value))
+        if not isinstance(env, Pinned):
+            return env
+        known = self.makers[str(env)]  # two instances of one class need two names
+        known += [env] * (env not in known)
+        return Pinned(f"{env}-{place + 1}", env.maker) if (place := known.index(env)) else env
+
+    def read_list(self, name: str, given: Any, env: Any) -> Any:
+        listed = values.read_list(given, object if name == "env" else self.type_of(name, env))
+        return [self.read(name, x, None) for x in listed] if name == "env" else listed
+
+    def type_of(self, name: str, env: str) -> Any:
+        if name in self.types:
+            return self.types[name]
+        if name in ("seed", "seeds"):
+            raise ValueError("seeds are set by --seeds and --first-seed")
+        params, own = envs.make(env)[1], name.removeprefix(ENV_PREFIX)
+        if own not in (fields := getattr(params, "__dataclass_fields__", {})):
+            nearest = hint(own, [*fields, *(self.types if own == name else ())])
+            raise ValueError(f"no such setting, nor a parameter of {env}; {nearest}")
+        if not isinstance(default := getattr(params, own), int | float | str | tuple):
+            raise ValueError(
+                "only numbers, text and tuples can be set here; subclass the environment"
+            )
+        if own == "max_steps_in_episode":  # one gymnax environment declares it a float
+            return int
+        return float if fields[own].type in (float, "float") else type(default)
+
+
+def _points(reader: _Reader, request: Request, options: Options, env: str) -> list[points.Point]:
     """What varies in each cell, as values of the right types."""
     with _blaming("--cells"):
-        listed = [{}] if request.cells is None else points.listed(request.cells, types)
+        listed = [{}] if request.cells is None else points.listed(request.cells, reader.types)
         if both := {name for cell in listed for name in cell} & request.sweep.keys():
             raise ValueError(f"{both.pop()} is in --sweep too")
     with _blaming("--sweep env"):
-        names = values.read_list(request.sweep.get("env", [env]), str)
-    for name in dict.fromkeys(cell.get("env", own) for cell in listed for own in names):
-        source = "--sweep env" if "env" in request.sweep else "--env" if name == env else "--cells"
-        with _blaming(source):
-            envs.make(str(name).strip())
-
-    axes: dict[str, Any] = {}
+        tasks = (
+            reader.read_list("env", request.sweep["env"], None) if "env" in request.sweep else [env]
+        )
+    axes: dict[str, Any] = dict.fromkeys(request.sweep, tasks)
     for cell in listed:
-        for own in [str(cell["env"]).strip()] if "env" in cell else names:
-            for name, value in cell.items():
-                with _blaming(f"--cells {name}"):
-                    cell[name] = values.read(value, _swept_type(name, types, own))
-            for name, given in request.sweep.items():
-                with _blaming(f"--sweep {name}"):
-                    axes[name] = values.read_list(given, _swept_type(name, types, own))
-                    if isinstance(axes[name], values.Range) and not options.search:
-                        raise ValueError("a range needs a count, FIRST:LAST:COUNT, or --search N")
-
+        for name in sorted(cell, key="env".__ne__):
+            with _blaming(f"--cells {name}"):
+                cell[name] = [
+                    reader.read(name, cell[name], x)
+                    for x in ([cell["env"]] if "env" in cell else tasks)
+                ][0]
+    for own in {cell["env"] for cell in listed if "env" in cell} or tasks:
+        for name in axes.keys() - {"env"}:
+            with _blaming(f"--sweep {name}"):
+                axes[name] = reader.read_list(name, request.sweep[name], own)
+                if isinstance(axes[name], values.Range) and not options.search:
+                    raise ValueError("a range needs a count, FIRST:LAST:COUNT, or --search N")
+                if options.search and name not in reader.types:
+                    raise ValueError(
+                        "a search would pick the easiest task; give this with --env-params"
+                    )
     if not options.search:
         _check_size(len(listed) * int(points.count(axes)), options.seeds)
         return [cell | point for cell in listed for point in points.combinations(axes)]
@@ -135,7 +174,7 @@ def _points(request: Request, options: Options, types: dict, env: str) -> list[p
         raise UsageError("--search: draws from --sweep alone, as in --sweep lr=log:1e-5:1e-1")
     _check_size(options.search * len(tasks), options.search_seeds)
     _check_size(len(tasks), options.seeds)
-    return [task | point for point in points.draws(axes, options.search) for task in tasks]
+    return [task | point for point in points.trials(axes, options.search) for task in tasks]
 
 
 def _check_size(cells: int, seeds: int) -> None:
@@ -146,111 +185,42 @@ def _check_size(cells: int, seeds: int) -> None:
         raise UsageError(
             f"--sweep: {cells:,} cells is past the limit of {MAX_CELLS:,}; use --search"
         )
-    if cells > MAX_CELLS // 50:
-        say(f"checking {cells:,} cells")
-
-
-def _env_params(env: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    with _blaming("--env-params"):
-        envs.make(env, **dict.fromkeys(given))
-    read = {}
-    for name, value in given.items():
-        with _blaming(f"--env-params {name}"):
-            read[name] = values.read(value, _parameter_type(env, name))
-    return read
-
-
-def _swept_type(name: str, config_types: dict[str, Any], env: str) -> Any:
-    if name in config_types:
-        return config_types[name]
-    if name in ("seed", "seeds"):
-        raise ValueError("seeds are set by --seeds and --first-seed")
-    if name.removeprefix(ENV_PREFIX) not in _parameter_fields(env):
-        hint = suggest(name, [*config_types, *_parameter_fields(env)])
-        raise ValueError(f"no such setting, nor a parameter of {env}{hint}")
-    return _parameter_type(env, name.removeprefix(ENV_PREFIX))
-
-
-def _parameter_fields(env: str) -> dict[str, dataclasses.Field]:
-    return getattr(envs.make(env)[1], "__dataclass_fields__", {})
-
-
-def _parameter_type(env: str, name: str) -> type:
-    if name == "max_steps_in_episode":  # one gymnax environment declares it a float
-        return int
-    default = getattr(envs.make(env)[1], name)
-    if not isinstance(default, int | float | str | tuple):
-        raise ValueError("only numbers, text and tuples can be set here; subclass the environment")
-    return float if _parameter_fields(env)[name].type in (float, "float") else type(default)
-
-
-def _check(config: BaseConfig, fields: dict[str, dataclasses.Field]) -> None:
-    config.check()
-    for name, value in config.env_params.items():
-        bounds: Any = fields[name].metadata
-        if name == "max_steps_in_episode":
-            bounds = {"at_least": 1, "below": 2**31}
-        check_bounds(ENV_PREFIX + name, value, bounds)
 
 
 def _check_room(runs: int, points: int) -> None:
     """The curves are gathered in memory when training ends, which is too late to find out."""
-    if points > MAX_POINTS:
-        raise UsageError(f"--log-points: {points:,} is past the limit of {MAX_POINTS:,}")
     if (need := runs * points * BYTES_A_POINT) > devices.host_memory():
         size = f"{runs:,} curves of {points:,} points need {need / 1e9:,.0f} GB"
         raise UsageError(f"--log-points: {size}, more than this machine has; ask for fewer")
 
 
-def _group(algorithm: Algorithm, cells: list[Cell], indices: list[int], options: Options) -> Group:
-    config = cells[indices[0]].config
+def _check(config: BaseConfig) -> None:
+    config.check()
+    for name, value in config.env_params.items():
+        bounds = envs.make(config.env)[1].__dataclass_fields__[name].metadata
+        limits = {"at_least": 1, "below": 2**31} if name == "max_steps_in_episode" else bounds
+        check_bounds(ENV_PREFIX + name, value, limits)
 
-    def one_step(config: BaseConfig, key: jax.Array) -> Any:
-        task = algorithm.task(config)
-        try:
-            episode = task.reset(key)
-            task.mask(episode.obs)
-            return task.step(key, episode, task.any_action)[1].scores
-        except SettingError:
-            raise
-        except Exception as error:
-            raise SettingError("env", f"it cannot step: {envs.errors.located(error)}") from error
 
-    scores = jax.eval_shape(one_step, config, jax.random.key(0))
-    # Tracing `init` raises what only the algorithm knows, such as an action space it cannot take.
-    algorithm.state_shapes(config)
-    devices.forget_programs()
+def _derived(algorithm: Algorithm, config: BaseConfig, options: Options) -> Cell:
+    """What cells that differ only in floats have in common."""
     task = algorithm.task(config)
     means = getattr(task.env, "geometric_means", {})
-    scores = ["eval_return"] * bool(options.eval_episodes) + [*means, *scores]
+    scores = ["eval_return"] * bool(options.eval_episodes) + [*means, *checks.own_scores(task)]
     if options.search and (name := options.search_metric) not in (known := score_columns(scores)):
         raise UsageError(f"--search-metric: {name} is not one of {', '.join(known)}")
-    return Group(indices, task.continuing, scores, means)
-
-
-def _try_out(task: Task, env: str) -> None:
-    """Act at random in a user's environment, to see that its observations can be acted on."""
-    has_mask = jax.eval_shape(lambda key: task.mask(task.reset(key).obs), jax.random.key(0))
-    is_whole = any(entry.categories for entry in task.observations.entries)
-    if ":" not in env or not (is_whole or has_mask is not None):
-        return
-
-    def step(episode: Any, key: jax.Array) -> tuple[Any, Any]:
-        scores = jax.random.normal(key, (task.action_size,))
-        faults = task.observations.strays(episode.obs)
-        if (mask := task.mask(episode.obs)) is not None:
-            faults["action_mask allows no action in some state; allow one there"] = ~mask.any()
-            scores = jnp.where(mask, scores, -jnp.inf)
-        action = scores.argmax() if task.discrete else scores
-        return task.step(key, episode, action)[0], faults
-
-    @jax.jit
-    def trial(key: jax.Array) -> dict[str, jax.Array]:
-        return jax.lax.scan(step, task.reset(key), jax.random.split(key, TRIAL_STEPS))[1]
-
-    for cause, strayed in jax.device_get(trial(jax.random.key(0))).items():
-        if strayed.any():
-            raise SettingError("env", f"its {cause}")
+    if ":" in config.env:
+        checks.try_out(task)
+    algorithm.programs(config)  # raises what only it knows, such as an action space it cannot take
+    steps = {
+        "updates": config.num_updates,
+        "steps_run": config.num_updates * config.steps_per_update,
+    }
+    return (
+        steps
+        | {"continuing": task.continuing, "env_scores": scores}
+        | ({"geometric_means": means} if means else {})
+    )
 
 
 @contextlib.contextmanager
@@ -259,16 +229,3 @@ def _blaming(what: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise UsageError(f"{what}: {error}") from error
-
-
-@contextlib.contextmanager
-def _naming_the_setting(sources: Mapping[str, str]) -> Iterator[None]:
-    try:
-        yield
-    except SettingError as error:
-        name = error.field.removeprefix(ENV_PREFIX)
-        if varying := sources.get(name) or sources.get(error.field):
-            source = f"{varying} {name}"
-        else:
-            source = flag(name) if name == error.field else f"--env-params {name}"
-        raise UsageError(f"{source}: {error.cause}") from error

@@ -4,7 +4,7 @@ import contextlib
 import importlib.util
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,37 +19,27 @@ Cells = dict[str, dict[str, Any]]  # by each cell's label: its settings, or its 
 
 
 class TensorBoard:
-    """It writes in this thread: tensorboardX's own thread dies on a full disk, and hangs us."""
+    """It writes in this thread: the thread of a `SummaryWriter` dies on a full disk, and hangs us."""
 
     def __init__(self, folder: Path, wave: str, first_step: int, cells: Cells) -> None:
-        from tensorboardX.proto import event_pb2  # slow to import, and seldom wanted
-        from tensorboardX.record_writer import RecordWriter
+        from tensorboardX import event_file_writer  # slow to import, and seldom wanted
 
-        folder = folder / "tensorboard" / wave
-        folder.mkdir(parents=True, exist_ok=True)
-        self._event = event_pb2.Event
-        self._records = RecordWriter(str(folder / f"events.out.tfevents.{time.time():.6f}"))
-        self._flushed = time.monotonic()
-        self._write(file_version="brain.Event:2")
+        (folder := folder / "tensorboard" / wave).mkdir(parents=True, exist_ok=True)
+        self._writer = event_file_writer.EventsWriter(str(folder / "events"), f".{time.time_ns()}")
+        self._event, self.close = event_file_writer.event_pb2.Event, self._writer.close
         # This hides what a killed job logged after its last checkpoint.
-        self._write(step=first_step + 1, session_log={"status": "START"})
+        self._writer.write_event(self._event(step=first_step + 1, session_log={"status": "START"}))
 
     def add(self, step: int, means: Cells) -> None:
         values = [
-            {"tag": f"{name}/{cell}" if cell else name, "simple_value": mean}
+            {"tag": f"{name}/{cell}".rstrip("/"), "simple_value": mean}
             for cell, own in means.items()
             for name, mean in own.items()
         ]
-        self._write(step=step, summary={"value": values})
-        if time.monotonic() - self._flushed > 5:
-            self._records.flush()
-            self._flushed = time.monotonic()
-
-    def close(self) -> None:
-        self._records.close()
-
-    def _write(self, **fields: Any) -> None:
-        self._records.write(self._event(wall_time=time.time(), **fields).SerializeToString())
+        self._writer.write_event(
+            self._event(wall_time=time.time(), step=step, summary={"value": values})
+        )
+        self._writer.flush()
 
 
 class WeightsAndBiases:
@@ -90,36 +80,28 @@ def chosen(options: Options) -> list[Callable]:
 class Loggers:
     """Each metric's mean over the seeds of each cell. A kind that fails leaves `kinds`."""
 
-    def __init__(self, kinds: list[Callable], cell_of_run: Sequence[str], *wave: Any) -> None:
+    def __init__(self, kinds: list[Callable], runs: list[tuple[str, dict]], *wave: Any) -> None:
+        """`runs` has the label and the settings of each run's cell."""
         self._kinds, self._open = kinds, dict[Callable, Any]()
-        self._runs: dict[str, list[int]] = {}
-        for run, cell in enumerate(cell_of_run):
-            self._runs.setdefault(cell, []).append(run)
-        for kind in list(kinds):
-            with self._guarding(kind):
-                self._open[kind] = kind(*wave)
+        self._cells, self._cell_of = np.unique([label for label, _ in runs], return_inverse=True)
+        self._each(lambda kind: self._open.update({kind: kind(*wave, dict(runs))}))
 
     def add(self, step: int, point: dict[str, np.ndarray]) -> None:
-        for kind, logger in list(self._open.items()):
-            with self._guarding(kind):
-                logger.add(step, {cell: _means(point, runs) for cell, runs in self._runs.items()})
+        means = {}
+        for index, cell in enumerate(self._cells.tolist()):
+            own = {name: float(finite_mean(x[self._cell_of == index])) for name, x in point.items()}
+            means[cell] = {name: mean for name, mean in own.items() if np.isfinite(mean)}
+        self._each(lambda kind: self._open[kind].add(step, means))
 
     def close(self) -> None:
-        for kind, logger in list(self._open.items()):
-            with self._guarding(kind):
-                logger.close()
+        self._each(lambda kind: self._open[kind].close())
 
-    @contextlib.contextmanager
-    def _guarding(self, kind: Callable) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            say(f"note: training goes on without {kind.__name__}, which failed: {error}")
-            self._kinds.remove(kind)
-            with contextlib.suppress(Exception):
-                self._open.pop(kind).close()
-
-
-def _means(point: dict[str, np.ndarray], runs: list[int]) -> dict[str, float]:
-    means = {name: float(finite_mean(values[runs])) for name, values in point.items()}
-    return {name: mean for name, mean in means.items() if np.isfinite(mean)}
+    def _each(self, action: Callable[[Callable], None]) -> None:
+        for kind in list(self._kinds):
+            try:
+                action(kind)
+            except Exception as error:
+                say(f"note: training goes on without {kind.__name__}, which failed: {error}")
+                self._kinds.remove(kind)
+                with contextlib.suppress(Exception):
+                    self._open[kind].close()

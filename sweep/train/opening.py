@@ -1,302 +1,325 @@
-"""Opening a run folder for a grid: a new run, the same one again, or one that has grown."""
+"""Opening a run folder for a grid: a new run, the same one again, or one that grows."""
 
 import collections
+import contextlib
 import dataclasses
-import importlib.metadata
 import json
 import os
-import platform
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
+import psutil
 
 import envs
+from common import BaseConfig
+from envs.registry import suite_of
 from sweep.errors import UsageError, flag
-from sweep.store import code, files
+from sweep.store import files
 from sweep.store.checkpoint import Wave
 from sweep.store.contract import Algorithm
-from sweep.store.manifest import Block, Cell, Manifest, canonical_env, settings_of
+from sweep.store.digest import Traced
+from sweep.store.manifest import Block, Cell, Manifest, canonical_env, settings_of, tracer, versions
+from sweep.store.run import Source
+from sweep.store.snapshot import Snapshot
 from sweep.store.trials import ROUNDS, Search
 from sweep.text import say
-from sweep.train import devices, growth, warm_start
+from sweep.train import devices
 from sweep.train.grid import Grid
 from sweep.train.options import Options
-
-LIBRARIES = ("purepg", "jax", "jaxlib", "optax", "distrax", "gymnax", "numpy")
-
-
-def earlier_run(path: Path) -> Manifest | None:
-    """The run in a folder, unless it trained nothing: then there is nothing to keep."""
-    if not (path / "config.json").exists():
-        return None
-    saved = Manifest.read(path)
-    has_trained = Wave.saved_in(saved.waves_in(path)) or (saved.search and saved.search.round)
-    return saved if has_trained or saved.finished else None
+from sweep.train.runner import make_blocks
 
 
-def open_run(path: Path, algorithm: Algorithm, grid: Grid, options: Options) -> int:
-    """Write the manifest and the copies of the code, or refuse and change nothing.
+@dataclasses.dataclass
+class Opening:
+    path: Path
+    algorithm: Algorithm
+    home: Mapping[str, Any]  # the namespace that handed the algorithm over
+    grid: Grid
+    options: Options
+    parent: dict[str, Any] | None
 
-    Returns the number of the run's `growth.folder`.
-    """
-    saved, number = earlier_run(path), 0
-    if saved and not options.resume:
-        raise UsageError(f"--out: {path} already holds a run; add --resume, or pick another")
-    manifest, sources = _describe(algorithm, grid, options, saved)
-    for file in code.edited_since_import(sources):
-        raise UsageError(f"{file} was edited after it was imported; reload it, or restart Python")
-    if saved:
-        manifest, grows = _continued(path, saved, manifest, sources)
-        sources = {name: sources[name] for name in manifest.code.keys() - saved.code.keys()}
-        if grows:
-            request = repr((manifest.cells, manifest.first_seed, manifest.seeds, saved.blocks))
-            number = int(files.digest(request.encode()), 16) % 10**9 + 1
-            if (growth.folder(path, number) / "config.json").exists():
-                return number
-            growth.begin(path, saved, manifest, path := growth.folder(path, number))
-    texts = {name: file.read_bytes() for name, file in sources.items()}
-    unused = Manifest.read(path).code if (path / "config.json").exists() and not saved else {}
-    # config.json comes first: without it, other files would make the folder look foreign.
-    manifest.write(path)
-    with files.writing(path):
-        for copy in [*path.rglob("*.py")] if unused else ():
-            if files.is_ours(copy, unused.get(copy.relative_to(path).as_posix())):
-                copy.unlink()
-        for name, text in texts.items():
-            files.make_room(path / name, files.digest(text))
-            files.write_bytes(path / name, text)
-    return number
+    def config(self, manifest: Manifest, cell: int) -> BaseConfig:
+        """A cell keeps the form that it began in, whichever defaults a later command spells out."""
+        winners = manifest.search and manifest.search.winners
+        asked = self.grid.configs[winners[cell] if winners else cell]
+        params = manifest.cells[cell]["env_params"]
+        if params.keys() == asked.env_params.keys():
+            return asked
+        defaults = vars(envs.make(asked.env)[1]) | dict(asked.env_params)
+        return dataclasses.replace(asked, env_params={name: defaults[name] for name in params})
 
-
-def _describe(
-    algorithm: Algorithm, grid: Grid, options: Options, saved: Manifest | None
-) -> tuple[Manifest, code.Sources]:
-    spelling = {canonical_env(env): env for env in (saved.env_defaults if saved else ())}
-    configs = [grid.cells[group.cells[0]].config for group in grid.groups]
-    names = {config.env: spelling.get(canonical_env(config.env), config.env) for config in configs}
-    cells: list[Cell] = [dataclasses.asdict(cell.config) for cell in grid.cells]
-    for group, config in zip(grid.groups, configs, strict=True):
-        derived = {"env": names[config.env], "updates": config.num_updates}
-        derived |= {"steps_run": config.num_updates * config.steps_per_update}
-        derived |= {"continuing": group.continuing, "env_scores": group.env_scores}
-        derived |= {"geometric_means": group.geometric_means} if group.geometric_means else {}
-        for cell in group.cells:
-            cells[cell] |= derived
-
-    sources = code.of_algorithm(algorithm.path)
-    algorithm_code, env_code, rules = list(sources), {}, {}
-    numbered = list(dict.fromkeys([*spelling.values(), *names.values()]))
-    for env, name in names.items():
-        own = code.of_environment(env, f"environments/{numbered.index(name)}")
-        sources, env_code[name], rules[name] = sources | own, list(own), _rules(env)
-    libraries = [*LIBRARIES, *filter(None, map(envs.registry.suite_of, names))]
-    set_params: dict[str, dict] = {name: {} for name in names.values()}
-    for config in configs:
-        defaults = envs.make(config.env)[1]
-        set_params[names[config.env]] |= {
-            name: getattr(defaults, name) for name in config.env_params
-        }
-    manifest = Manifest(
-        algorithm=algorithm.path.stem,
-        names=[part.__name__ for part in algorithm[:4] if part],
-        seeds=len(grid.seeds),
-        first_seed=grid.seeds.start,
-        log_points=options.log_points,
-        swept=list(dict.fromkeys(name for cell in grid.cells for name in cell.swept)),
-        init_from=warm_start.parent_of(options.init_from, options.init_cell)
-        if options.init_from
-        else None,
-        eval_episodes=options.eval_episodes,
-        versions={n: _version(n) for n in libraries} | {"python": platform.python_version()},
-        devices=devices.describe(),
-        x64=jax.config.values["jax_enable_x64"],
-        env_defaults=_plain(set_params),
-        env_rules=_plain(rules),
-        env_copies={env: own[0] for env, own in env_code.items() if own and ":" in env},
-        env_code=env_code,
-        algorithm_code=algorithm_code,
-        code={name: files.digest(file.read_bytes()) for name, file in sources.items()},
-        blocks=[Block(group.cells, grid.seeds.start, len(grid.seeds)) for group in grid.groups],
-        cells=_plain(cells),
-    )
-    if options.search:
-        manifest.search = Search(
-            metric=options.search_metric,
-            each_env=options.search_each_env,
-            seeds=options.search_seeds,
-            final_seeds=[options.first_seed, options.seeds],
-            settings=[manifest.swept_values(cell) for cell in range(len(cells))],
-            envs=list(names.values()),
-            digest=files.digest(json.dumps(manifest.cells).encode()),
-            rounds=list(ROUNDS[-1:] if options.search_in_full else ROUNDS),
+    def open(self) -> int:
+        """Write the manifest and the snapshot, or refuse. Returns the number of a growth, or 0."""
+        before = Manifest.read(self.path) if (self.path / "config.json").exists() else None
+        saved = (
+            before
+            if before
+            and (
+                before.finished
+                or (before.search and before.search.round)
+                or Wave.saved(self.path, *before.blocks)
+            )
+            else None
         )
-    return manifest, sources
+        if saved and not self.options.resume:
+            raise UsageError(
+                f"--out: {self.path} already holds a run; add --resume, or pick another"
+            )
+        asked, named = self._describe(saved)
+        snapshot = Snapshot.take(self.algorithm, self.home, named)
+        kept = self._kept_blocks(saved, asked, snapshot) if saved else []
+        has, seeds, old = (
+            {cell for x in kept for cell in x.cells},
+            asked.all_seeds,
+            (saved or asked).all_seeds,
+        )
+        more = range(seeds.start, old.start), range(old.stop, seeds.stop)
+        runs = (
+            (cell, own)
+            for cell in range(len(asked.cells))
+            for own in (more if cell in has else [seeds])
+        )
+        asked.blocks = kept + make_blocks(self.algorithm, self.config, asked, runs)
+        if saved and (saved.is_searching or (asked.cells, asked.runs) == (saved.cells, saved.runs)):
+            if saved.search and asked.search and saved.is_searching:
+                saved.search.final_seeds = asked.search.final_seeds
+                saved.write(self.path)
+            return 0
+        number = (
+            int(files.digest(repr((asked.cells, [x.waves for x in asked.blocks])).encode()), 16)
+            % 10**9
+            + 1
+        )
+        folder = self.path / f"growing-{number}" if saved else self.path
+        asked.names, asked.env_copies = snapshot.names, snapshot.env_copies
+        asked.code = {name: files.digest(text) for name, text in snapshot.texts.items()}
+        asked.origins = {
+            name: os.path.relpath(x, self.path) for name, x in snapshot.origins.items()
+        }
+        asked.has_source = self._is_what_runs(snapshot, asked)
+        asked.write(folder)  # first, since other files would make the folder look foreign
+        snapshot.write(folder, before.code if before and not saved else {})
+        return number if saved else 0
+
+    def _describe(self, saved: Manifest | None) -> tuple[Manifest, list[str]]:
+        """With no blocks or code yet. Also its environments, under their names there."""
+        options, spelling = (
+            self.options,
+            {canonical_env(x): x for x in (saved.env_defaults if saved else ())},
+        )
+        names = {x.env: spelling.get(canonical_env(x.env), str(x.env)) for x in self.grid.configs}
+        cells = [cell | {"env": names[cell["env"]]} for cell in self.grid.cells]
+        defaults = {
+            name: dict(saved.env_defaults.get(name, {}) if saved else {}) for name in names.values()
+        }
+        for config in self.grid.configs:
+            defaults[names[config.env]] |= {
+                x: getattr(envs.make(config.env)[1], x) for x in config.env_params
+            }
+        manifest = Manifest(
+            algorithm=name_of(self.home),
+            seeds=len(self.grid.seeds),
+            first_seed=self.grid.seeds.start,
+            log_points=options.log_points,
+            swept=self.grid.swept,
+            init_from=self.parent,
+            eval_episodes=options.eval_episodes,
+            versions=versions(names),
+            devices=devices.describe(),
+            x64=jax.config.values["jax_enable_x64"],
+            traced_on=tracer(names),
+            env_defaults=json.loads(json.dumps(defaults)),
+            env_digests={
+                name: _env_digest(env) for env, name in names.items() if not suite_of(env)
+            },
+            blocks=[],
+            cells=cells,
+        )
+        if options.search:
+            manifest.search = Search(
+                metric=options.search_metric,
+                each_env=options.search_each_env,
+                seeds=options.search_seeds,
+                final_seeds=[options.first_seed, options.seeds],
+                settings=[manifest.swept_values(cell) for cell in range(len(cells))],
+                envs=list(names.values()),
+                digest=files.digest(json.dumps(cells).encode()),
+                rounds=list(ROUNDS[-1:] if options.search_in_full else ROUNDS),
+                rematch_seeds=max(
+                    options.search_seeds, options.search * options.search_seeds // 16
+                ),
+            )
+        return manifest, [
+            envs.registry.Pinned(name, getattr(env, "maker", None)) for env, name in names.items()
+        ]
+
+    def _kept_blocks(self, saved: Manifest, asked: Manifest, snapshot: Snapshot) -> list[Block]:
+        """The saved blocks that `asked` can use. It must lose nothing, and compute as they did."""
+        old, new = (
+            x and (x.digest, x.metric, x.each_env, x.seeds, x.rounds)
+            for x in (saved.search, asked.search)
+        )
+        if old != new:
+            was = (
+                f"a search of {saved.search.trials} trials, with other settings or ranges"
+                if saved.search
+                else "no search"
+            )
+            raise self._refusal(saved, f"{self.path} holds {was}")
+        if saved.search and asked.search and saved.is_searching:
+            asked.first_seed, asked.seeds = saved.first_seed, saved.seeds
+        elif saved.search and asked.search:
+            asked.search = dataclasses.replace(saved.search, final_seeds=asked.search.final_seeds)
+            asked.keep_winners()
+        try:
+            places = places_among(saved, asked)
+        except ValueError as error:
+            raise self._refusal(saved, f"{self.path} has other settings: {error}") from None
+        for cell, place in zip(saved.cells, places, strict=True):
+            asked.cells[place]["env_params"] = cell["env_params"]
+
+        kept, stored = [], Source(self.path, saved)
+        for block in saved.blocks:
+            first, steps = block.cells[0], saved.cells[block.cells[0]]["total_steps"]
+            now = self.algorithm.programs(
+                dataclasses.replace(self.config(asked, places[first]), total_steps=steps)
+            ).digest
+            # Other versions of the libraries trace otherwise, so there the stored code says.
+            if now != block.digest and (
+                saved.traced_on == asked.traced_on
+                or now != stored.algorithm.programs(stored.config(first)).digest
+            ):
+                changed = [
+                    x
+                    for x, text in snapshot.texts.items()
+                    if saved.code.get(x) != files.digest(text)
+                ]
+                cause = (
+                    ", ".join(changed[:4]).replace("code/", "")
+                    or "data, a package or a value in memory"
+                )
+                raise self._refusal(saved, f"{self.path} was another experiment: {cause} changed")
+            kept.append(
+                dataclasses.replace(block, cells=[places[x] for x in block.cells], digest=now)
+            )
+        if any(
+            asked.cells[x]["updates"] > cell["updates"]
+            for cell, x in zip(saved.cells, places, strict=True)
+        ):
+            say("a longer run is trained from its first step, so that it equals one made at once;")
+            say(
+                f"to go on from these policies instead, give a new --out and --init-from {shlex.quote(str(self.path))}"
+            )
+            return []
+        if asked.runs > saved.runs and saved.init_from != asked.init_from:
+            raise self._refusal(saved, "the parent of --init-from may have changed since it began")
+        asked.began_in_format, asked.compile_seconds = saved.began_in_format, saved.compile_seconds
+        return kept
+
+    def _refusal(self, saved: Manifest, cause: str) -> UsageError:
+        finish = f", or finish it from its copies with: python -m sweep.finish {shlex.quote(str(self.path))}"
+        return UsageError(f"--resume: {cause}; pick another --out{finish * (not saved.finished)}")
+
+    def _is_what_runs(self, snapshot: Snapshot, asked: Manifest) -> bool:
+        """Whether the snapshot, run apart from all that is in memory, has the same digests."""
+        began = psutil.Process().create_time()
+        edited = sorted(
+            (x for x in snapshot.origins.values() if x.stat().st_mtime > began),
+            key=os.path.getmtime,
+        )
+        if (
+            not edited
+            and self.home.get("__name__") == "__main__"
+            and snapshot.origins.get("algorithm.py")
+            == Path(self.home.get("__file__", "")).absolute()
+        ):
+            return True  # a command has only just read these very files
+        with contextlib.suppress(Exception):
+            stored, named = snapshot.run(asked.env_defaults)
+            if all(
+                stored.programs(asked.config(x.cells[0], stored.Config, named)).digest == x.digest
+                for x in asked.blocks
+            ):
+                return True
+        for file in edited[-1:] if snapshot.origins.keys() == snapshot.texts.keys() else ():
+            raise UsageError(
+                f"{file} may have been edited after it was imported; reload it, or restart Python"
+            )
+        say(
+            "note: the source of what is in memory could not be recovered, so this run will not play"
+        )
+        return False
 
 
-def _plain(value: Any) -> Any:
-    """As it would read back from JSON."""
-    return json.loads(json.dumps(value, default=repr))
-
-
-def _rules(env: str) -> dict[str, Any]:
-    params = envs.make(env)[1]
-    values = {name: getattr(params, name) for name in getattr(params, "__dataclass_fields__", ())}
-    return {name: x for name, x in values.items() if isinstance(x, int | float | str) and x == x}
-
-
-def _version(name: str) -> str:
-    try:
-        return importlib.metadata.version(name)
-    except importlib.metadata.PackageNotFoundError:
-        return "not installed"
-
-
-def _continued(
-    path: Path, saved: Manifest, asked: Manifest, sources: code.Sources
-) -> tuple[Manifest, bool]:
-    """The saved run, with blocks for whatever `asked` adds to it, and whether that is anything."""
-    changes = _changed_code(path, saved, asked, sources)
-    # A finished run's results stand whatever became of the library, so long as it gains none.
-    is_harmless = saved.finished and all(name.startswith(code.LIBRARY) for name in changes)
-    if changes and not is_harmless:
-        raise _code_changed(path, saved, changes)
-    _follow_search(path, saved, asked)
-    places = _places(path, saved, asked)
-    if saved.search and saved.is_searching and asked.search:
-        saved.search.final_seeds = asked.search.final_seeds
-        return saved, False
-    blocks = [dataclasses.replace(b, cells=[places[c] for c in b.cells]) for b in saved.blocks]
-    blocks += _new_blocks(saved, asked, set(places))
-    is_longer = any(
-        asked.cells[new]["steps_run"] > old["steps_run"]
-        for old, new in zip(saved.cells, places, strict=True)
-    )
-    grows = is_longer or len(blocks) > len(saved.blocks) or places != sorted(places)
-    if changes:
-        if grows or not Wave.saved_in(path):
-            raise _code_changed(path, saved, changes)
-        say(f"note: the results in {path} are from older code ({_listed(changes)} changed since);")
-        say("      for new ones, delete the folder or pick another --out")
-    if is_longer:
-        say("a longer run is trained from its first step, so that it equals one made at once;")
-        say(f"to go on from these policies instead, give a new --out and --init-from {path}")
-    elif grows and saved.init_from:
-        then, now = (manifest.init_from or {} for manifest in (saved, asked))
-        if then.get("digest") != now["digest"]:
-            cause = f"cell {now['cell']} of {now['run']} may have changed since {path} began"
-            raise UsageError(f"--init-from: {cause}; put the new runs in a new --out")
-
-    known = {name for names in (saved.algorithm_code, *saved.env_code.values()) for name in names}
-    added = {n for env in asked.env_code.keys() - saved.env_defaults for n in asked.env_code[env]}
-    merged = {
-        name: getattr(asked, name) | getattr(saved, name)
-        for name in ("env_rules", "env_copies", "env_code")
-    }
-    return dataclasses.replace(
-        saved,
-        finished=saved.finished and not grows,
-        **{name: getattr(asked, name) for name in ("seeds", "first_seed", "swept", "cells")},
-        **merged,
-        env_defaults=asked.env_defaults,
-        code=saved.code | {name: asked.code[name] for name in added - known},
-        blocks=blocks,
-        init_from=asked.init_from if is_longer else saved.init_from,
-        programs={} if is_longer else saved.programs,
-    ), grows
-
-
-def _follow_search(path: Path, saved: Manifest, asked: Manifest) -> None:
-    """A search never changes. Once it is over, what is asked for is its winners."""
-    searches = (saved.search, asked.search)
-    old, new = (s and (s.digest, s.metric, s.each_env, s.seeds, s.rounds) for s in searches)
-    if old != new:
-        was = f"{saved.search.trials} trials" if saved.search else ""
-        cause = f"a search of {was}, with other settings or ranges" if was else "no search"
-        raise UsageError(f"--resume: {path} holds {cause}; pick another --out")
-    if saved.search and asked.search and not saved.is_searching:
-        asked.search.winners = saved.search.winners
-        asked.keep_winners()
-
-
-def _changed_code(path: Path, saved: Manifest, asked: Manifest, now: code.Sources) -> list[str]:
-    shared = [env for env in saved.env_code if env in asked.env_code]
-    names = [*saved.algorithm_code, *(name for env in shared for name in saved.env_code[env])]
-    changes = code.changed(path, dict.fromkeys(names), now)
-    return changes + [
-        f"code/envs/{env}'s default {name}"
-        for env in shared
-        for name, value in saved.env_rules[env].items()
-        if asked.env_rules[env].get(name) != value
-    ]
-
-
-def _listed(changes: list[str]) -> str:
-    names = [c.removeprefix("code/envs/" if "'s default" in c else "code/") for c in changes]
-    return ", ".join(names)
-
-
-def _code_changed(path: Path, saved: Manifest, changes: list[str]) -> UsageError:
-    cause = f"{_listed(changes)} changed since {path} began, in more than comments"
-    remedy = f"finish it from its copies with: python -m sweep.finish {shlex.quote(str(path))}"
-    return UsageError(f"--resume: {cause}; {'pick another --out' if saved.finished else remedy}")
-
-
-def _places(path: Path, saved: Manifest, asked: Manifest) -> list[int]:
+def places_among(saved: Manifest, asked: Manifest) -> list[int]:
     """Where each saved cell is among the asked ones. A run may grow, but never lose or alter."""
-    found = []
-    for name in ("log_points", "eval_episodes"):
-        if getattr(saved, name) != getattr(asked, name):
-            found.append(f"{flag(name)} was {getattr(saved, name)}, now {getattr(asked, name)}")
-    if saved.x64 != asked.x64:
-        found.append(f"JAX_ENABLE_X64 was {saved.x64}")
-    parents = [
-        m.init_from and (os.path.abspath(m.init_from["run"]), m.init_from["cell"])
-        for m in (saved, asked)
-    ]
-    if parents[0] != parents[1]:
-        was = saved.init_from and "{run}, cell {cell}".format(**saved.init_from)
-        found.append(f"--init-from was {was}")
-    if asked.first_seed > saved.first_seed:
-        found.append(f"--first-seed was {saved.first_seed}, now {asked.first_seed}")
-    elif asked.first_seed + asked.seeds < saved.first_seed + saved.seeds:
-        found.append(f"--seeds was {saved.seeds}, now {asked.seeds}")
+
+    def shared(own: Manifest) -> dict[str, Any]:
+        parent = (
+            own.init_from
+            and f"{os.path.abspath(own.init_from['run'])}, cell {own.init_from['cell']}"
+        )
+        end = min(own.first_seed + own.seeds, saved.first_seed + saved.seeds)
+        seeds = {
+            "first_seed": (first := max(own.first_seed, saved.first_seed)),
+            "seeds": end - first,
+        }
+        return (
+            seeds
+            | {"init_from": parent}
+            | {x: getattr(own, x) for x in ("log_points", "eval_episodes", "x64")}
+        )
 
     def settings(cell: Cell) -> dict[str, Any]:
         """With the environment's defaults spelled out, so that naming one changes nothing."""
-        defaults = asked.env_defaults.get(cell["env"], {}) | saved.env_defaults.get(cell["env"], {})
-        return settings_of(cell) | {"env_params": defaults | cell["env_params"]}
+        return settings_of(cell) | {
+            "env_params": asked.env_defaults.get(cell["env"], {}) | cell["env_params"]
+        }
 
-    def key(own: dict[str, Any]) -> str:
-        steps = own["total_steps"] if "total_steps" in asked.swept else None
-        return json.dumps(own | {"total_steps": steps}, sort_keys=True)
+    def key(cell: Cell) -> str:
+        return json.dumps(
+            settings(cell) | ({} if "total_steps" in asked.swept else {"total_steps": 0}),
+            sort_keys=True,
+        )
 
-    new = [settings(cell) for cell in asked.cells]
-    by_key, places = collections.defaultdict(list), []
-    for index, own in reversed(list(enumerate(new))):  # a list of cells may repeat one
-        by_key[key(own)].append(index)
+    by_key, places, old, new = collections.defaultdict(list), [], shared(saved), shared(asked)
+    for index, cell in enumerate(asked.cells):  # a list of cells may repeat one
+        by_key[key(cell)].append(index)
     for index, cell in enumerate(saved.cells):
-        old = settings(cell)
-        place = (by_key[key(old)] or [None]).pop()
-        if place is not None and new[place]["total_steps"] >= old["total_steps"]:
-            places.append(place)
-            continue
-        other = new[min(index, len(new) - 1) if place is None else place]
-        names = [name for name in old | other if old.get(name) != other.get(name)]
-        found += [f"{flag(name)} was {old.get(name)}, now {other.get(name)}" for name in names]
-        break
-    if found:
-        raise UsageError(f"--resume: {path} has other settings: {'; '.join(found)}")
+        found = by_key[key(cell)]
+        if not found or asked.cells[found[0]]["total_steps"] < cell["total_steps"]:
+            old, new = (
+                old | settings(cell),
+                new | settings(asked.cells[[*found, min(index, len(asked.cells) - 1)][0]]),
+            )
+            break
+        places.append(found.pop(0))
+    if len(places) < len(saved.cells) or old != new:
+        names = [name for name in old | new if old.get(name) != new.get(name)]
+        raise ValueError(
+            "; ".join(f"{flag(x)} was {old.get(x)}, now {new.get(x)}" for x in names)
+            or "fewer cells"
+        )
     return places
 
 
-def _new_blocks(saved: Manifest, asked: Manifest, old_cells: set[int]) -> list[Block]:
-    old_end, end = saved.first_seed + saved.seeds, asked.first_seed + asked.seeds
-    blocks = []
-    for group in asked.blocks:
-        old = [cell for cell in group.cells if cell in old_cells]
-        new = [cell for cell in group.cells if cell not in old_cells]
-        blocks.append(Block(old, asked.first_seed, saved.first_seed - asked.first_seed))
-        blocks += [Block(old, old_end, end - old_end), Block(new, asked.first_seed, asked.seeds)]
-    return [block for block in blocks if block.runs]
+def name_of(home: Mapping[str, Any]) -> str:
+    return Path(home.get("__file__") or "notebook").stem
+
+
+def _env_digest(env: str) -> str:
+    """Of the environment as it comes, so that a report can tell whether two methods met one task."""
+    made = envs.make(env)
+
+    def one_step(key: jax.Array, action: jax.Array) -> Any:
+        return task.step(key, task.reset(key), action)
+
+    with contextlib.suppress(
+        ValueError
+    ):  # an algorithm's own wrapper may be what makes it readable
+        task = envs.Task(*made, "mlp")
+        return Traced(one_step, jax.random.key(0), task.any_action).digest()
+    return ""

@@ -36,7 +36,7 @@ class Options:
     resume: bool = _option(False, FOLDER, "", "carry on in --out, or start there")
     checkpoint_seconds: float = _option(300, FOLDER, "S", "time between checkpoints", at_least=0)
     policies_only: bool = _option(False, FOLDER, "", "of finished waves, keep what acting needs")
-    log_points: int = _option(POINTS, FOLDER, "N", "points in a curve", at_least=1)
+    log_points: int = _option(POINTS, FOLDER, "N", "points in a curve", at_least=1, at_most=10**6)
     tensorboard: bool = _option(False, FOLDER, "", "log live to DIR/tensorboard")
     wandb: bool = _option(False, FOLDER, "", "log live to Weights & Biases")
     wave_size: int | None = _option(

@@ -12,10 +12,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from common import BaseConfig, Metrics, Pooled
 from sweep.errors import UsageError
-from sweep.store import evaluation
 from sweep.store.contract import Algorithm
 from sweep.store.policy import Policy
-from sweep.train import devices, fingerprint
+from sweep.train import devices
 
 TILE_BYTES = 2**20  # a core trains this much state at a time, so that it stays in its cache
 ONLINE_TILE_BYTES = 2**23  # an update of one step is so small that launching it costs more
@@ -37,11 +36,12 @@ COMPILER_OPTIONS: dict[str, Any] = {
 }
 
 
-def compile_effort(config: BaseConfig) -> dict[str, Any]:
-    """On CPU, LLVM's first level compiles in little over half the time. It slows online loops."""
-    level = "xla_backend_optimization_level"
+def compiler_options(config: BaseConfig) -> dict[str, Any]:
+    """Those that the user's `XLA_FLAGS` leave alone."""
+    # On CPU, LLVM's first level compiles in little over half the time. It slows online loops.
     is_free = devices.on_cpu() and config.steps_per_update > 1
-    return {level: 1} if is_free and level not in os.environ.get("XLA_FLAGS", "") else {}
+    options = ({"xla_backend_optimization_level": 1} if is_free else {}) | COMPILER_OPTIONS
+    return {name: x for name, x in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
 class Lanes:
@@ -72,49 +72,33 @@ class Lanes:
         return lambda shared, *lanes: sharded(shared, lanes)
 
 
-def over_seeds(function: Callable[..., Any], seeds: Sequence[int], *shared: Any) -> Any:
-    """`function(*shared, key)` for each seed, over all devices, stacked into numpy arrays."""
-    lanes = Lanes(len(seeds), lambda _: 1)
-    spread = lanes.spread(lambda shared, seed: function(*shared, jax.random.key(seed)))
-    results = jax.jit(spread)(shared, lanes.place(np.array(seeds, np.int32)))
-    return jax.tree.map(lambda x: np.asarray(x)[: len(seeds)], results)
-
-
 class Program:
-    """`init` and `advance` for `size` runs."""
+    """An algorithm's traced programs, compiled for `size` runs."""
 
     def __init__(self, algorithm: Algorithm, config: BaseConfig, size: int) -> None:
-        self.size, lanes = size, Lanes(size, functools.partial(tile_size, algorithm, config))
-        self.place, traces = lanes.place, []
+        self.size, self.lanes = size, Lanes(size, functools.partial(tile_size, algorithm, config))
+        traced, lanes, options = algorithm.programs(config), self.lanes, compiler_options(config)
+        self.place = lanes.place
 
-        def one_init(_: None, config: BaseConfig, seed: jax.Array) -> Any:
-            init, key = jax.jit(algorithm.init, inline=True), jax.random.key(seed)
-            traces.append(init.trace(config, key).jaxpr)
-            return init(config, key)
+        def evaluate(episodes: int, *arguments: Any) -> Any:
+            return lanes.spread(functools.partial(_evaluate, algorithm, episodes))(*arguments)
 
-        def one_advance(updates: jax.Array, config: BaseConfig, state: Any) -> tuple:
-            traces.append(jax.jit(algorithm.update, inline=True).trace(config, state).jaxpr)
-            state, sums = algorithm.library.advance(algorithm.update, config, state, updates)
-            return state, sums, algorithm.library.has_diverged(state, sums)
-
-        def evaluate(episodes: int, updates: jax.Array, configs: Any, *rest: Any) -> jax.Array:
-            one = functools.partial(_mean_return, algorithm, episodes)
-            return lanes.spread(one)(updates, configs, *rest)
-
-        self._evaluate = jax.jit(evaluate, static_argnums=0)
-        init, step = lanes.spread(one_init), lanes.spread(one_advance)
+        self._evaluate = jax.jit(evaluate, static_argnums=0, compiler_options=options)
+        init = lanes.spread(lambda _, config, seed: traced.init(config, jax.random.key(seed)))
         configs, seeds = self.stack([config]), self.place(np.zeros(1, np.int32))
+        self.state_shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(
+                (lanes.count, *x.shape), x.dtype, sharding=lanes.sharding
+            ),
+            traced.init.shapes,
+        )
         with ThreadPoolExecutor(1) as background:
-            lowered = jax.jit(init).lower(None, configs, seeds)
-            compiling = background.submit(lowered.compile, compile_effort(config))
-            self.state_shapes = jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=lanes.sharding),
-                lowered.out_info,
+            compiling = background.submit(
+                jax.jit(init).lower(None, configs, seeds).compile, options
             )
-            lowered = jax.jit(step, donate_argnums=2).lower(np.int32(1), configs, self.state_shapes)
-            self._advance = lowered.compile(compile_effort(config) | COMPILER_OPTIONS)
+            advance = jax.jit(lanes.spread(traced.advance), donate_argnums=2)
+            self._advance = advance.lower(np.int32(1), configs, self.state_shapes).compile(options)
             self._init = compiling.result()
-        self.fingerprint = fingerprint.of(traces[0], traces[-1])
         usage: Any = self._advance.memory_analysis()
         # Twice the state: a checkpoint copies it.
         self.memory = len(lanes.devices) * (
@@ -134,23 +118,22 @@ class Program:
 
     def evaluate(
         self, configs: Any, states: Any, seeds: Any, updates: int, episodes: int
-    ) -> Pooled:
+    ) -> Metrics:
         seeds = self.place(np.array(seeds, np.int32))
-        means = np.asarray(self._evaluate(episodes, np.int32(updates), configs, states, seeds))
-        return Pooled(means, np.ones_like(means))
+        return jax.device_get(self._evaluate(episodes, np.int32(updates), configs, states, seeds))
 
 
-def _mean_return(
+def _evaluate(
     algorithm: Algorithm, episodes: int, updates: Any, config: Any, state: Any, seed: Any
-) -> jax.Array:
+) -> Metrics:
     """On episodes of a key that no training has. A file with no `policy_step` can only sample."""
-    key = jax.random.fold_in(
-        jax.random.fold_in(jax.random.key(np.uint32(2**31 + 1)), seed), updates
+    key = functools.reduce(
+        jax.random.fold_in, (seed, updates), jax.random.key(np.uint32(2**31 + 1))
     )
-    policy = Policy(config, state, algorithm, task := algorithm.task(config))
-    cap = CONTINUING_EVAL_STEPS if task.continuing else evaluation.step_cap(task)
-    scores, steps, _ = evaluation.play(policy, key, episodes, cap, bool(algorithm.policy_step))
-    return (scores / steps if task.continuing else scores).mean()
+    policy = Policy(config, state, algorithm, algorithm.task(config))
+    cap = CONTINUING_EVAL_STEPS if policy.task.continuing else policy.step_cap
+    scores, _, is_cut = policy.play(key, episodes, cap, bool(algorithm.policy_step))
+    return {"eval_return": Pooled(scores.mean(), 1), "eval_cut": Pooled(is_cut.mean(), 1)}
 
 
 def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int) -> Program:
@@ -159,36 +142,29 @@ def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int) -> Program:
     _require_room(2 * state, budget)
     most = budget // (WORKING_MEMORY_GUESS * state)
     if devices.on_cpu():
-        per_core = int(np.clip(CPU_WAVE_BYTES // state, 1, MAX_CPU_WAVE))
-        most = min(most, per_core * jax.local_device_count())
-    else:  # the guess is cautious, and a card should be full
-        trial = _compiled(algorithm, config, runs, most)
-        most = trial.size * budget // trial.memory
-        if most and even_wave_size(runs, most) == trial.size:
-            return trial
+        most = min(
+            most, int(np.clip(CPU_WAVE_BYTES // state, 1, MAX_CPU_WAVE)) * jax.local_device_count()
+        )
+    may_grow = not devices.on_cpu()  # the guess is cautious, and a card should be full
     while True:
-        program = _compiled(algorithm, config, runs, most)
-        if program.memory <= budget:
+        size = even_wave_size(runs, max(most, 1))
+        try:
+            program = Program(algorithm, config, size)
+        except Exception as error:  # compiling tries kernels out on a card, and so can exhaust it
+            devices.require_smaller_may_fit(error, size)
+            most, may_grow = size // 2, False
+            continue
+        _require_room(program.memory * (size == 1), budget)
+        most = size * budget // program.memory
+        if most >= size and not (may_grow and even_wave_size(runs, most) > size):
             return program
-        if program.size == 1:
-            _require_room(program.memory, budget)
-        most = min(program.size * budget // program.memory, program.size - 1)
+        may_grow = False
 
 
 def _require_room(one_run: int, budget: int) -> None:
     if one_run > budget:
         need = f"one run needs {one_run / 1e9:,.1f} GB, of {budget / 1e9:.1f} GB to spare"
         raise UsageError(f"--wave-size: {need}; shrink it, or try anyway with --wave-size 1")
-
-
-def _compiled(algorithm: Algorithm, config: BaseConfig, runs: int, most: int) -> Program:
-    """Compiling tries kernels out on a card, and so can exhaust it."""
-    size = even_wave_size(runs, max(most, 1))
-    try:
-        return Program(algorithm, config, size)
-    except Exception as error:
-        devices.require_smaller_may_fit(error, size)
-    return _compiled(algorithm, config, runs, size // 2)
 
 
 def tile_size(algorithm: Algorithm, config: BaseConfig, runs: int) -> int:
@@ -207,7 +183,7 @@ def even_wave_size(runs: int, most: int) -> int:
 
 
 def state_bytes(algorithm: Algorithm, config: BaseConfig) -> int:
-    state = algorithm.state_shapes(config)
+    state = algorithm.programs(config).init.shapes
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
 
 

@@ -18,25 +18,24 @@ FORMAT = (
 
 
 def announce(algorithm: Algorithm, configs: list[Any], manifest: Manifest, path: Path) -> None:
-    kinds = devices.describe()
-    size = f"{len(manifest.cells):,} cell(s) × {manifest.seeds:,} seed(s)"
+    kinds, size = (
+        devices.describe(),
+        f"{len(manifest.cells):,} cell(s) × {manifest.seeds:,} seed(s)",
+    )
     say(f"{manifest.algorithm}: {size} on {len(kinds)} × {kinds[0]}, in {path}")
     for asked, steps in sorted({(c["total_steps"], c["steps_run"]) for c in manifest.cells}):
         if asked != steps:
             say(f"--total-steps {asked:,} is rounded down to {steps:,}, whole updates")
     for env, config in {config.env: config for config in configs}.items():
-        if row := _from_its_row(config):
+        # A folder's own older `Config` may not say what its row is.
+        row = config.row_for(vars(config)) if hasattr(config, "row_for") else {}
+        if row := {name: value for name, value in row.items() if getattr(config, name) == value}:
             say(f"the tuned row for {env} sets {label(row)}")
         if getattr(config, "network", None) == "auto":
             task = algorithm.task(config)
-            shape = "×".join(map(str, task.feature_shape))
-            say(f"--network is {task.network} for {env}, on inputs of {shape}")
-
-
-def _from_its_row(config: Any) -> dict[str, Any]:
-    """The row's values that no flag overrode. A folder's own older `Config` may not say."""
-    row = config.row_for(vars(config)) if hasattr(config, "row_for") else {}
-    return {name: value for name, value in row.items() if getattr(config, name) == value}
+            say(
+                f"--network is {task.network} for {env}, on inputs of {'×'.join(map(str, task.feature_shape))}"
+            )
 
 
 class Progress:

@@ -1,13 +1,13 @@
-"""Training a run folder's blocks wave by wave and segment by segment, with checkpoints."""
+"""Training a run folder's blocks, wave by wave, until each has its results."""
 
 import collections
 import contextlib
 import dataclasses
 import errno
-import importlib.metadata
+import functools
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,248 +16,262 @@ import numpy as np
 
 from common import SO_FAR, BaseConfig, point_ends
 from sweep.errors import Stopped, UsageError
-from sweep.store import checkpoint, files, migration
+from sweep.store import checkpoint, files, results
 from sweep.store.checkpoint import Wave
 from sweep.store.contract import Algorithm
 from sweep.store.log import WINDOWS, Log, finite_mean
-from sweep.store.manifest import Manifest, score_name, settings_of
+from sweep.store.manifest import Block, Manifest, score_name, settings_of, tracer
 from sweep.text import label, number, say
-from sweep.train import devices, loggers, warm_start
+from sweep.train import devices, loggers
 from sweep.train.options import Options
 from sweep.train.program import Program, even_wave_size, fit_program
-from sweep.train.progress import Progress, announce
+from sweep.train.progress import Progress
 from sweep.train.signals import BROKEN_PIPE, Stop
+from sweep.train.warm_start import Parent
 
 # Segments end at fixed steps, never by the clock, so a resumed run adds up the same sums.
 SEGMENT_STEPS = 2048
 SEARCH_PROGRAMS = 16
-TRACED_LIBRARIES = ("jax", "optax", "distrax", "flax")  # a new version may trace the same otherwise
+
+
+def make_blocks(
+    algorithm: Algorithm, config_of: Callable, manifest: Manifest, runs: Iterable[tuple[int, range]]
+) -> list[Block]:
+    """Blocks for some seeds of some cells. Their files are named after all that decides them."""
+    groups, blocks = collections.defaultdict(list), []
+    for cell, seeds in runs:
+        groups[jax.tree.structure(config_of(manifest, cell)), seeds].append(cell)
+    for (_, seeds), cells in groups.items():
+        digest = algorithm.programs(config_of(manifest, cells[0])).digest
+        own = (
+            [manifest.cells[x] for x in cells],
+            seeds,
+            digest,
+            manifest.init_from,
+            manifest.search and manifest.search.round,
+        )
+        blocks.append(
+            Block(
+                cells,
+                seeds.start,
+                len(seeds),
+                digest,
+                f"checkpoint/{files.digest(repr(own).encode())}",
+            )
+        )
+    return [block for block in blocks if block.runs]
 
 
 @dataclasses.dataclass
 class Job:
     algorithm: Algorithm
-    configs: list[BaseConfig]  # of each cell
+    config_of: Callable[[Manifest, int], BaseConfig]  # of a cell
     manifest: Manifest
     path: Path
+    within: str  # the folder of a growth, which has the manifest until it is finished
     options: Options
     stop: Stop = dataclasses.field(default_factory=Stop)
     # Few are kept: a program holds a thousand memory maps, and a process has 65,530.
     _programs: dict[Any, Program] = dataclasses.field(default_factory=dict)
 
-    @property
-    def _waves_in(self) -> Path:
-        return self.manifest.waves_in(self.path)
-
-    @property
-    def _out(self) -> Path:
-        """The folder that the user named, which is not `path` while a run grows."""
-        return self.options.out or self.path
-
     def train(self) -> None:
         """Train whatever is unfinished. Raises `Stopped` once a signal's checkpoint is saved."""
-        kinds = [] if self.manifest.is_searching else loggers.chosen(self.options)
-        folder, blocks = self._waves_in, range(len(self.manifest.blocks))
-        done = {wave: checkpoint.updates_done(wave.path(folder)) for wave in Wave.saved_in(folder)}
-        if not self._programs:
-            announce(self.algorithm, self.configs, self.manifest, self.path)
-        if done and not (self.manifest.finished or self._programs):
-            step = max(n * self._config(wave.block).steps_per_update for wave, n in done.items())
-            self.manifest.resumed_from_step = step
+        manifest, count = self.manifest, jax.process_count()
+        if count > 1:  # they must agree on every wave before any is saved
+            sizes = [self._size(x) if jax.process_index() == 0 else 0 for x in manifest.blocks]
+            for block, size in zip(manifest.blocks, devices.from_first_process(sizes), strict=True):
+                block.wave_size = size
+
+        def mine(index: int) -> list[Wave]:
+            waves = Wave.planned(self.path, manifest.blocks[index])[
+                (jax.process_index() - index) % count :: count
+            ]
+            return [wave for wave in waves if wave.updates < manifest.updates_due(wave.block)]
+
+        waves = [
+            (x, self._config(x.block).steps_per_update)
+            for i in range(len(manifest.blocks))
+            for x in mine(i)
+        ]
+        if step := max((wave.updates * batch for wave, batch in waves), default=0) * (
+            not self._programs
+        ):
+            manifest.resumed_from_step = step
             say(f"resuming from step {step:,}")
-        if jax.process_count() > 1:  # they must agree on every wave before any is saved
-            sizes = [self._size(block) if jax.process_index() == 0 else 0 for block in blocks]
-            for own, size in zip(
-                self.manifest.blocks, devices.from_first_process(sizes), strict=True
-            ):
-                own.wave_size = size
-
-        def mine(block: int) -> list[Wave]:
-            goal = self._goal(block)
-            planned = checkpoint.plan(self.manifest.blocks[block], block, done)
-            waves = [wave for wave in planned if done.get(wave, 0) < goal]
-            count = jax.process_count()
-            return waves[(jax.process_index() - block) % count :: count]
-
-        waves = [(wave, self._config(block)) for block in blocks for wave in mine(block)]
         progress = Progress(
-            sum(len(wave) * self._goal(wave.block) * c.steps_per_update for wave, c in waves),
-            sum(len(wave) * done.get(wave, 0) * c.steps_per_update for wave, c in waves),
+            sum(len(wave) * manifest.updates_due(wave.block) * batch for wave, batch in waves),
+            sum(len(wave) * wave.updates * batch for wave, batch in waves),
         )
+        kinds = [] if manifest.is_searching else loggers.chosen(self.options)
         with self.stop.catching(), contextlib.closing(progress):
-            for block in blocks:
-                if mine(block) and not self.stop.code:
-                    if jax.process_count() == 1:
-                        self.manifest.blocks[block].wave_size = self._size(block)
-                    self._train_waves(mine(block), progress, kinds)
-            is_finished = self._wait()
-        if not is_finished:
-            self._save_manifest()
-            resume = f"--out {shlex.quote(str(self._out))} --resume"
-            raise Stopped(self.stop.code, f"saved; to carry on, repeat the command with {resume}")
-        if self._is_slim and jax.process_index() == 0:
-            for wave in Wave.saved_in(self.path):
-                if not checkpoint.has_policies_only(file := wave.path(self.path)):
-                    checkpoint.keep_only(file, self._policy_leaves(wave.block))
+            for index, block in enumerate(manifest.blocks):
+                if mine(index) and not self.stop.code:
+                    block.wave_size = self._size(block) if count == 1 else block.wave_size
+                    self._train_waves(mine(index), progress, kinds)
+            for block in manifest.blocks:
+                self._close(block)
 
-    def _save_manifest(self) -> None:
+    def save_manifest(self) -> None:
         if jax.process_index() == 0:
-            self.manifest.write(self.path)
+            self.manifest.write(self.path / self.within)
 
-    def _config(self, block: int) -> BaseConfig:
-        return self.configs[self.manifest.blocks[block].cells[0]]
+    def _config(self, block: Block) -> BaseConfig:
+        return self.config_of(self.manifest, block.cells[0])
 
-    def _goal(self, block: int) -> int:
-        return self.manifest.updates_due(self._config(block).num_updates)
-
-    @property
-    def _is_slim(self) -> bool:
-        return self.options.policies_only and not self.manifest.is_searching
-
-    def _policy_leaves(self, block: int) -> set[str]:
-        return self.algorithm.policy_leaves(self._config(block))
-
-    def _size(self, block: int) -> int:
-        own = self.manifest.blocks[block]
+    def _size(self, block: Block) -> int:
         if self.options.wave_size:
-            return even_wave_size(own.runs, self.options.wave_size)
-        runs = own.runs
+            return even_wave_size(block.runs, self.options.wave_size)
+        runs = block.runs
         if self.manifest.is_searching and devices.on_cpu():
             # One program serves every round, and on a CPU its spare lanes would take time.
             runs = min(runs, max(runs // 8, 2 * jax.local_device_count()))
-        return own.wave_size or self._compile(block, fit_program, runs).size
+        return block.wave_size or self._compile(block, fit_program, runs).size
 
-    def _program(self, wave: Wave) -> Program:
-        size = max(len(wave), self.manifest.blocks[wave.block].wave_size or 0)
-        known = self._programs.get((jax.tree.structure(self._config(wave.block)), size))
-        return known or self._compile(wave.block, Program, size)
-
-    def _compile(self, block: int, build: Callable[..., Program], runs: int) -> Program:
-        say(f"compiling {block + 1} of {len(self.manifest.blocks)}")
-        config, start = self._config(block), time.monotonic()
-        if len(self._programs) >= (SEARCH_PROGRAMS if self.manifest.search else 1):
+    def _compile(self, block: Block, build: Callable[..., Program], runs: int) -> Program:
+        config, start, manifest = self._config(block), time.monotonic(), self.manifest
+        if known := self._programs.get((jax.tree.structure(config), runs)):
+            return known
+        if self.algorithm.programs(config).digest != block.digest and manifest.traced_on == tracer(
+            manifest.env_defaults
+        ):
+            raise UsageError(
+                f"{self.path} was another experiment: its code or its data has changed"
+            )
+        say(f"compiling {manifest.blocks.index(block) + 1} of {len(manifest.blocks)}")
+        if len(self._programs) >= (SEARCH_PROGRAMS if manifest.search else 1):
             self._programs.popitem()
-        devices.forget_programs()
         program = build(self.algorithm, config, runs)
         self._programs[jax.tree.structure(config), program.size] = program
-        self.manifest.compile_seconds += time.monotonic() - start
-        self._check_experiment(block, program)
-        self._save_manifest()
+        manifest.compile_seconds += time.monotonic() - start
         return program
 
-    def _check_experiment(self, block: int, program: Program) -> None:
-        """Runs that share all but their floats must share their program, under one library."""
-        cell = settings_of(self.manifest.cells[self.manifest.blocks[block].cells[0]])
-        named = [*cell.items(), *cell["env_params"].items()]
-        fixed = [(name, None if isinstance(x, float | dict) else x) for name, x in named]
-        versions = [importlib.metadata.version(name) for name in TRACED_LIBRARIES]
-        key = files.digest(repr((sorted(fixed, key=repr), versions)).encode())
-        if self.manifest.programs.setdefault(key, program.fingerprint) != program.fingerprint:
-            cause = "data, a package or a value in memory that it uses has changed"
-            raise UsageError(
-                f"--resume: {self._out} was another experiment: {cause}; use a new --out"
-            )
-
     def _train_waves(self, waves: list[Wave], progress: Progress, kinds: list[Callable]) -> None:
-        self._save_manifest()
-        queue = collections.deque(waves)
+        queue, block = collections.deque(waves), waves[0].block
+        self.save_manifest()
         while queue and not self.stop.code:
             wave = queue.popleft()
             try:
-                self._train_wave(wave, self._program(wave), progress, kinds)
+                self._train_wave(
+                    wave,
+                    self._compile(block, Program, max(len(wave), block.wave_size or 0)),
+                    progress,
+                    kinds,
+                )
             except Exception as error:
                 devices.require_smaller_may_fit(error, len(wave))
-                size = self.manifest.blocks[wave.block].wave_size = -(-len(wave) // 2)
+                size = block.wave_size = -(-len(wave) // 2)
                 say(f"note: {len(wave):,} runs ran out of memory; going on in waves of {size:,}")
-                parts = [checkpoint.split(self._waves_in, each, size) for each in (wave, *queue)]
-                queue = collections.deque(part for own in parts for part in own)
-                self._save_manifest()
+                queue = collections.deque(part for x in (wave, *queue) for part in x.split(size))
+                self.save_manifest()
 
-    def _begin(self, wave: Wave, program: Program, configs: Any, seeds: Any) -> tuple[Log, Any]:
-        file, config = wave.path(self._waves_in), self._config(wave.block)
-        if file.exists():
-            log = checkpoint.load_log(file)
-            migration.lay_out(log, config.num_updates, self.manifest.log_points)
-            return log, checkpoint.load_states(file, program.state_shapes, program.place)
-        states = program.init(configs, seeds)
-        if parent := self.manifest.init_from:
-            arrays = warm_start.inherited(parent, self.algorithm, config, seeds)
-            states = checkpoint.restore(arrays, states, program.place)
-        return Log.start(len(wave), config.num_updates), states
+    def _begin(self, wave: Wave, program: Program, configs: Any) -> tuple[Log, Any]:
+        if wave.path.exists():
+            states = checkpoint.restore(
+                files.read_arrays(wave.path), program.state_shapes, program.place
+            )
+            return results.load_log(wave, self.manifest), states
+        config, seeds = self._config(wave.block), wave.runs[1]
+        log = Log.start(len(wave), config.num_updates)
+        if self.manifest.init_from:
+            return log, self._parent.bequeath(self.algorithm, config, program, configs, seeds)
+        return log, program.init(configs, seeds)
+
+    @functools.cached_property
+    def _parent(self) -> Parent:
+        record = self.manifest.init_from or {}
+        if not record.items() <= (parent := Parent(record["run"], record["cell"])).record.items():
+            raise UsageError(
+                "--init-from: cell {cell} of {run} has changed since this run began".format(
+                    **record
+                )
+            )
+        return parent
 
     def _train_wave(
         self, wave: Wave, program: Program, progress: Progress, kinds: list[Callable]
     ) -> None:
         last_save = clock = time.monotonic()
-        cells, seeds = self.manifest.blocks[wave.block].locate(wave.start, wave.stop)
-        config, cell = self.configs[cells[0]], self.manifest.cells[cells[0]]
-        file, goal = wave.path(self._waves_in), self._goal(wave.block)
-        configs = program.stack([self.configs[index] for index in cells])
-        log, states = self._begin(wave, program, configs, seeds)
-
+        manifest, (cells, seeds) = self.manifest, wave.runs
+        cell, goal = manifest.cells[cells[0]], manifest.updates_due(wave.block)
+        configs = program.stack([self.config_of(manifest, index) for index in cells])
+        log, states = self._begin(wave, program, configs)
+        batch, score = cell["steps_run"] // cell["updates"], score_name(cell)
+        scored = {score, "mean_reward", SO_FAR, *cell["env_scores"]}
+        is_watched = not (
+            manifest.search and manifest.is_searching
+        ) or manifest.search.metric.startswith("eval_")
+        points, windows = (point_ends(log.goal, count) for count in (manifest.log_points, WINDOWS))
+        stops = np.union1d(points, windows)
+        runs = [
+            (label(manifest.swept_values(i)), settings_of(manifest.cells[i]))
+            for i in cells
+            if kinds
+        ]
+        live = loggers.Loggers(kinds, runs, self.path, wave.path.stem, log.updates * batch)
         progress.start()
-        batch, score = config.steps_per_update, score_name(cell)
-        scored = [score, "mean_reward", SO_FAR, *cell["env_scores"]]
-        scored *= self.manifest.scoring == "windows"
-        search, episodes = self.manifest.search, self.manifest.eval_episodes
-        if search and self.manifest.is_searching and not search.metric.startswith("eval_"):
-            episodes = 0
-        points = point_ends(log.goal, self.manifest.log_points)
-        stops = np.union1d(points, point_ends(log.goal, WINDOWS)) if scored else points
-        labels = [label(self.manifest.swept_values(index)) for index in cells] if kinds else []
-        settings = {
-            name: settings_of(self.manifest.cells[i])
-            for name, i in zip(labels, cells, strict=False)
-        }
-        live = loggers.Loggers(kinds, labels, self._out, file.stem, log.updates * batch, settings)
         with contextlib.closing(live):
             while True:
-                index = int(np.searchsorted(points, log.updates, side="right"))
-                stop = int(stops[np.searchsorted(stops, log.updates, side="right")])
-                updates = min(stop - log.updates, max(SEGMENT_STEPS // batch, 1))
+                index, stop = (
+                    np.searchsorted(points, log.updates, "right"),
+                    stops[np.searchsorted(stops, log.updates, "right")],
+                )
+                updates = int(min(stop - log.updates, max(SEGMENT_STEPS // batch, 1)))
                 states, sums, diverged = program.advance(configs, states, updates)
-                if episodes and log.updates + updates == stop:
-                    sums["eval_return"] = program.evaluate(configs, states, seeds, stop, episodes)
-                log.add(updates, sums, diverged, scored)
+                if manifest.eval_episodes and is_watched and log.updates + updates == stop:
+                    sums |= program.evaluate(configs, states, seeds, stop, manifest.eval_episodes)
+                # Only the evaluation that ends a window is scored, so that --log-points does not matter.
+                log.add(
+                    updates, sums, diverged, scored if stop in windows else scored - {"eval_return"}
+                )
                 if log.updates == points[index]:
-                    point = log.close_point(index, len(points))
+                    live.add(log.updates * batch, point := log.close_point(index, len(points)))
                     mean = finite_mean(point[score])
                     progress.score = f"{score} {number(mean)}" if np.isfinite(mean) else ""
-                    live.add(log.updates * batch, point)
                 if not progress.add(updates * batch * len(wave)):
                     self.stop.code = self.stop.code or BROKEN_PIPE
-
                 now = time.monotonic()
                 log.seconds, clock = log.seconds + now - clock, now
-                is_over = log.updates == goal
-                if is_over or self.stop.code or now - last_save >= self.options.checkpoint_seconds:
-                    slim = is_over and self._is_slim
-                    checkpoint.save(
-                        file, log, states, self._policy_leaves(wave.block) if slim else None
-                    )
+                if (
+                    log.updates == goal
+                    or self.stop.code
+                    or now - last_save >= self.options.checkpoint_seconds
+                ):
+                    checkpoint.save(wave.path, log.as_arrays(), states)
                     last_save = time.monotonic()
-                    if is_over or self.stop.code:
-                        return
+                    if log.updates == goal or self.stop.code:
+                        return self._slim(wave)
 
-    def _wait(self) -> bool:
-        """Wait for other processes to finish their waves. False if a signal came first."""
-        finished: set[Wave] = set()
-        while True:
-            finished |= set(
-                filter(self._is_finished, set(Wave.saved_in(self._waves_in)) - finished)
+    def _slim(self, wave: Wave) -> None:
+        if (
+            self.options.policies_only
+            and not self.manifest.is_searching
+            and self._is_finished(wave)
+        ):
+            checkpoint.keep_only(
+                wave.path, self.algorithm.programs(self._config(wave.block)).policy_leaves
             )
-            if sum(map(len, finished)) >= sum(block.runs for block in self.manifest.blocks):
-                return True
+
+    def _close(self, block: Block) -> None:
+        """Wait for any other process to finish its waves of a block, and write the block's results."""
+        while not all(map(self._is_finished, waves := Wave.planned(self.path, block))):
             if self.stop.code:
-                return False
+                self.save_manifest()
+                resume = f"--out {shlex.quote(str(self.path))} --resume"
+                raise Stopped(
+                    self.stop.code, f"saved; to carry on, repeat the command with {resume}"
+                )
             time.sleep(1)
+        if jax.process_index() == 0 and not self.manifest.is_searching:
+            for wave in waves:
+                self._slim(wave)
+            if not (file := self.path / block.results).exists():
+                files.write_arrays(file, results.of_block(self.path, self.manifest, block))
 
     def _is_finished(self, wave: Wave) -> bool:
         try:
-            updates = checkpoint.updates_done(wave.path(self._waves_in))
+            return wave.updates == self.manifest.updates_due(wave.block)
         except UsageError as error:
             # On NFS, a file that a peer is replacing is stale or gone for a moment.
             if getattr(error.__cause__, "errno", None) in (errno.ESTALE, errno.ENOENT):
                 return False
             raise
-        return updates == self._goal(wave.block)

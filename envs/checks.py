@@ -1,0 +1,51 @@
+"""Trying an environment out, so that a mistake in it is named before anything trains."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from envs.errors import SettingError, located
+from envs.task import Task
+
+TRIAL_STEPS = 256
+
+
+def own_scores(task: Task) -> list[str]:
+    """The names of its own scores, from a trace of one step."""
+
+    def one_step(key: jax.Array) -> Any:
+        episode = task.reset(key)
+        task.mask(episode.obs)
+        return task.step(key, episode, task.any_action)[1].scores
+
+    try:
+        return list(jax.eval_shape(one_step, jax.random.key(0)))
+    except SettingError:
+        raise
+    except Exception as error:
+        raise SettingError("env", f"it cannot step: {located(error)}") from error
+
+
+def try_out(task: Task) -> None:
+    """Act at random, to see that its observations can be acted on."""
+    has_mask = jax.eval_shape(lambda key: task.mask(task.reset(key).obs), jax.random.key(0))
+    if has_mask is None and not any(entry.categories for entry in task.observations.entries):
+        return
+
+    def step(episode: Any, key: jax.Array) -> tuple[Any, Any]:
+        scores = jax.random.normal(key, (task.action_size,))
+        faults = task.observations.strays(episode.obs)
+        if (mask := task.mask(episode.obs)) is not None:
+            faults["action_mask allows no action in some state; allow one there"] = ~mask.any()
+            scores = jnp.where(mask, scores, -jnp.inf)
+        action = scores.argmax() if task.discrete else scores
+        return task.step(key, episode, action)[0], faults
+
+    @jax.jit
+    def trial(key: jax.Array) -> dict[str, jax.Array]:
+        return jax.lax.scan(step, task.reset(key), jax.random.split(key, TRIAL_STEPS))[1]
+
+    for cause, strayed in jax.device_get(trial(jax.random.key(0))).items():
+        if strayed.any():
+            raise SettingError("env", f"its {cause}")

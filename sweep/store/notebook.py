@@ -1,0 +1,146 @@
+"""Source text for what exists only in a notebook's cells, or in the script that calls `sweep.run`.
+
+It is a best effort. Whoever uses it checks that the text traces as the objects do.
+"""
+
+import ast
+import contextlib
+import dis
+import functools
+import linecache
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from sweep.store.digest import as_array
+
+_HEADER = '''"""Recovered from a notebook or a script."""
+import functools as _functools
+import jax as _jax
+import numpy as _numpy
+from math import inf, nan
+
+def _rebuilt(kind, attributes):
+    vars(made := object.__new__(kind)).update(attributes)
+    return made
+'''
+
+
+def holds(value: Any) -> bool:
+    """Whether a function, a class or an instance of one was defined there."""
+    return getattr(value, "__module__", None) == "__main__"
+
+
+def source(names: Mapping[str, Any], patched: Mapping[str, Mapping[str, Any]]) -> bytes:
+    """A module that binds `names`, and sets attributes of the modules in `patched`."""
+    writer = _Writer()
+    with contextlib.suppress(LookupError, AttributeError, TypeError, RecursionError):
+        for module, attributes in patched.items():
+            for name, value in attributes.items():
+                writer.add(f"{writer.text(sys.modules[module])}.{name} = {writer.text(value)}")
+        # Together, since the notebook may use one of these names for something else.
+        writer.add(f"_parts = {writer.text(dict(names))}")
+    return "\n".join([_HEADER, *writer.lines, ""]).encode()
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.names, self.lines, self.begun = (
+            vars(sys.modules["__main__"]),
+            dict[str, None](),
+            set[str](),
+        )
+        cells = [
+            entry[2] for entry in list(linecache.cache.values()) if len(entry) == 4 and not entry[1]
+        ]
+        script = linecache.getlines(self.names.get("__file__", ""))
+        self.history = [
+            x for cell in (*cells, script, *self.names.get("In", ())) for x in _parsed(cell)
+        ]
+
+    def add(self, line: str) -> None:
+        self.lines[line] = None
+
+    def text(self, value: Any) -> str:
+        """An expression for a value, once the lines that it needs have been added."""
+        kind = type(value)
+        if value is None or kind in (bool, int, float, str, bytes, range):
+            return repr(value)
+        if kind in (list, tuple):
+            return f"{kind.__name__}([{', '.join(map(self.text, value))}])"
+        if kind is dict:
+            return f"dict({self.text([*value.items()])})"
+        if isinstance(value, np.ndarray | np.generic | jax.Array):
+            array = f"_numpy.array({as_array(value).tolist()}, '{as_array(value).dtype}')[()]"
+            wrap = (
+                "_jax.random.wrap_key_data" if "key" in str(value.dtype) else "_jax.numpy.asarray"
+            )
+            return f"{wrap}({array})" if isinstance(value, jax.Array) else array
+        if kind is types.ModuleType:
+            self.add(
+                f"import {value.__name__} as {(alias := '_' + value.__name__.replace('.', '_'))}"
+            )
+            return alias
+        if isinstance(value, tuple):
+            return f"{self.text(kind)}(*{self.text([*value])})"
+        if kind is functools.partial:
+            return f"_functools.partial(*{self.text([value.func, *value.args])}, **{self.text(value.keywords)})"
+        if not isinstance(value, type) and not hasattr(value, "__qualname__"):
+            return f"_rebuilt({self.text(kind)}, {self.text(vars(value))})"
+        return self._named(value)
+
+    def _named(self, value: Any) -> str:
+        """A function or a class: from its module, or else by a name that the notebook has for it."""
+        modules = [sys.modules.get(value.__module__), *list(sys.modules.values())]
+        for module in modules if not holds(value) else ():
+            names = getattr(module, "__dict__", {})
+            if names is not self.names and (found := [k for k, x in names.items() if x is value]):
+                return f"{self.text(module)}.{found[0]}"
+        for name in sorted(self.names, key=lambda name: name != value.__name__):
+            if self.names[name] is value:
+                self._define(name, by_value=False)
+                return name
+        code, cell = value.__code__, _parsed(linecache.getlines(value.__code__.co_filename))
+        nodes = [x for statement in cell for x in ast.walk(statement) if isinstance(x, ast.Lambda)]
+        return self._code([x for x in nodes if x.lineno == code.co_firstlineno][0])
+
+    def _define(self, name: str, by_value: bool = True) -> None:
+        """Bind one of the notebook's names: to its value, or else by the last statement that did."""
+        if name not in self.names or name in self.begun:
+            return
+        value = self.names[name]
+        if by_value:
+            with contextlib.suppress(LookupError, AttributeError, TypeError):
+                text = self.text(value)
+                return None if name in self.begun else self.add(f"{name} = {text}")
+        self.begun.add(name)
+        self.add(self._code([x for x in self.history if name in _bound(x)][-1]))
+
+    def _code(self, node: ast.AST) -> str:
+        text = ast.unparse(node)
+        for name in sorted(_globals_read(compile(text, "<notebook>", "exec"))):
+            self._define(name)
+        return text
+
+
+def _parsed(lines: Any) -> list[ast.stmt]:
+    try:
+        return ast.parse("".join(lines)).body
+    except (SyntaxError, ValueError):
+        return []
+
+
+def _bound(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return [statement.name]
+    nodes = ast.walk(statement) if isinstance(statement, ast.Assign | ast.AnnAssign) else ()
+    return [x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)]
+
+
+def _globals_read(code: types.CodeType) -> set[str]:
+    own = {x.argval for x in dis.get_instructions(code) if x.opname in ("LOAD_NAME", "LOAD_GLOBAL")}
+    return own.union(*(_globals_read(x) for x in code.co_consts if isinstance(x, types.CodeType)))
