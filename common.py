@@ -9,10 +9,12 @@ import dataclasses
 import fnmatch
 import functools
 import importlib.util
+import inspect
 import itertools
 import math
 import numbers
 import operator
+import os
 import sys
 import typing
 from collections.abc import Callable, Mapping
@@ -32,16 +34,17 @@ for _name, _part in (("envs", "spaces.py"), ("sweep", "launch.py")):
         if not (_found / _part).exists():
             sys.exit(f"error: {_found} hides purepg's {_name}; rename it")
 
+from envs.actions import Heads  # noqa: E402
 from envs.errors import SettingError  # noqa: E402
-from envs.registry import pin  # noqa: E402
+from envs.registry import make, pin  # noqa: E402
 from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where  # noqa: E402
 
 __all__ = [
     "BaseConfig", "Curves", "Episode", "FeatureScale", "Metrics", "Moments", "Params", "Pooled",
     "ReturnScale", "SettingError", "Step", "Task", "Torso", "action_distribution", "action_noise",
     "actor", "advance", "dense", "descend", "encode", "episode_metrics", "fixed_explorer",
-    "init_dense", "init_encoder", "init_network", "init_spread", "minibatches", "network",
-    "pension", "run", "sample", "select", "setting", "trainer", "where",
+    "init_dense", "init_encoder", "init_network", "init_spread", "jit", "minibatches", "network",
+    "pension", "recurrence", "run", "sample", "select", "setting", "trainer", "uniform", "where",
 ]  # fmt: skip
 
 Params = Any
@@ -125,6 +128,7 @@ class BaseConfig(metaclass=_Tuned):
         """What `tuned` holds for these settings, before they override it."""
         defaults = {name: field.default for name, field in cls.__dataclass_fields__.items()}
         env, row = str(given.get("env", defaults["env"])), dict[str, Any]()
+        env = pin(env) if ":" not in env else env
         for pattern, values in cls.tuned.items():
             row |= values if pattern == env or fnmatch.fnmatchcase(env, pattern) else {}
         for condition in [name for name in row if "=" in name]:
@@ -192,6 +196,29 @@ class BaseConfig(metaclass=_Tuned):
 
 POINTS = 100
 SO_FAR = "return_so_far"  # of the episodes under way; it scores a run that has stopped ending them
+COMPILER_OPTIONS: dict[str, Any] = {
+    # Without it, XLA copies the parameters and the trace at every step of an online loop.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+    "xla_cpu_prefer_vector_width": 512,
+    # YNNPACK for products alone. Its sums are slow over a short axis, and after a product with a
+    # constant matrix they read uninitialised memory (jaxlib 0.10.2 and 0.11.2).
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    # Loops go inside CUDA graphs, or each turn of one of unknown length would wait for the host.
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
+    # A loop that holds this pass's copies cannot go inside a graph.
+    "xla_disable_hlo_passes": "fusion-dynamic-memcpy-rewriter",
+}
+
+
+def compiler_options(more: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """Ours, but for any that `XLA_FLAGS` sets."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    return {name: x for name, x in {**COMPILER_OPTIONS, **more}.items() if name not in flags}
+
+
+def jit(function: Callable, **options: Any) -> Any:
+    """`jax.jit` as the command line compiles: faster, and free of a fault in XLA's defaults."""
+    return jax.jit(function, compiler_options=compiler_options(), **options)
 
 
 class Pooled(NamedTuple):
@@ -206,6 +233,7 @@ def episode_metrics(steps: Step) -> Metrics:
     at_end = {"return": steps.score} | (steps.scores or {})
     done = steps.done
     pooled = {name: Pooled(jnp.where(done, x, 0).sum(), done.sum()) for name, x in at_end.items()}
+    pooled |= {name: Pooled(x.sum(), done.size) for name, x in (steps.rates or {}).items()}
     return pooled | {"mean_reward": steps.reward.mean(), SO_FAR: steps.score.mean()}
 
 
@@ -229,28 +257,28 @@ def advance(
     """
     update = _traced_once(update)
     shapes = jax.eval_shape(update, config, state)[1]
-    zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.result_type(x.dtype, 0.0)), shapes)
+    zeros = jnp.zeros(len(jax.tree.leaves(shapes)))  # one array for all, which compiles sooner
 
     # Kahan's sum, since a plain one of millions of float32 terms drifts by a tenth. Summing in
     # chunks would need nested loops, in which XLA copies the state at every update.
     def add_one(done: Any, old: tuple) -> tuple:
         state, sums, lost = old
         state, metrics = update(config, state)
-        term = jax.tree.map(jnp.add, metrics, lost)
-        more = jax.tree.map(jnp.add, sums, term)
-        new = state, more, jax.tree.map(lambda t, a, b: t - (b - a), term, sums, more)
+        term = jnp.array(jax.tree.leaves(metrics), float) + lost
+        new = state, sums + term, term - (sums + term - sums)
         return where(done < updates, new, old) if at_most else new
 
     state, sums, _ = jax.lax.fori_loop(0, at_most or updates, add_one, (state, zeros, zeros))
+    sums = jax.tree.unflatten(jax.tree.structure(shapes), list(sums))
     count = jnp.asarray(updates, float)
     return state, {k: v if isinstance(v, Pooled) else Pooled(v, count) for k, v in sums.items()}
 
 
 def has_diverged(state: Any, sums: Metrics) -> jax.Array:
     """Whether the state holds a NaN, or the rewards were not finite."""
-    leaves = [leaf for leaf in jax.tree.leaves(state) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-    flags = [jnp.isnan(leaf).any() for leaf in leaves]
-    return jnp.stack([*flags, ~jnp.isfinite(sums["mean_reward"].total)]).any()
+    leaves = [x.ravel() for x in jax.tree.leaves(state) if jnp.issubdtype(x.dtype, jnp.floating)]
+    is_nan = jnp.concatenate([*map(jnp.isnan, leaves), jnp.zeros(1, bool)]).any()
+    return is_nan | ~jnp.isfinite(sums["mean_reward"].total)
 
 
 def next_point(sums: Metrics, last: Curves, diverged: Any, xp: Any = jnp) -> Curves:
@@ -291,15 +319,79 @@ def trainer(init: Callable, update: Update) -> Callable[[Any, jax.Array], tuple[
 
     def train(config: BaseConfig, key: jax.Array) -> tuple[Any, Curves]:
         _check_if_known(config)  # before `init` can trip over a bad setting
-        return run(update, config, init(config, key))
+        return _with_gradients(
+            lambda config, key: run(update, config, init(config, key)), config, key
+        )
 
     return train
+
+
+def _with_gradients(function: Callable, *arguments: Any) -> Any:
+    """The call, which `jax.grad` can pass through though its loops have no fixed length.
+
+    Its derivatives are taken forward, a float at a time, so memory does not grow with the steps.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+    traced = {i: x for i, x in enumerate(leaves) if isinstance(x, jax.core.Tracer)}
+
+    def plain(traced: dict) -> Any:
+        return function(
+            *jax.tree.unflatten(structure, [traced.get(i, x) for i, x in enumerate(leaves)])
+        )
+
+    def derivative(primals: tuple, tangents: tuple) -> tuple:
+        moved = {
+            i: x
+            for i, x in tangents[0].items()
+            if not isinstance(x, jax.custom_derivatives.SymbolicZero)
+        }
+        total = None
+        for index, change in moved.items():
+            at = primals[0][index]
+            result, slope = jax.jvp(
+                lambda x, i=index: plain(primals[0] | {i: x}), (at,), (jnp.ones_like(at),)
+            )
+            slope = jax.tree.map(lambda x, by=change: x if x.dtype == jax.float0 else x * by, slope)
+            total = (
+                jax.tree.map(lambda a, b: a if a.dtype == jax.float0 else a + b, total, slope)
+                if total
+                else slope
+            )
+        return result, total
+
+    call = jax.custom_jvp(plain)
+    call.defjvp(derivative, symbolic_zeros=True)
+    return (
+        call(traced)
+        if any(jnp.issubdtype(x.dtype, jnp.floating) for x in traced.values())
+        else plain(traced)
+    )
 
 
 def _check_if_known(config: BaseConfig) -> None:
     """Under `jit` the floats are unknown, and a rule that compares them cannot be checked."""
     with contextlib.suppress(jax.errors.ConcretizationTypeError):
         config.check()
+
+
+def recurrence(decay: jax.Array, drive: jax.Array, first: Any = 0.0) -> jax.Array:
+    """hₜ = decayₜ·hₜ₋₁ + driveₜ along axis 0, where `first` comes before h₀."""
+    first = jnp.broadcast_to(first, drive.shape[1:]).astype(drive.dtype)
+    decay = jnp.broadcast_to(decay, drive.shape).astype(drive.dtype)
+    return jax.lax.platform_dependent(decay, drive, first, cpu=_in_turn, default=_in_parallel)
+
+
+def _in_turn(decay: jax.Array, drive: jax.Array, first: jax.Array) -> jax.Array:
+    return jax.lax.scan(lambda h, now: (now[0] * h + now[1],) * 2, first, (decay, drive))[1]
+
+
+def _in_parallel(decay: jax.Array, drive: jax.Array, first: jax.Array) -> jax.Array:
+    """Each pass joins every step to the one so many steps earlier, so log₂T launches do."""
+    for lag in (2**power for power in range((len(drive) - 1).bit_length())):
+        padding = [(lag, -lag, 0)] + [(0, 0, 0)] * (drive.ndim - 1)
+        drive = drive + decay * jax.lax.pad(drive, drive.dtype.type(0), padding)
+        decay = decay * jax.lax.pad(decay, decay.dtype.type(1), padding)
+    return decay * first + drive
 
 
 def minibatches(key: jax.Array, size: int, epochs: int, count: int) -> jax.Array:
@@ -495,7 +587,11 @@ def action_distribution(
     """
     if "log_std" not in params:
         # Finite, so that a difference of two illegal actions' logits is not NaN.
-        return distrax.Categorical(outputs if mask is None else jnp.where(mask, outputs, -1e30))
+        logits = outputs if mask is None else jnp.where(mask, outputs, -1e30)
+        if not isinstance(span, Heads):
+            return distrax.Categorical(logits)
+        logits = logits.reshape(*logits.shape[:-1], *span.allowed.shape)
+        return distrax.Independent(distrax.Categorical(jnp.where(span.allowed, logits, -1e30)), 1)
     centre, radius = span or (0, 1)
     normal = distrax.Normal(centre + radius * outputs, radius * jnp.exp(params["log_std"]))
     return distrax.Independent(normal, 1)
@@ -509,9 +605,10 @@ def action_noise(key: jax.Array, task: Task, batch: tuple[int, ...] = ()) -> jax
 
 def sample(policy: distrax.Distribution, noise: jax.Array) -> jax.Array:
     """An action of `policy`, by the Gumbel-max trick or by scaling a standard normal."""
-    if isinstance(policy, distrax.Categorical):
-        return jnp.argmax(policy.logits + noise, axis=-1).astype(jnp.int32)
-    return policy.mean() + policy.distribution.scale * noise
+    if isinstance(own := getattr(policy, "distribution", policy), distrax.Categorical):
+        noise = noise if own is policy else noise.reshape(*noise.shape[:-1], *own.logits.shape[-2:])
+        return jnp.argmax(own.logits + noise, axis=-1).astype(jnp.int32)
+    return policy.mean() + own.scale * noise
 
 
 def actor(policy_step: Callable) -> Callable[[Any, Any, Any, jax.Array], jax.Array]:
@@ -530,6 +627,52 @@ def fixed_explorer(task: Task, mask: jax.Array | None = None) -> distrax.Distrib
     """
     outputs = jnp.zeros(task.action_size)
     return action_distribution(outputs, init_spread(task), mask, task.actions.range)
+
+
+# Rules: policies that do not learn
+
+
+def uniform(obs: Any, key: jax.Array) -> None:
+    """The rule that plays any legal action, as every rule does where it returns None."""
+
+
+def as_algorithm(rule: Callable) -> dict[str, Any]:
+    """The parts of an algorithm file for `rule(obs, key, ...)`, whose other parameters are settings."""
+    defaults = {x.name: x.default for x in [*inspect.signature(rule).parameters.values()][2:]}
+    if lacking := [name for name, x in defaults.items() if x is inspect.Parameter.empty]:
+        raise SettingError(lacking[0], "a rule's parameter needs a default")
+    settings = {"env": "CartPole-v1", "total_steps": 100_000} | defaults
+    fields = [(name, type(x), setting(x, "")) for name, x in settings.items()]
+
+    def make_task(config: Any) -> Task:
+        return Task(*make(config.env, **config.env_params), "mlp", heads=True)
+
+    def act(config: Any, state: Any, obs: Any, key: jax.Array) -> jax.Array:
+        task, action = (
+            make_task(config),
+            rule(obs, key, **{x: getattr(config, x) for x in defaults}),
+        )
+        if action is not None:
+            return task.actions.chosen(action)
+        draws = jax.random.uniform(key, (task.action_size,), minval=-1)
+        if task.discrete:
+            return task.actions.best(draws, task.mask(obs))
+        return task.actions.range[0] + task.actions.range[1] * draws
+
+    def update(config: Any, state: tuple) -> tuple[tuple, Metrics]:
+        episode, (key, action_key, env_key) = state[0], jax.random.split(state[1], 3)
+        episode, step = make_task(config).step(
+            env_key, episode, act(config, state, episode.obs, action_key)
+        )
+        return (episode, key), episode_metrics(step)
+
+    return {
+        "Config": dataclasses.make_dataclass(
+            "Config", fields, bases=(BaseConfig,), frozen=True, kw_only=True
+        ),
+        "init": lambda config, key: (make_task(config).reset(key), jax.random.fold_in(key, 1)),
+        **{"update": update, "act": act, "make_task": make_task},
+    }
 
 
 # Running scales. Multiplying what they see by any number changes nothing, so none adds an ε.
@@ -619,15 +762,9 @@ class ReturnScale(NamedTuple):
 
     def including(self, steps: Step, gamma: float) -> "ReturnScale":
         """`steps` is [envs, time]."""
-
-        def accumulate(total: jax.Array, step: tuple) -> tuple[jax.Array, jax.Array]:
-            reward, done = step
-            total = gamma * total + reward
-            return jnp.where(done, 0, total), total
-
-        running_sum, sums = jax.lax.scan(
-            accumulate, self.running_sum, (steps.reward.T, steps.done.T), unroll=16
-        )
+        goes_on = ~jnp.roll(steps.done.T, 1, 0).at[0].set(False)
+        sums = recurrence(gamma * goes_on, steps.reward.T, self.running_sum)
+        running_sum = jnp.where(steps.done[:, -1], 0, sums[-1])
         return self._replace(moments=self.moments.including(sums), running_sum=running_sum)
 
     def scale(self, reward: jax.Array) -> jax.Array:

@@ -142,15 +142,9 @@ def behave(
 def choose(
     config: Config, params: Params, obs: jax.Array, key: jax.Array
 ) -> tuple[jax.Array, Params, jax.Array]:
-    """An action, its score ∇log π and its ratio, all from one forward pass."""
-
-    def log_prob(params: Params) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        target = policy(config, params, obs)
-        mask = make_task(config).mask(obs)
-        action, ratio = jax.lax.stop_gradient(behave(config, target, key, mask))
-        return target.log_prob(action), (action, ratio)
-
-    score, (action, ratio) = jax.grad(log_prob, has_aux=True)(params)
+    """An action, its score ∇log π and its ratio. The compiler shares the forward pass."""
+    action, ratio = behave(config, policy(config, params, obs), key, make_task(config).mask(obs))
+    score = jax.grad(lambda params: policy(config, params, obs).log_prob(action))(params)
     return action, score, ratio
 
 

@@ -118,13 +118,9 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     key, action_key, env_key = jax.random.split(state.key, 3)
     if not task.num_states:
         state = state._replace(obs_scale=state.obs_scale.including(task.features(obs)))
-
-    def log_prob(params: Params) -> tuple[jax.Array, jax.Array]:
-        distribution = policy(config, state, params, obs)
-        action = common.sample(distribution, common.action_noise(action_key, task))
-        return distribution.log_prob(jax.lax.stop_gradient(action)), action
-
-    score, action = jax.grad(log_prob, has_aux=True)(state.params)
+    noise = common.action_noise(action_key, task)
+    action = common.sample(policy(config, state, state.params, obs), noise)
+    score = jax.grad(lambda own: policy(config, state, own, obs).log_prob(action))(state.params)
     episode, step = task.step(env_key, state.episode, action)
     rewards = state.rewards.including(step.reward, config.centre_rate)
     trace, change = ascent(state.trace, score, step.reward, rewards.mean, config.beta)

@@ -107,13 +107,7 @@ def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam:
     chex.assert_shape([reward, done], (len(value) - 1,))
     discount = gamma * ~done
     td_error = reward + discount * value[1:] - value[:-1]
-
-    def step_back(later: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
-        advantage = now[0] + now[1] * later
-        return advantage, advantage
-
-    steps = (td_error, lam * discount)
-    return jax.lax.scan(step_back, jnp.zeros(()), steps, reverse=True, unroll=16)[1]
+    return common.recurrence((lam * discount)[::-1], td_error[::-1])[::-1]
 
 
 class Batch(NamedTuple):
@@ -165,7 +159,7 @@ class State(NamedTuple):
 
 
 def make_task(config: Config) -> common.Task:
-    return common.Task(*envs.make(config.env, **config.env_params), config.network)
+    return common.Task(*envs.make(config.env, **config.env_params), config.network, heads=True)
 
 
 def torso(config: Config) -> common.Torso:
@@ -216,7 +210,8 @@ def actor_critic(
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
     """It sees the parameters as one vector, which compiles sooner and takes fewer launches."""
     clip = optax.clip_by_global_norm(config.max_grad_norm)
-    return optax.flatten(optax.chain(clip, optax.adam(lr, eps=config.adam_eps)))
+    adam = optax.adam(lr, eps=config.adam_eps, eps_root=1e-24)  # √0 has no derivative
+    return optax.flatten(optax.chain(clip, adam))
 
 
 def init(config: Config, key: jax.Array) -> State:

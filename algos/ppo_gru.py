@@ -1,15 +1,16 @@
 """Proximal policy optimisation with memory, for tasks whose observation does not show the state.
 
-It is ppo_gae.py with a GRU after each encoder; the heads read both. The memory is cleared when an
-episode ends, and carries over from slice to slice. Learning replays stretches of `--memory-steps`,
-each from the memory that the rollout had there, so a gradient reaches back no further than that.
+It is ppo_gae.py with a minimal GRU before each network's dense layers. Its gates do not read the
+memory, so a slice is replayed in a few large products. The memory is cleared when an episode ends,
+and carries over from slice to slice. A gradient reaches back no further than `--memory-steps`.
 
-Papers: Schulman et al., arXiv:1707.06347 (PPO); Cho et al., arXiv:1406.1078 (the GRU, here with
-its reset gate applied after the product). `diff algos/ppo_gae.py algos/ppo_gru.py` shows the idea.
+Papers: Schulman et al., arXiv:1707.06347 (PPO); Feng et al., arXiv:2410.01201 (minGRU); Tallec and
+Ollivier, arXiv:1804.11188 (gates that start at many time scales).
 
     python algos/ppo_gru.py --env MemoryChain-bsuite --seeds 16
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -59,7 +60,7 @@ class Config(common.BaseConfig):
     shared_torso: bool = setting(False, "one encoder for actor and critic")
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in encoders")
     memory_size: int = setting(32, "width of a GRU", at_least=1)
-    memory_steps: int = setting(16, "steps that a gradient goes back through", at_least=1)
+    memory_steps: int = setting(64, "most steps that a gradient goes back through", at_least=1)
 
     # Only tasks too large for the defaults have a row. The banner lists what a row has set.
     tuned = {
@@ -90,13 +91,16 @@ class Config(common.BaseConfig):
     def steps_per_update(self) -> int:
         return self.num_envs * self.num_steps
 
+    @property
+    def stretch(self) -> int:
+        """The steps that are replayed together: the most that divide the batch evenly."""
+        fits = (n for n in range(1, self.memory_steps + 1) if self.num_steps % n == 0)
+        return max(n for n in fits if self.steps_per_update // self.num_minibatches % n == 0)
+
     def check(self) -> None:
         super().check()
-        if self.num_steps % self.memory_steps:
-            cause = f"{self.memory_steps} does not divide the slice of {self.num_steps} steps"
-            raise common.SettingError("memory_steps", cause)
-        if (stretches := self.steps_per_update // self.memory_steps) % self.num_minibatches:
-            cause = f"{self.num_minibatches} does not divide the batch's {stretches} stretches"
+        if self.steps_per_update % self.num_minibatches:
+            cause = f"{self.num_minibatches} does not divide the batch of {self.steps_per_update}"
             raise common.SettingError("num_minibatches", cause)
         if self.norm_adv and self.steps_per_update == self.num_minibatches:
             cause = "a minibatch of one step cannot be standardised; add --no-norm-adv"
@@ -111,38 +115,24 @@ def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam:
     chex.assert_shape([reward, done], (len(value) - 1,))
     discount = gamma * ~done
     td_error = reward + discount * value[1:] - value[:-1]
-
-    def step_back(later: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
-        advantage = now[0] + now[1] * later
-        return advantage, advantage
-
-    steps = (td_error, lam * discount)
-    return jax.lax.scan(step_back, jnp.zeros(()), steps, reverse=True, unroll=16)[1]
+    return common.recurrence((lam * discount)[::-1], td_error[::-1])[::-1]
 
 
-Memory = dict[str, jax.Array]  # [..., memory_size] for each encoder
+Memory = dict[str, jax.Array]  # [..., memory_size] for each torso
+LONGEST_SCALE = 100  # steps, of the gates as they start
 
 
-def gru(cell: Params, memory: jax.Array, drive: jax.Array) -> jax.Array:
-    """h′ = z·h + (1 − z)·tanh(Wx + r·Uh). h is [..., H], and drive is Wx for r, z and h′."""
-    reset, keep, new = jnp.split(drive, 3, axis=-1)
-    own_reset, own_keep, own_new = jnp.split(common.dense(cell["recurrent"], memory), 3, axis=-1)
-    keep, reset = jax.nn.sigmoid(keep + own_keep), jax.nn.sigmoid(reset + own_reset)
-    return keep * memory + (1 - keep) * jnp.tanh(new + reset * own_new)
+def gates(cell: Params, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """a and b of h′ = a·h + b, which are 1 − z and z·Wx for the gate z."""
+    gate, new = jnp.split(common.dense(cell, x), 2, axis=-1)
+    gate = jax.nn.sigmoid(gate)
+    return 1 - gate, gate * new
 
 
-def replay(cells: Params, memory: jax.Array, drive: jax.Array, done: jax.Array) -> jax.Array:
-    """The memory after each step [N, B, T, H], from that before the first [N, B, H].
-
-    done is [B, T]. N cells are stacked, so that actor and critic share each product.
-    """
-
-    def step(memory: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
-        memory = jax.vmap(gru)(cells, memory, now[0])
-        return memory * ~now[1][:, None], memory
-
-    steps = (jnp.moveaxis(drive, 2, 0), done.T)
-    return jnp.moveaxis(jax.lax.scan(step, memory, steps, unroll=2)[1], 0, 2)
+def replay(memory: jax.Array, a: jax.Array, b: jax.Array, done: jax.Array) -> jax.Array:
+    """The memory after each step [B, T, H], from that before the first [B, H]. done is [B, T]."""
+    a *= ~jnp.roll(done, 1, 1).at[:, 0].set(False)[..., None]
+    return common.recurrence(a.swapaxes(0, 1), b.swapaxes(0, 1), memory).swapaxes(0, 1)
 
 
 class Batch(NamedTuple):
@@ -197,7 +187,7 @@ class State(NamedTuple):
 
 
 def make_task(config: Config) -> common.Task:
-    return common.Task(*envs.make(config.env, **config.env_params), config.network)
+    return common.Task(*envs.make(config.env, **config.env_params), config.network, heads=True)
 
 
 def torso(config: Config) -> common.Torso:
@@ -214,42 +204,50 @@ def blank_memory(config: Config, *batch: int) -> Memory:
     return {name: jnp.zeros((*batch, config.memory_size)) for name in names}
 
 
-def init_gru(key: jax.Array, inputs: int, size: int) -> Params:
-    keys = jax.random.split(key)
-    return {
-        "input": common.init_dense(keys[0], inputs, 3 * size, scale=1.0),
-        "recurrent": common.init_dense(keys[1], size, 3 * size, scale=1.0),
-    }
+def halves(config: Config) -> tuple[common.Torso, common.Torso]:
+    """A torso's convolutions, which come before its memory, and its dense layers."""
+    return torso(config)._replace(widths=()), torso(config)._replace(convolutions=())
 
 
 def init_network(config: Config, key: jax.Array) -> Params:
-    """To use a network of your own, replace this, `network` and `blank_memory`."""
-    task, keys, width = make_task(config), jax.random.split(key, 6), config.memory_size
-    params: Params = {"grus": {}}
-    for index, name in enumerate(blank_memory(config)):
-        params[name], size = torso(config).init(keys[index], task.feature_shape)
-        params["grus"][name] = init_gru(keys[2 + index], size, width)
-    params["actor"] = common.init_dense(keys[4], size + width, task.action_size, scale=0.01)
-    params["critic"] = common.init_dense(keys[5], size + width, 1, scale=1.0)
+    """To use a network of your own, replace this, `remember`, `network` and `blank_memory`."""
+    task, keys, width = make_task(config), iter(jax.random.split(key, 8)), config.memory_size
+    params: Params = {}
+    for name in blank_memory(config):
+        before, size = halves(config)[0].init(next(keys), task.feature_shape)
+        cell = common.init_dense(next(keys), size, 2 * width, scale=1.0)
+        cell["b"] = cell["b"].at[:width].set(jnp.linspace(2, -math.log(LONGEST_SCALE), width))
+        after, size = halves(config)[1].init(next(keys), (size + width,))
+        params[name] = {"before": before, "cell": cell, "after": after}
+    params["actor"] = common.init_dense(next(keys), size, task.action_size, scale=0.01)
+    params["critic"] = common.init_dense(next(keys), size, 1, scale=1.0)
     return params
+
+
+def remember(
+    config: Config, own: Params, memory: jax.Array, features: jax.Array, done: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """One torso's outputs, and its next memory."""
+    before, after = halves(config)
+    hidden = before.apply(own["before"], features, config.compute_dtype)
+    a, b = gates(own["cell"], hidden)
+    memory = a * memory + b if done is None else replay(memory, a, b, done)
+    return after.apply(
+        own["after"], jnp.concatenate([hidden, memory], -1), config.compute_dtype
+    ), memory
 
 
 def network(
     config: Config, params: Params, memory: Memory, features: jax.Array, done: jax.Array | None
 ) -> tuple[jax.Array, jax.Array, Memory]:
     """Logits or means [..., actions], the value [...] and the next memory."""
-    cells, apply = params["grus"], torso(config).apply
-    hidden = {name: apply(params[name], features, config.compute_dtype) for name in memory}
-    drive = {name: common.dense(cells[name]["input"], hidden[name]) for name in memory}
-    if done is None:
-        after = {name: gru(cells[name], memory[name], drive[name]) for name in memory}
-    else:
-        each = [({"recurrent": cells[n]["recurrent"]}, memory[n], drive[n]) for n in memory]
-        cell, before, drives = jax.tree.map(lambda *own: jnp.stack(own), *each)
-        after = dict(zip(memory, replay(cell, before, drives, done), strict=True))
-    seen = {name: jnp.concatenate([hidden[name], after[name]], axis=-1) for name in memory}
-    value = common.dense(params["critic"], seen.get("critic_torso", seen["torso"]))[..., 0]
-    return common.dense(params["actor"], seen["torso"]), value, after
+    seen = {name: remember(config, params[name], x, features, done) for name, x in memory.items()}
+    value = common.dense(params["critic"], seen.get("critic_torso", seen["torso"])[0])[..., 0]
+    return (
+        common.dense(params["actor"], seen["torso"][0]),
+        value,
+        {k: x[1] for k, x in seen.items()},
+    )
 
 
 def actor_critic(
@@ -268,7 +266,8 @@ def actor_critic(
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
     """It sees the parameters as one vector, which compiles sooner and takes fewer launches."""
     clip = optax.clip_by_global_norm(config.max_grad_norm)
-    return optax.flatten(optax.chain(clip, optax.adam(lr, eps=config.adam_eps)))
+    adam = optax.adam(lr, eps=config.adam_eps, eps_root=1e-24)  # √0 has no derivative
+    return optax.flatten(optax.chain(clip, adam))
 
 
 def init(config: Config, key: jax.Array) -> State:
@@ -289,25 +288,26 @@ def init(config: Config, key: jax.Array) -> State:
 
 
 def policy_step(config: Config, state: State, carry: Memory | None, obs: Any) -> tuple[Memory, Any]:
-    policy, _, memory = actor_critic(config, state, carry or blank_memory(config), obs)
-    return memory, policy
+    carry = carry or {"torso": blank_memory(config)["torso"]}
+    policy, _, carry = actor_critic(config, state, carry, obs)
+    return carry, policy
 
 
-def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common.Step, Memory]:
-    """One slice of steps, and the memory before each, as [envs, T]."""
+def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common.Step]:
+    """One slice of steps, as [envs, T]. The state keeps the memory that the slice began with."""
     task, shape = make_task(config), (config.num_steps, config.num_envs)
     noise_key, env_key = jax.random.split(key)
 
-    def step(carry: tuple, draws: tuple) -> tuple[tuple, tuple]:
-        (episodes, before), (noise, env_keys) = carry, draws
-        policy, _, after = actor_critic(config, state, before, episodes.obs)
+    def step(carry: tuple, draws: tuple) -> tuple[tuple, common.Step]:
+        (episodes, memory), (noise, env_keys) = carry, draws
+        memory, policy = policy_step(config, state, memory, episodes.obs)
         episodes, step = jax.vmap(task.step)(env_keys, episodes, common.sample(policy, noise))
-        return (episodes, jax.tree.map(lambda h: h * ~step.done[:, None], after)), (step, before)
+        return (episodes, {"torso": memory["torso"] * ~step.done[:, None]}), step
 
     draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
-    (episodes, memory), seen = jax.lax.scan(step, (state.episodes, state.memory), draws)
-    steps, memories = jax.tree.map(lambda x: x.swapaxes(0, 1), seen)
-    return state._replace(episodes=episodes, memory=memory), steps, memories
+    first = state.episodes, {"torso": state.memory["torso"]}
+    (episodes, _), steps = jax.lax.scan(step, first, draws)
+    return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
 
 
 def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[State, jax.Array]:
@@ -340,7 +340,7 @@ def improve_policy(
     config: Config, state: State, batch: Batch, key: jax.Array
 ) -> tuple[State, common.Metrics]:
     """PPO's epochs on a batch [envs, T]. A minibatch is made of whole stretches."""
-    batch = jax.tree.map(lambda x: x.reshape(-1, config.memory_steps, *x.shape[2:]), batch)
+    batch = jax.tree.map(lambda x: x.reshape(-1, config.stretch, *x.shape[2:]), batch)
     batch = batch._replace(memory=common.select(batch.memory, (slice(None), 0)))
     remaining: Any = 1 - state.updates / config.num_updates if config.anneal_lr else 1
     optimizer = make_optimizer(config, config.lr * remaining)
@@ -362,8 +362,13 @@ def improve_policy(
 
 def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     key, rollout_key, shuffle_key = jax.random.split(state.key, 3)
-    state, steps, memory = rollout(config, state, rollout_key)
-    policy, value, after = actor_critic(config, state, memory, steps.obs)
+    state, steps = rollout(config, state, rollout_key)
+    policy, value, after = actor_critic(config, state, state.memory, steps.obs, steps.done)
+    kept = jax.tree.map(lambda x: x * ~steps.done[..., None], after)
+    memory = jax.tree.map(
+        lambda first, x: jnp.hstack([first[:, None], x[:, :-1]]), state.memory, kept
+    )
+    state = state._replace(memory=common.select(kept, (slice(None), -1)))
 
     state, reward = scale_rewards(config, state, steps)
     at_limit = jax.vmap(lambda *seen: time_limit_value(config, state, *seen))(steps, after)

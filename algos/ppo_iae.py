@@ -63,7 +63,7 @@ class Config(common.BaseConfig):
     twins: int = setting(2, "environments that share their luck", at_least=1)
     hindsight: float = setting(1.0, "how far λ may rise once luck is gone", at_least=0, at_most=1)
 
-    printed = {"gradient_noise": "is beside GAE's; the twins are helping if it is under 0.7"}
+    printed = {"gradient_noise": "is beside GAE's; the twins are helping if it is under 0.4"}
 
     # Only tasks too large for the defaults have a row. The banner lists what a row has set.
     tuned = {
@@ -112,13 +112,7 @@ def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam:
     chex.assert_shape([reward, done], (len(value) - 1,))
     discount = gamma * ~done
     td_error = reward + discount * value[1:] - value[:-1]
-
-    def step_back(later: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
-        advantage = now[0] + now[1] * later
-        return advantage, advantage
-
-    steps = (td_error, lam * discount)
-    return jax.lax.scan(step_back, jnp.zeros(()), steps, reverse=True, unroll=16)[1]
+    return common.recurrence((lam * discount)[::-1], td_error[::-1])[::-1]
 
 
 def groups(num_envs: int, twins: int) -> np.ndarray:
@@ -219,7 +213,7 @@ class State(NamedTuple):
 
 
 def make_task(config: Config) -> common.Task:
-    return common.Task(*envs.make(config.env, **config.env_params), config.network)
+    return common.Task(*envs.make(config.env, **config.env_params), config.network, heads=True)
 
 
 def torso(config: Config) -> common.Torso:
@@ -270,7 +264,8 @@ def actor_critic(
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
     """It sees the parameters as one vector, which compiles sooner and takes fewer launches."""
     clip = optax.clip_by_global_norm(config.max_grad_norm)
-    return optax.flatten(optax.chain(clip, optax.adam(lr, eps=config.adam_eps)))
+    adam = optax.adam(lr, eps=config.adam_eps, eps_root=1e-24)  # √0 has no derivative
+    return optax.flatten(optax.chain(clip, adam))
 
 
 def environment_keys(config: Config, key: jax.Array, *steps: int) -> jax.Array:
@@ -383,7 +378,8 @@ def without_luck(
     errors = level + iae(short - level, luck.slope, config.twins)
     advantage = iae(long, luck.slope, config.twins)
     if make_task(config).discrete:
-        score = jax.nn.one_hot(steps.action, policy.num_categories) - policy.probs
+        probs = getattr(policy, "distribution", policy).probs  # of each head, if it has several
+        score = (jax.nn.one_hot(steps.action, probs.shape[-1]) - probs).reshape(*short.shape, -1)
     else:
         score = (steps.action - policy.mean()) / policy.stddev()
     noise = gradient_noise(score, errors, config.twins), gradient_noise(score, short, 1)

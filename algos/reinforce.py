@@ -111,16 +111,9 @@ def policy(config: Config, params: Params, obs: jax.Array) -> distrax.Distributi
 def choose(
     config: Config, params: Params, obs: jax.Array, key: jax.Array
 ) -> tuple[jax.Array, Params]:
-    """An action and its score ∇log π, from one forward pass."""
-    noise = common.action_noise(key, make_task(config))
-
-    def log_prob(params: Params) -> tuple[jax.Array, jax.Array]:
-        distribution = policy(config, params, obs)
-        action = jax.lax.stop_gradient(common.sample(distribution, noise))
-        return distribution.log_prob(action), action
-
-    score, action = jax.grad(log_prob, has_aux=True)(params)
-    return action, score
+    """An action and its score ∇log π. The compiler shares the forward pass."""
+    action = common.sample(policy(config, params, obs), common.action_noise(key, make_task(config)))
+    return action, jax.grad(lambda params: policy(config, params, obs).log_prob(action))(params)
 
 
 def learn(config: Config, state: State, step: common.Step, score: Params) -> State:

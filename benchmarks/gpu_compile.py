@@ -1,9 +1,9 @@
 """Compile every algorithm for one H100 and for four, with no card, and check the programs.
 
     pip install 'jax[cuda13]'
-    python benchmarks/gpu_compile.py [FILE ...]
+    python benchmarks/gpu_compile.py [CASE ...]
 
-It fails if a training loop waits for the host, if the seeds communicate, if seeds are
+The suites need their extras. It fails if a loop of training or evaluation waits for the host, if the seeds communicate, if seeds are
 initialised one by one, or if a convolution is grouped. It shows no times, and with no card to
 tune on, the matrix products' kernels may differ from those of a real run.
 """
@@ -22,12 +22,19 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
+import common
 from sweep.store.contract import Algorithm
 from sweep.train import devices, program
 
 FILES = "ipg ipg_omega reinforce ac_lambda stream_ac stream_ipg ppo_gae ppo_iae ppo_gru".split()  # noqa: SIM905
 FILES += ["ppo_iae_paper", "ipg_average"]
-CASES = {name: (name, None, 1024) for name in FILES} | {"pixels": ("ppo_iae", "PixelGrid", 16)}
+SUITES = ["craftax/Craftax-Classic-Symbolic-v1", "pgx/2048", "navix/Navix-Empty-8x8-v0"]
+SUITES += ["jumanji/Snake-v1", "brax/inverted_pendulum", "playground/CartpoleBalance"]
+# A file, its environment, its seeds, and its episodes of evaluation.
+CASES: dict[str, tuple] = {name: (name, None, 1024, 0) for name in FILES}
+CASES |= {"pixels": ("ppo_iae", "PixelGrid", 16, 0), "evaluation": ("ppo_gae", None, 1024, 16)}
+CASES |= {f"round-{n + 1}": ("ppo_gae", None, 128 >> n, 0) for n in range(4)}  # of --search 64
+CASES |= {env.partition("/")[0]: ("ppo_gae", env, 64, 0) for env in SUITES}
 KIB, VERSION = 1024, '"13.0.0"'
 H100: dict[str, Any] = {
     "core_count": 132,
@@ -105,7 +112,7 @@ def unknown_loops(hlo: str) -> int:
 
 def check(name: str, count: int) -> Iterator[str]:
     """Print a row, and yield each fault."""
-    file, env, seeds = CASES[name]
+    file, env, seeds, episodes = CASES[name]
     module, gpus = importlib.import_module(f"algos.{file}"), cards(count)
     algorithm = Algorithm.of(vars(module))
     config = module.Config.for_env(env or algorithm.default_env)
@@ -119,21 +126,22 @@ def check(name: str, count: int) -> Iterator[str]:
         mock.patch.object(jax, "local_devices", lambda: gpus),
         mock.patch.object(devices, "on_cpu", lambda: False),
         mock.patch.object(program.Lanes, "place", place),
-        mock.patch.dict(program.COMPILER_OPTIONS, xla_dump_to=dump),
+        mock.patch.dict(common.COMPILER_OPTIONS, xla_dump_to=dump),
     ):
-        compiled = program.Program(algorithm, config, seeds)
-        (thunks,) = (file.read_text() for file in Path(dump).glob("*after_thunk_passes.txt"))
+        compiled = program.Program(algorithm, config, seeds, episodes)
+        dumps = Path(dump).glob("*after_thunk_passes.txt")
+        thunks = "\n".join(file.read_text() for file in dumps if "jit_first" not in file.name)
     hlo, start = compiled._advance.as_text() or "", compiled._init.as_text() or ""
     state = program.state_bytes(algorithm, config)
     print(
-        f"{name:15}{config.env:20}{count:5}{seeds:7}{launches(hlo):10,}"
+        f"{name:15}{config.env[:19]:20}{count:5}{seeds:7}{launches(hlo):10,}"
         f"{compiled.memory / seeds / 1e3:12,.0f}{compiled.memory / seeds / state:9.1f}",
         flush=True,
     )
     faults = {
-        "the training loop waits for the host": host_loops(thunks),
+        "a loop waits for the host": host_loops(thunks),
         "the seeds communicate": COLLECTIVE.search(hlo + start),
-        "seeds are initialised one by one": f'"n":"{seeds // count}"' in start and not env,
+        "seeds are initialised one by one": f'"n":"{seeds // count}"' in start and seeds == 1024,
         "a convolution is grouped": "feature_group_count" in hlo,
     }
     if config.steps_per_update == 1 and count == 1:
@@ -146,7 +154,7 @@ def check(name: str, count: int) -> Iterator[str]:
 
 def main() -> None:
     if set(sys.argv[1:]) - CASES.keys():
-        sys.exit(f"{__doc__}\nFiles: {', '.join(CASES)}")
+        sys.exit(f"{__doc__}\nCases: {', '.join(CASES)}")
     jax.config.update("jax_platforms", "cpu")
     print(f"{'file':15}{'environment':20}cards  seeds  launches   kB a seed  ÷ state")
     names = sys.argv[1:] or CASES

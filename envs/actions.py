@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,19 @@ from envs.spaces import MASK, centre_and_radius, is_mask, whole_numbers
 MOST_JOINT_ACTIONS = 4096
 
 
-class Actions:
-    """A Box, or whole numbers, whose combinations make one discrete choice."""
+class Heads(NamedTuple):
+    """Parts of an action that are chosen apart. Their logits are padded to [parts, most]."""
 
-    def __init__(self, space: Any) -> None:
+    allowed: np.ndarray
+
+
+class Actions:
+    """A Box, or whole numbers: with `heads` a choice for each, or else one of their combinations.
+
+    A mask over the combinations, in the example `obs`, needs the one choice.
+    """
+
+    def __init__(self, space: Any, heads: bool = False, obs: Any = None) -> None:
         self.space, self._is_tuple = space, isinstance(getattr(space, "spaces", None), tuple | list)
         self._parts: list = list(map(whole_numbers, space.spaces if self._is_tuple else [space]))
         if None in self._parts:
@@ -29,15 +38,23 @@ class Actions:
                 )
             self._parts = []
         self.choices = tuple(int(n) for counts, _ in self._parts for n in counts.ravel())
+        shapes = [x.shape for at, x in jax.tree.leaves_with_path(obs) if is_mask(at)]
+        self.has_heads = (
+            heads and len(self.choices) > 1 and (not shapes or self._marks_parts(shapes))
+        )
         # The number of logits, or of a Gaussian's means.
         self.size = math.prod(self.choices or space.shape)
-        if len(self.choices) > 1 and self.size > MOST_JOINT_ACTIONS:
+        if self.has_heads:
+            self.size = len(self.choices) * max(self.choices)
+        elif len(self.choices) > 1 and self.size > MOST_JOINT_ACTIONS:
             cause = f"its actions have {self.size:,} combinations, past {MOST_JOINT_ACTIONS:,}"
-            raise SettingError("env", cause)
+            raise SettingError("env", f"{cause}; ppo_gae.py has a head for each part")
 
     @property
-    def range(self) -> tuple[Any, Any] | None:
-        """A Box's centre and radius, each [size]."""
+    def range(self) -> Any:
+        """A Box's centre and radius, each [size]. Or else the `Heads`, if there are any."""
+        if self.has_heads:
+            return Heads(np.arange(max(self.choices)) < np.array(self.choices)[:, None])
         if self.choices:
             return None
         centre, radius = centre_and_radius(self.space, self.space.shape)
@@ -50,11 +67,40 @@ class Actions:
             action = jnp.clip(action.reshape(space.shape), space.low, space.high)
             is_whole = jnp.issubdtype(space.dtype, jnp.integer)
             return jnp.round(action).astype(space.dtype) if is_whole else action
-        numbers, parts = self._digits(jnp.asarray(action)), []
+        action, parts = jnp.asarray(action), []
+        numbers = iter(jnp.moveaxis(action, -1, 0)) if self.has_heads else self._digits(action)
         for counts, starts in self._parts:
             own = jnp.stack([next(numbers) for _ in range(counts.size)], axis=-1)
-            parts.append(own.reshape(jnp.shape(action) + counts.shape) + starts)
+            parts.append(own.reshape(own.shape[:-1] + counts.shape) + starts)
         return tuple(parts) if self._is_tuple else parts[0]
+
+    def chosen(self, applied: Any) -> jax.Array:
+        """The inverse of `applied`, for one action."""
+        if not self.choices:
+            return jnp.asarray(applied, float).reshape(self.size)
+        pairs = zip(applied if self._is_tuple else [applied], self._parts, strict=True)
+        digits = jnp.concatenate(
+            [(jnp.round(jnp.asarray(x, float)).astype(int) - part[1]).ravel() for x, part in pairs]
+        )
+        digits = digits.clip(0, np.array(self.choices) - 1).astype(jnp.int32)
+        return (
+            digits if self.has_heads else jnp.ravel_multi_index(tuple(digits), self.choices, "clip")
+        )
+
+    def best(self, scores: jax.Array, mask: jax.Array | None) -> jax.Array:
+        """The legal discrete action whose `scores` [size] are highest."""
+        scores = scores if mask is None else jnp.where(mask, scores, -jnp.inf)
+        if self.has_heads:
+            scores = jnp.where(self.range.allowed, scores.reshape(len(self.choices), -1), -jnp.inf)
+        return scores.argmax(-1).astype(jnp.int32)
+
+    def _marks_parts(self, shapes: list[tuple]) -> bool:
+        choices = self.choices
+        return len(choices) > 1 and shapes in (
+            [(n,) for n in choices],
+            [(sum(choices),)],
+            [(len(choices), max(choices))],
+        )
 
     def _digits(self, action: jax.Array) -> Iterator[jax.Array]:
         """`unravel_index` with no remainder, which jax2onnx cannot take of a batch."""
@@ -70,19 +116,22 @@ class Actions:
         if not found:
             return None
         mask, shapes, choices = found[0], [x.shape[len(batch) :] for x in found], self.choices
-        is_joint = bool(choices) and shapes in ([choices], [(self.size,)])
+        is_joint = bool(choices) and shapes in ([choices], [(math.prod(choices),)])
         parts = None
-        if len(choices) > 1:
-            if shapes == [(n,) for n in choices]:
-                parts = found
-            elif shapes == [(sum(choices),)]:
-                parts = jnp.split(mask, np.cumsum(choices)[:-1], axis=-1)
-            elif shapes == [(len(choices), max(choices))]:
+        if self._marks_parts(shapes):
+            if len(shapes[0]) == 2:
                 parts = list(jnp.moveaxis(mask, -2, 0))
+            else:
+                parts = jnp.split(jnp.concatenate(found, -1), np.cumsum(choices)[:-1], axis=-1)
         described = f"its {MASK} of shape {' and '.join(map(str, shapes))}"
         if parts and is_joint:
             cause = "may mark the action's parts or their combinations; make it a tuple of masks"
             raise SettingError("env", f"{described} {cause}, or the actions one Discrete")
+        if parts and self.has_heads:
+            padded = [
+                jnp.pad(x, [(0, 0)] * len(batch) + [(0, max(choices) - x.shape[-1])]) for x in parts
+            ]
+            return jnp.concatenate(padded, axis=-1)
         if parts:
             indices = np.unravel_index(np.arange(self.size), choices)
             rows = (part[..., index] for part, index in zip(parts, indices, strict=True))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from envs.errors import SettingError, located
 from envs.task import Task
@@ -17,7 +16,8 @@ def own_scores(task: Task) -> list[str]:
     def one_step(key: jax.Array) -> Any:
         episode = task.reset(key)
         task.mask(episode.obs)
-        return task.step(key, episode, task.any_action)[1].scores
+        step = task.step(key, episode, task.any_action)[1]
+        return (step.scores or {}) | (step.rates or {})
 
     try:
         return list(jax.eval_shape(one_step, jax.random.key(0)))
@@ -37,9 +37,9 @@ def try_out(task: Task) -> None:
         scores = jax.random.normal(key, (task.action_size,))
         faults = task.observations.strays(episode.obs)
         if (mask := task.mask(episode.obs)) is not None:
-            faults["action_mask allows no action in some state; allow one there"] = ~mask.any()
-            scores = jnp.where(mask, scores, -jnp.inf)
-        action = scores.argmax() if task.discrete else scores
+            parts = mask.reshape(*task.any_action.shape, -1)
+            faults["action_mask allows no action in some state; allow one there"] = ~parts.any(-1)
+        action = task.actions.best(scores, mask) if task.discrete else scores
         return task.step(key, episode, action)[0], faults
 
     @jax.jit

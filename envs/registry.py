@@ -29,6 +29,8 @@ _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "Pendulum-continuing": ("envs.endless_pendulum:EndlessPendulum", {}),
     "CartPole-v0": ("envs.cart_pole:CartPole", {"max_steps_in_episode": 200}),
     "CartPole-v1": ("envs.cart_pole:CartPole", {}),
+    "CartPole-blind": ("envs.memory:BlindCartPole", {}),
+    "Recall": ("envs.memory:Recall", {}),
     "DelayedEffect": ("envs.delayed_effect:DelayedEffect", {}),
     "SeenNoise": ("envs.seen_noise:SeenNoise", {}),
     "Aim": ("envs.seen_noise:Aim", {}),
@@ -51,7 +53,7 @@ _OURS: dict[str, tuple[str, dict[str, Any]]] = {
 NAMES = tuple(_OURS)
 # What `pip install` needs for each.
 SUITES = {suite: suite for suite in ("craftax", "pgx", "navix", "jumanji")}
-SUITES["brax"] = "brax 'mujoco==3.17.*' 'mujoco-mjx==3.17.*'"
+SUITES |= {x: f"{x} 'mujoco==3.17.*' 'mujoco-mjx==3.17.*'" for x in ("brax", "playground")}
 
 
 class Pinned(str):
@@ -82,6 +84,8 @@ def pin(env: Any) -> str:
         named = env[0] if isinstance(env, tuple) else getattr(env, "func", env)
         named = named if isinstance(named, type | types.FunctionType) else type(named)
         return Pinned(f"{named.__module__}:{named.__name__}", env)
+    if suite := suite_of(env):
+        return suite + env[len(suite) :]  # in lower case
     if ":" not in env or hasattr(env, "maker"):
         return env
     source, _, name = env.rpartition(":")
@@ -157,7 +161,8 @@ def _build_known(name: str) -> tuple[Any, Any]:
         env, params = _build(pin(_OURS[name][0]))
         return env, dataclasses.replace(params, **_OURS[name][1])
     if suite := suite_of(name):
-        if not getattr(importlib.util.find_spec(suite), "origin", None):
+        package = "mujoco_playground" if suite == "playground" else suite
+        if not getattr(importlib.util.find_spec(package), "origin", None):
             raise UnknownEnvironment(f"{name} needs a package: pip install {SUITES[suite]}")
         env = importlib.import_module(source_of(name)).make(name.partition("/")[2])
         return env, env.default_params

@@ -59,16 +59,19 @@ class Entry(NamedTuple):
 
     @property
     def channels_first(self) -> bool:
-        return len(self.shape) == 3 and self.shape[0] < self.shape[1] == self.shape[2]
+        return len(self.shape) in (3, 4) and self.shape[-3] < self.shape[-2] == self.shape[-1]
 
     @property
     def image_shape(self) -> tuple[int, ...] | None:
         """Rows, columns and channels, if it can be read as an image."""
         if self.categories or len(self.shape) not in (2, 3, 4):
             return None
-        shape = (*self.shape[1:], self.shape[0]) if self.channels_first else (*self.shape, 1)[:3]
-        if len(self.shape) == 4:  # a stack of frames
+        if self.channels_first:
+            shape = (*self.shape[-2:], math.prod(self.shape[:-2]))
+        elif len(self.shape) == 4:  # a stack of frames
             shape = (*self.shape[1:3], self.shape[0] * self.shape[3])
+        else:
+            shape = (*self.shape, 1)[:3]
         return shape if min(shape[:2]) >= 3 else None
 
     def read(self, x: jax.Array, as_image: bool) -> jax.Array:
@@ -79,7 +82,7 @@ class Entry(NamedTuple):
             x = (x if self.first is None else x - self.first) * self.scale
         if as_image and self.channels_first:
             x = jnp.moveaxis(x, -3, -1)
-        elif as_image and len(self.shape) == 4:
+        if as_image and len(self.shape) == 4:
             x = jnp.moveaxis(x, -4, -2)
         shape: Any = self.image_shape if as_image else (self.size,)
         return x.astype(jnp.result_type(float)).reshape(batch + shape)

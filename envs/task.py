@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.interpreters import partial_eval
 
 from envs.actions import Actions
+from envs.errors import SettingError
 from envs.spaces import Observations
 
 Tree = TypeVar("Tree")
@@ -32,6 +33,7 @@ class Episode(NamedTuple):
     env_state: Any
     age: jax.Array  # steps taken so far
     score: jax.Array  # undiscounted return so far
+    totals: dict[str, jax.Array] | None = None  # of the scores that are summed or averaged
 
 
 class Step(NamedTuple):
@@ -46,6 +48,7 @@ class Step(NamedTuple):
     age: jax.Array  # the episode's, at `obs`
     score: jax.Array  # the episode's return, this reward included
     scores: dict[str, jax.Array] | None = None  # the environment's own, from its `info`
+    rates: dict[str, jax.Array] | None = None  # those that count at every step of an endless task
 
     @property
     def done(self) -> jax.Array:
@@ -55,18 +58,18 @@ class Step(NamedTuple):
 class Task:
     """Built inside a trace, as `Task(*envs.make(...))`. Every method is for one environment.
 
-    `network` is "mlp", "cnn", "nature" or "auto", and decides whether features are an image.
+    `network` is "mlp", "cnn", "nature" or "auto", and decides whether features are an image. With
+    `heads`, an action of several parts has logits for each part, and not for each combination.
     """
 
-    def __init__(self, env: Any, params: Any, network: str = "auto") -> None:
+    def __init__(self, env: Any, params: Any, network: str = "auto", heads: bool = False) -> None:
         from gymnax.environments import environment  # late: it starts JAX's backend
 
         self.env, self.params = env, params
         self.action_space = env.action_space(params)
-        self.actions = Actions(self.action_space)
-        self.discrete, self.action_size = bool(self.actions.choices), self.actions.size
-
         obs = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
+        self.actions = Actions(self.action_space, heads, obs)
+        self.discrete, self.action_size = bool(self.actions.choices), self.actions.size
         self.observations = self.read_observations(obs, env.observation_space(params), network)
         self.network, self.feature_shape = self.observations.network, self.observations.shape
         first, *others = self.observations.entries
@@ -92,7 +95,7 @@ class Task:
         if self.time_limit < ENDLESS:
             return False
         inputs = self._step_inputs
-        traced = jax.make_jaxpr(lambda *inputs: self.step(*inputs)[1].done)(*inputs)
+        traced = jax.make_jaxpr(lambda *inputs: self._step(*inputs)[1].done)(*inputs)
         ending, is_read = partial_eval.dce_jaxpr(traced.jaxpr, [True])
         read = list(itertools.compress(jax.tree.leaves_with_path(inputs), is_read))
         if any(jax.tree_util.keystr(at[-1:], simple=True) != "time" for at, _ in read):
@@ -111,7 +114,7 @@ class Task:
         """Whether an action could change an episode's length, by any path through the code."""
 
         def step(*inputs: Any) -> tuple:
-            episode, step = self.step(*inputs)
+            episode, step = self._step(*inputs)
             return step.done, episode
 
         program = jax.make_jaxpr(step)(*self._step_inputs).jaxpr
@@ -149,10 +152,42 @@ class Task:
 
     def reset(self, key: jax.Array) -> Episode:
         obs, env_state = _cast_like(self.env.reset(key, self.params), self._settled_types)
-        return Episode(obs, env_state, jnp.int32(0), jnp.zeros(()))
+        return Episode(
+            obs,
+            env_state,
+            jnp.int32(0),
+            jnp.zeros(()),
+            dict.fromkeys(self._totalled, jnp.zeros(())) or None,
+        )
 
     def step(self, key: jax.Array, episode: Episode, action: jax.Array) -> tuple[Episode, Step]:
         """Act, and reset if the episode ends. A continuous action is clipped to its space."""
+        episode, step = self._step(key, episode, action)
+        if not (names := self._totalled):
+            return episode, step
+        scores, before = dict(step.scores or {}), episode.totals or {}
+        if lacking := names.keys() - scores.keys():
+            raise SettingError(
+                "env", f"its info has no single number {lacking.pop()!r} to sum or average"
+            )
+        totals = {name: before[name] + scores[name] for name in names}
+        rates = {name: scores.pop(name) for name in names if self.continuing}
+        for name in names.keys() - rates.keys():
+            scores[name] = totals[name] / (step.age + 1) if names[name] else totals[name]
+        totals = {name: jnp.where(step.done, 0, x) for name, x in totals.items()}
+        return episode._replace(totals=totals), step._replace(scores=scores, rates=rates)
+
+    @property
+    def _totalled(self) -> dict[str, bool]:
+        """The scores that the environment asks to have summed, and whether each is then averaged."""
+        asked = [(getattr(self.env, f"{kind}_scores", ()), kind) for kind in ("summed", "averaged")]
+        return {
+            _own_name(x): kind == "averaged"
+            for names, kind in asked
+            for x in ([names] if isinstance(names, str) else names)
+        }
+
+    def _step(self, key: jax.Array, episode: Episode, action: jax.Array) -> tuple[Episode, Step]:
         step_env = self._step_and_reset_lazily if self._plain_step else self._own_step
         obs, env_state, reward, terminated, truncated, info = step_env(
             key, episode.env_state, self.actions.applied(action)
@@ -166,10 +201,12 @@ class Task:
         outcome = (reward, terminated, truncated, final_obs)
         step = Step(episode.obs, action, *outcome, episode.age, score, _own_scores(info))
         age, score = jnp.where(step.done, 0, episode.age + 1), jnp.where(step.done, 0, score)
-        return Episode(obs, env_state, age, score), step
+        return Episode(obs, env_state, age, score, episode.totals), step
 
     @property
     def any_action(self) -> jax.Array:
+        if self.actions.has_heads:
+            return jnp.zeros(len(self.actions.choices), jnp.int32)
         return jnp.int32(0) if self.discrete else jnp.zeros(self.action_size)
 
     @functools.cached_property
@@ -240,10 +277,14 @@ def where(condition: Any, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def _own_name(name: str) -> str:
+    return f"env_{name}" if _TAKEN.fullmatch(name) else name
+
+
 def _own_scores(info: dict) -> dict[str, jax.Array]:
     """The single numbers in `info`, but for gymnax's."""
     return {
-        f"env_{name}" if _TAKEN.fullmatch(name) else name: jnp.asarray(value, float)
+        _own_name(name): jnp.asarray(value, float)
         for name, value in info.items()
         if isinstance(name, str) and not _GYMNAX_INFO.fullmatch(name)
         if isinstance(value, int | float) or getattr(value, "shape", None) == ()

@@ -30,7 +30,7 @@ def cells_where(run: sweep.Run, **swept: Any) -> list[int]:
 
 
 def values(run: sweep.Run, metric: str) -> np.ndarray:
-    """A column as [cells, seeds]. A run with no score is −∞, which a mean leaves out."""
+    """A column as [cells, seeds]. A run with no score is −∞, and so is any mean over it."""
     rows = overview.rows(run.manifest, run.summary, metric)
     return rows["value"].to_numpy().reshape(len(run.cells), -1)
 
@@ -51,7 +51,7 @@ def scores(lines: Lines, own_score: str | None = None) -> list[dict[str, Any]]:
     rows, first = [], None
     for label, (run, cell) in lines.items():
         both = [values(run, name)[cell] for name in names]
-        aucs = both[0][np.isfinite(both[0])]
+        aucs = both[0]
         first = aucs if first is None else first
         row: dict[str, Any] = {"method": label, "seeds": len(both[0]), **failures(run, cell)}
         for name, own in zip(("auc", "final"), both, strict=True):

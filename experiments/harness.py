@@ -1,6 +1,7 @@
 """What every experiment shares: its flags, training through `sweep`, and writing results."""
 
 import argparse
+import itertools
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -57,9 +58,18 @@ def main(
 
 
 def train(algorithm: ModuleType, out: Path, *settings: dict[str, Any], **more: Any) -> sweep.Run:
-    """`sweep.run` into `out`; later settings win. What is already there is not run again."""
+    """`sweep.run` into `out`; later settings win. Only what today's code would repeat is reused."""
     merged = {name: value for part in (*settings, more) for name, value in part.items()}
-    return sweep.run(algorithm, **merged, out=out, resume=True)
+    try:
+        return sweep.run(algorithm, **merged, out=out, resume=True)
+    except UsageError as error:
+        if not str(error).startswith("--resume"):
+            raise
+    names = (out.with_name(f"{out.name}-older-{number}") for number in itertools.count(1))
+    print(
+        f"{out} was from other code, and is kept as {out.rename(next(x for x in names if not x.exists()))}"
+    )
+    return sweep.run(algorithm, **merged, out=out)
 
 
 def small_ppo(args: argparse.Namespace) -> dict[str, Any]:
@@ -82,12 +92,9 @@ def search(
     trials: int = 24,
     **more: Any,
 ) -> sweep.Run:
-    """The winner of `--search`, on the seeds of `settings`.
-
-    Trials run in full by default: halving can cost a baseline that starts slowly its best setting.
-    """
+    """The winner of `--search`, on the seeds of `settings`."""
     size = {"search": 2, "search_seeds": 1} if args.quick else {"search": trials}
-    return train(algorithm, out, {"search_in_full": True}, settings, more, size, sweep=ranges)
+    return train(algorithm, out, settings, more, size, sweep=ranges)
 
 
 def figure(args: argparse.Namespace, name: str, **layout: Any) -> Any:

@@ -1,8 +1,8 @@
 """ppo_gae.py's general defaults beside the winner of a search, on each half of the bed.
 
 `share` is the defaults' gain over random play, as a share of the winner's, by the median final
-return of fresh seeds. `worst_share` is that of the defaults' worst seed. The search runs 32 trials
-in full, on 2 seeds each. The exam needs the extras pgx, jumanji and brax.
+return of fresh seeds. `worst_share` is that of the defaults' worst seed. The search has 32 trials.
+ The exam needs the extras pgx, jumanji and brax.
 """
 
 import argparse

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from envs.errors import hint
 from sweep.errors import UsageError
-from sweep.values import parse
+from sweep.values import read
 
 
 class Parser(argparse.ArgumentParser):
@@ -35,11 +35,11 @@ class Parser(argparse.ArgumentParser):
 def argument(
     kind: Any, at_least: float | None = None, at_most: int | None = None
 ) -> Callable[[str], Any]:
-    """`parse` as the `type` of an argparse argument."""
+    """`values.read` as the `type` of an argparse argument."""
 
     def convert(text: str) -> Any:
         try:
-            value = parse(text, kind)
+            value = read(text, kind)
         except ValueError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
         if at_least is not None and not value >= at_least:

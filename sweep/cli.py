@@ -4,11 +4,11 @@ import argparse
 import atexit
 import dataclasses
 import gc
-import inspect
 import sys
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from common import BaseConfig
 from sweep import launch, values
@@ -32,25 +32,32 @@ def main(
 
     The file's `make_task` and `policy_step` are used too: `Algorithm` states the whole contract.
     """
+    names, script = (
+        {"Config": config_type, "init": init, "update": update, "act": act},
+        vars(sys.modules["__main__"]),
+    )
+    command(
+        names,
+        script if {id(init), id(update)} & {*map(id, script.values())} else homes(names)[0],
+        argv,
+    )
+
+
+def command(names: Mapping[str, Any], home: Mapping[str, Any], argv: Sequence[str] | None) -> None:
     # Importing and tracing make many lasting objects, which the collector would keep visiting.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     with one_line_errors():
-        names, script = (
-            {"Config": config_type, "init": init, "update": update, "act": act},
-            vars(sys.modules["__main__"]),
-        )
-        home = script if any(x is init or x is update for x in script.values()) else homes(names)[0]
         algorithm = Algorithm.of(names)
-        given = vars(_parser(algorithm).parse(argv))
+        given = vars(_parser(algorithm, home).parse(argv))
         if given.pop("help"):
-            _parser(algorithm, given.get("env")).print_help()
+            _parser(algorithm, home, given.get("env")).print_help()
             return
-        pairs = [_assignments(name, given.pop(name)) for name in ("env_params", "sweep")]
+        pairs = [assignments(name, given.pop(name)) for name in ("env_params", "sweep")]
         cells = given.pop("cells")
         sys.path.append(str(Path.cwd()))  # so that --env module:Class finds a module here
         _, run = launch.start(algorithm, home, Request(given, pairs[0], pairs[1], cells))
-        show(run, config_type.printed)
+        show(run, algorithm.Config.printed)
 
 
 def show(run: Run | None, printed: Mapping[str, str]) -> None:
@@ -58,7 +65,7 @@ def show(run: Run | None, printed: Mapping[str, str]) -> None:
         print(f"{overview.table(run, printed)}\nresults in {run.path}")
 
 
-def add_options(parser: Parser, without: Collection[str]) -> dict[str, typing.Any]:
+def add_options(parser: Parser, without: Collection[str]) -> dict[str, Any]:
     """Add the flags of `Options`, and return their groups by title."""
     groups, kinds = {}, Options.kinds()
     for field in dataclasses.fields(Options):
@@ -78,16 +85,15 @@ def add_options(parser: Parser, without: Collection[str]) -> dict[str, typing.An
     return groups
 
 
-def _assignments(name: str, words: list[str]) -> dict[str, str]:
+def assignments(name: str, words: list[str]) -> dict[str, str]:
     try:
         return values.assignments(words)
     except ValueError as error:
         raise UsageError(f"{flag(name)}: {error}") from error
 
 
-def _parser(algorithm: Algorithm, env: str | None = None) -> Parser:
-    description = inspect.getdoc(inspect.getmodule(algorithm.Config))
-    parser = Parser(description=description, usage="%(prog)s [options]", add_help=False)
+def _parser(algorithm: Algorithm, home: Mapping[str, Any], env: str | None = None) -> Parser:
+    parser = Parser(description=home.get("__doc__"), usage="%(prog)s [options]", add_help=False)
     parser.add_argument(
         "-h", "--help", action="store_true", help="show this, with --env's defaults"
     )

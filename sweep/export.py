@@ -1,89 +1,145 @@
 """Write a trained policy as an ONNX model, from a batch of raw observations to greedy actions.
 
-This runs the folder's code, so export only folders that you trust.
+It is written only if onnxruntime then acts as the policy does. This runs the folder's code, so
+export only folders that you trust.
 
     python -m sweep.export runs/lander --seed 3 --out policy.onnx
 """
 
+import dataclasses
 import importlib.util
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.interpreters import partial_eval
 
-from common import Pooled
+import envs
+from common import Pooled, select
 from sweep.arguments import Parser, argument
 from sweep.errors import UsageError, one_line_errors
 from sweep.store import files
+from sweep.store.digest import named_leaves
 from sweep.store.policy import Policy
 from sweep.store.run import load
 
+OPSETS = (18, 21, 23)  # the first that serves is used
+EPISODES, STEPS = 16, 16  # of the check
+MOST_DIFFERENT = 0.01  # a near tie may round either way
 
-def to_onnx(policy: Policy) -> Any:
+
+def to_onnx(policy: Policy) -> tuple[Any, int]:
     """Inputs `obs` and `carry`, outputs `action` and `next_carry`; a part of one adds its name."""
     import jax2onnx
 
     logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns of its own scratch values
-    key = jax.random.key(0)
-    inputs = {"obs": jax.eval_shape(policy.task.reset, key).obs, "carry": policy.first_carry()}
-    names, examples = _named(inputs)
+    if getattr(policy.config, "compute_dtype", None) == "bfloat16":  # onnxruntime lacks its kernels
+        policy = dataclasses.replace(
+            policy, config=dataclasses.replace(policy.config, compute_dtype="float32")
+        )
+    env, read = _as_the_suite_has_it(policy)
 
-    def act(*leaves: jax.Array) -> dict[str, Any]:
-        obs, carry = jax.tree.unflatten(jax.tree.structure(tuple(inputs.values())), leaves)
-        carry, action = policy.step(carry, obs, key, greedy=True)
+    def act(obs: Any, carry: Any) -> dict[str, Any]:
+        carry, action = policy.step(carry, read(obs), jax.random.key(0), greedy=True)
         return {"action": action, "next_carry": carry}
 
+    inputs = _sample(policy, env, read)
+    expected = _named(jax.jit(jax.vmap(lambda x: act(**x)))(inputs))
     # Traced first, so that the converter meets plain operations, and none that acting ignores.
     with jax.disable_jit():
-        traced, outputs = jax.make_jaxpr(act, return_shape=True)(*examples)
+        traced = jax.make_jaxpr(lambda x: act(**x))(select(inputs, 0))
     program, _ = partial_eval.dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), True)
-    return jax2onnx.to_onnx(
-        jax.vmap(lambda *leaves: tuple(jax.core.eval_jaxpr(program, traced.consts, *leaves))),
-        inputs=[jax.ShapeDtypeStruct(("B", *x.shape), jnp.result_type(x)) for x in examples],
-        input_names=names,
-        output_names=_named(outputs)[0],
-        model_name="policy",
+    for opset in OPSETS:
+        try:
+            model = jax2onnx.to_onnx(
+                jax.vmap(
+                    lambda *leaves: tuple(jax.core.eval_jaxpr(program, traced.consts, *leaves))
+                ),
+                inputs=[
+                    jax.ShapeDtypeStruct(("B", *x.shape[1:]), x.dtype)
+                    for x in jax.tree.leaves(inputs)
+                ],
+                input_names=[*_named(inputs)],
+                output_names=[*expected],
+                model_name="policy",
+                opset=opset,
+            )
+            _check(model, _named(inputs), expected)
+            return model, opset
+        except Exception as error:
+            cause = error
+    raise UsageError(f"this policy cannot be exported: {cause}")
+
+
+def _as_the_suite_has_it(policy: Policy) -> tuple[Any, Callable]:
+    """An environment that gives raw observations, and what our adapter then does to them."""
+    today = envs.registry.suite_of(policy.config.env) and envs.make(policy.config.env)[0]
+    if today and type(today).__name__ == type(policy.task.env).__name__:
+        return today.raw(), today.read
+    return policy.task.env, lambda obs: obs
+
+
+def _sample(policy: Policy, env: Any, read: Callable) -> dict[str, Any]:
+    """Observations and carries that the policy meets."""
+    params, keys = policy.task.params, jax.random.split(jax.random.key(0), (STEPS, EPISODES))
+
+    @jax.jit
+    @jax.vmap
+    def step(key: jax.Array, obs: Any, state: Any, carry: Any) -> tuple:
+        carry, action = policy.step(carry, read(obs), key)
+        return *env.step(key, state, action, params)[:2], carry
+
+    seen = [jax.jit(jax.vmap(lambda key: (*env.reset(key, params), policy.first_carry())))(keys[0])]
+    for own in keys[1:]:
+        seen.append(step(own, *seen[-1]))
+    return jax.tree.map(
+        lambda *x: jnp.concatenate(x), *({"obs": x[0], "carry": x[2]} for x in seen)
     )
 
 
-def _named(trees: dict[str, Any]) -> tuple[list[str], list[Any]]:
-    named = {
-        "_".join([name, *(jax.tree_util.keystr((key,), simple=True) for key in path)]): leaf
-        for name, tree in trees.items()
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-    return list(named), list(named.values())
+def _check(model: Any, inputs: dict[str, Any], expected: dict[str, Any]) -> None:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+    for name, found in zip(expected, session.run([*expected], jax.device_get(inputs)), strict=True):
+        differs = ~np.isclose(found, expected[name], 1e-3, 1e-3).reshape(len(found), -1).all(1)
+        if differs.mean() > MOST_DIFFERENT:
+            raise ValueError(
+                f"in onnxruntime, {differs.mean():.0%} of {name} differ from the policy's"
+            )
+
+
+def _named(trees: dict[str, Any]) -> dict[str, Any]:
+    return {name.replace("/", "_"): leaf for name, leaf in named_leaves(trees).items()}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with one_line_errors():
+    with one_line_errors(), jax.enable_x64(False):
         parser = Parser(prog="python -m sweep.export", description=__doc__)
         parser.add_argument("run", metavar="RUN", help="a finished run folder")
         parser.add_argument("--seed", type=argument(int, 0), help="which run (default: the first)")
         parser.add_argument("--cell", type=argument(int, 0), default=0, help="(default: 0)")
         parser.add_argument(
-            "--out", type=Path, default="policy.onnx", help="(default: %(default)s)"
+            "--out", type=argument(Path), default="policy.onnx", help="(default: policy.onnx)"
         )
         args = parser.parse(argv)
-        if not importlib.util.find_spec("jax2onnx"):
-            raise UsageError("exporting needs a package; install it with: pip install jax2onnx")
+        if not all(map(importlib.util.find_spec, ("jax2onnx", "onnxruntime"))):
+            raise UsageError("exporting needs two packages: pip install jax2onnx onnxruntime")
         policy = load(args.run).policy(args.seed, args.cell)
         if not policy.algorithm.policy_step:
             raise UsageError("this run's algorithm.py has no policy_step, so no greedy action")
         if policy.algorithm.library.has_diverged(policy.state, {"mean_reward": Pooled(0, 0)}):
             raise UsageError("--seed: this run diverged, so its actions mean nothing; pick another")
-        try:
-            model = to_onnx(policy)
-        except NotImplementedError as error:
-            raise UsageError(f"jax2onnx cannot convert this policy: {error}") from error
-        out = args.out.expanduser()
-        files.export(out.parent, {out.name: model.SerializeToString()})
+        model, opset = to_onnx(policy)
+        files.export(args.out.parent, {args.out.name: model.SerializeToString()})
         ends = [", ".join(x.name for x in own) for own in (model.graph.input, model.graph.output)]
-        print(f"{out} maps {ends[0]} to {ends[1]}")
+        print(f"{args.out} maps {ends[0]} to {ends[1]}, in opset {opset}")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from sweep.train.options import Options
 _IN_THE_FOLDER = (
     *("seeds", "first_seed", "init_from", "init_cell", "out", "resume", "log_points"),
     *("eval_episodes", "search", "search_seeds", "search_metric", "search_each_env"),
-    "search_in_full",
+    *("search_in_full", "lower_is_better"),
 )
 
 

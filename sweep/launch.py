@@ -46,23 +46,22 @@ def run(
 ) -> Run:
     """Train an algorithm, and return its run folder as `sweep.load` does.
 
-    `algorithm` is a module, or a dict or an object with the same names. Each flag of the command
+    `algorithm` is a module, or a dict or an object with the same names, or a rule. Each flag of the command
     line is a keyword, such as `seeds=3` or `total_steps=1e6`. `sweep` maps names to lists of values
     or to ranges, and `cells` is a list of dicts of settings. A mistake raises `UsageError`. Ctrl-C
     saves, and then raises `KeyboardInterrupt`.
     """
-    names = (
-        algorithm
-        if isinstance(algorithm, Mapping)
-        else {x: getattr(algorithm, x) for x in PARTS if hasattr(algorithm, x)}
-    )
-    home = vars(algorithm) if inspect.ismodule(algorithm) else homes(names)[0]
-    # A script that calls this cannot be run again as it stands, so it is treated as a notebook.
-    home = (
-        {"__file__": home.get("__file__", ""), "__name__": ""}
-        if home.get("__name__") == "__main__"
-        else home
-    )
+    if inspect.isfunction(algorithm):
+        names, home = {"rule": algorithm}, {"__file__": algorithm.__name__}
+    else:
+        names = (
+            algorithm
+            if isinstance(algorithm, Mapping)
+            else {x: getattr(algorithm, x) for x in PARTS if hasattr(algorithm, x)}
+        )
+        home = vars(algorithm) if inspect.ismodule(algorithm) else homes(names)[0]
+    if home.get("__name__") == "__main__":  # running such a script again would start a sweep
+        home = {"__file__": home.get("__file__")}
     jax.clear_caches()  # or JAX would keep what it traced before an edit
     path, finished = start(
         Algorithm.of(names), home, Request(settings, env_params or {}, sweep or {}, cells)
@@ -180,7 +179,11 @@ def _train(job: Job) -> Run | None:
 
 def _keep_shorter(path: Path, manifest: Manifest) -> None:
     """Our arrays are replaced and never edited, so they can be shared where links exist."""
-    kept = next(x for x in (path / f"shorter-{n}" for n in itertools.count(1)) if not (x / "config.json").exists())
+    kept = next(
+        x
+        for x in (path / f"shorter-{n}" for n in itertools.count(1))
+        if not (x / "config.json").exists()
+    )
     waves = [str(x.path.relative_to(path)) for x in Wave.saved(path, *manifest.blocks)]
     with files.writing(kept):
         for name in [

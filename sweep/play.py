@@ -17,7 +17,9 @@ import numpy as np
 from PIL import Image
 
 from common import MAX_STEPS, Task, select
+from sweep import held_out
 from sweep.arguments import Parser, argument
+from sweep.cli import assignments
 from sweep.errors import UsageError, one_line_errors
 from sweep.report import stats
 from sweep.store import files
@@ -54,9 +56,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     with one_line_errors():
         args = _arguments(argv)
         devices.cache_compilations()
-        run = load(args.run)
+        run, given = load(args.run), assignments("env_params", args.env_params)
         seeds = (
-            run.manifest.all_seeds[: None if args.all_seeds else 1]
+            run.manifest.all_seeds[: None if args.all_seeds or given else 1]
             if args.seed is None
             else [args.seed]
         )
@@ -76,25 +78,29 @@ def main(argv: Sequence[str] | None = None) -> None:
                 f"note: {diverged} of {len(seeds)} run(s) diverged, so the actions may mean nothing"
             )
 
-        def play(state: Any) -> tuple:
-            return dataclasses.replace(policies, state=state).play(
-                jax.random.key(KEY), args.episodes, cap, args.greedy
-            )
-
-        outcomes = jax.device_get(jax.lax.map(play, policies.state))
+        tests = held_out.configs(policies, given) if given else [policies.config]
+        outcomes = held_out.play(
+            policies, tests, jax.random.key(KEY), args.episodes, args.max_steps, args.greedy
+        )
         whose = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
         print(f"{run.manifest.algorithm} on {env}, {whose}", label(run.swept(args.cell)))
-        for index, seed in enumerate(seeds):
-            print(
-                f"seed {seed}: " * (len(seeds) > 1) + _outcome(task, cap, *select(outcomes, index)),
-                flush=True,
-            )
-        if len(seeds) > 1:
-            too_few = f"; {stats.TOO_FEW}" * (len(seeds) < stats.ENOUGH_SEEDS)
-            print(
-                f"over {len(seeds):,} seeds: {stats.shown(outcomes[0].mean(1))} (95% interval){too_few}"
-            )
-        if args.gif or not (args.no_gif or args.all_seeds):
+        for config, outcome in zip(tests, outcomes, strict=True):
+            tested = {name: config.env_params[name] for name in given}
+            for index, seed in enumerate(seeds if len(seeds) == 1 or not given else ()):
+                own = _outcome(task, cap, *select(outcome, index))
+                print(f"seed {seed}: " * (len(seeds) > 1) + f"{label(tested)} {own}".strip())
+            if len(seeds) > 1:
+                notes = f"; {stats.TOO_FEW}" * (len(seeds) < stats.ENOUGH_SEEDS) + _cut(
+                    cap, outcome[2]
+                )
+                print(
+                    f"{label(tested)} over {len(seeds):,} seeds: {stats.shown(outcome[0].mean(1))} (95% interval){notes}".strip()
+                )
+            if given:
+                held_out.keep(
+                    run, args.cell, seeds, tested, outcome, {"greedy": args.greedy, "cap": cap}
+                )
+        if args.gif or not (args.no_gif or args.all_seeds or given):
             gif = args.gif or run.path / "play" / f"cell{args.cell}-seed{seeds[0]}.gif"
             if not no_picture:
                 write_gif(
@@ -112,10 +118,12 @@ def _outcome(
     mean = f"{stats.shown(scores)}{' (95% interval)' * (len(scores) > 1)} over {len(scores):,}"
     if task.continuing:
         return f"mean reward {mean} stretch(es) of {cap:,} steps"
-    cut = f"; {is_cut.sum():,} were cut at --max-steps {cap:,}, and count with their return so far"
-    return (
-        f"return {mean} episode(s) of mean length {number(steps.mean())}{cut * bool(is_cut.any())}"
-    )
+    return f"return {mean} episode(s) of mean length {number(steps.mean())}{_cut(cap, is_cut)}"
+
+
+def _cut(cap: int, is_cut: np.ndarray) -> str:
+    note = f"; {is_cut.sum():,} were cut at --max-steps {cap:,}, and count with their return so far"
+    return note if is_cut.any() else ""
 
 
 def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -124,6 +132,8 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     whose = parser.add_mutually_exclusive_group()
     whose.add_argument("--seed", type=argument(int, 0), help="which run (default: the first)")
     whose.add_argument("--all-seeds", action="store_true", help="every run of the cell")
+    other = "test every seed on each of these values; reports then show the results"
+    parser.add_argument("--env-params", nargs="+", default=[], metavar="NAME=VALUES", help=other)
     parser.add_argument("--greedy", action="store_true", help="take the likeliest action")
     parser.add_argument("--cell", type=argument(int, 0), default=0, help="of a sweep (default: 0)")
     episodes = argument(int, 1, MAX_EPISODES)

@@ -3,6 +3,8 @@
 The best then meet the defaults again on new seeds, so that no trial wins by luck alone.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sweep.errors import UsageError
@@ -16,6 +18,7 @@ from sweep.train import devices
 from sweep.train.runner import Job, make_blocks
 
 FINALISTS = 2
+MATERIAL = 0.05  # of the gap from the median trial to the best
 
 
 def halve(job: Job) -> None:
@@ -77,12 +80,15 @@ def _record(job: Job, search: Search) -> np.ndarray:
         is_going = np.isnan(columns[search.metric]) & (columns["diverged"] + columns["stuck"] == 0)
         columns[search.metric][is_going] = columns["earned"][is_going]
     running = [cell for block in manifest.blocks for cell in block.cells]
-    rows = overview.rows(manifest, columns, search.metric)
+    rows = overview.rows(manifest, columns, search.metric, search.sign)
     rows = rows[rows["cell"].isin(running)]
     cells = rows.groupby("cell")
     scores = {cell: x if np.isfinite(x) else None for cell, x in cells["value"].mean().items()}
     if search.round == len(search.rounds):
         search.rematch = [scores.get(cell) for cell in range(size)]
+        search.rematch_steps = [
+            x["steps_run"] * (i in scores) for i, x in enumerate(manifest.cells)
+        ]
     else:
         if not search.steps:
             search.scores, search.steps, search.failed = [None] * size, [0] * size, [0] * size
@@ -101,12 +107,26 @@ def _record(job: Job, search: Search) -> np.ndarray:
         raise UsageError(
             "--search: every trial diverged or got stuck; try other ranges, in a new --out"
         )
-    return (
-        stats.rank_cells(rows, ["task"])
+    worth = (
+        stats.rank_cells(rows, ["task"], search.sign)
         .set_index("cell")["worth"]
         .reindex(range(size))
-        .to_numpy(copy=True)
     )
+    if search.round == len(search.rounds):
+        worth -= _handicap(search, cells["score"].sem().reindex(range(size)).fillna(0))
+    return worth.to_numpy(copy=True)
+
+
+def _handicap(search: Search, errors: Any) -> np.ndarray:
+    """What a trial must beat the defaults by: a standard error, and enough to matter."""
+    errors, scores = (
+        search.by_trial(errors),
+        np.ma.masked_invalid(search.sign * search.by_trial(search.scores)),
+    )
+    margin = np.hypot(errors, errors[0]) + MATERIAL * np.ma.filled(
+        scores.max(0) - np.ma.median(scores, 0), 0
+    )
+    return (margin * (np.arange(search.trials) > 0)[:, None]).ravel()
 
 
 def _best(search: Search, worth: np.ndarray, count: int | None) -> list[int]:
@@ -114,7 +134,7 @@ def _best(search: Search, worth: np.ndarray, count: int | None) -> list[int]:
     values, cells = search.by_trial(worth), np.arange(len(worth)).reshape(-1, len(search.envs))
     is_running = ~np.isnan(values)
     if search.is_shared:  # the stopped trials keep their place in each environment's scale
-        known = np.where(is_running, values, search.by_trial(search.scores))
+        known = np.where(is_running, values, search.sign * search.by_trial(search.scores))
         values = across_envs(np.where(np.isfinite(known), known, np.nan))[:, None] + 0 * cells
     kept = []
     for own, running, column in zip(values.T, is_running.T, cells.T, strict=True):

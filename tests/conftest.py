@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from sweep.train import program
+import common
 
 # On a machine with a GPU, each worker and each subprocess would claim most of the card.
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -24,8 +24,8 @@ if jax.__version_info__ < (0, 11):
 @pytest.fixture
 def optimised(monkeypatch):
     """A sweep compiles as it does for users. Tests that train for long take this."""
-    for name, value in OPTIMISED.items():
-        monkeypatch.setitem(program.COMPILER_OPTIONS, name, value)
+    usual = common.compiler_options
+    monkeypatch.setattr(common, "compiler_options", lambda *more: usual(*more) | OPTIMISED)
     return OPTIMISED
 
 

@@ -1,5 +1,6 @@
 """Environments whose right answers are known. Load one as `tests.probes:Class`."""
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -252,3 +253,59 @@ class Achiever(Small):
     def step_env(self, key, state, action, params):
         got = {"got/first": 100.0 * (action == 0), "got/second": 100.0 * (action == 1)}
         return jnp.int32(0), state, 0.0, True, got
+
+
+class Dials(Small):
+    """Twelve dials of five settings. Dial i pays at setting i mod 4, and none may be set to 4."""
+
+    def reset_env(self, key, params):
+        obs = {"x": jnp.zeros(1), "action_mask": jnp.tile(jnp.arange(5) < 4, (12, 1))}
+        return obs, environment.EnvState(time=0)
+
+    def step_env(self, key, state, action, params):
+        pay = (action == jnp.arange(12) % 4).sum() - 1000 * (action == 4).any()
+        return *self.reset_env(key, params), 1.0 * pay, True, {}
+
+    def action_space(self, params):
+        return gymnasium.spaces.MultiDiscrete([5] * 12)
+
+    def observation_space(self, params):
+        return None
+
+
+class Costly(OneState):
+    """Its info has the time, as three scores."""
+
+    summed_scores, averaged_scores = ("total",), ("average",)
+
+    def step_env(self, key, state, action, params):
+        *outcome, _ = super().step_env(key, state, action, params)
+        return *outcome, dict.fromkeys(("last", "total", "average"), state.time + 1)
+
+
+class EndlessCosts(Costly):
+    default_params = Params(max_steps_in_episode=2**31 - 1, terminates_at=2**31 - 1)
+
+
+class Marathon(OneState):
+    default_params = Params(max_steps_in_episode=10**6, terminates_at=15_000)
+
+
+@struct.dataclass
+class ValveParams(Params):
+    limit: float = 1.0
+
+
+class Valve(OneState):
+    """Set a valve to the number that is shown."""
+
+    default_params = ValveParams()
+
+    def reset_env(self, key, params):
+        return jax.random.uniform(key, (1,)) + 2, environment.EnvState(time=jax.random.uniform(key))
+
+    def step_env(self, key, state, action, params):
+        return jnp.zeros(1), state, 1 - abs(action[0] - (state.time - 0.5)), True, {}
+
+    def action_space(self, params):
+        return spaces.Box(-params.limit, params.limit, (1,))

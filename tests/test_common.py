@@ -190,3 +190,10 @@ print(abs(jax.jit(layer)(jax.random.key(0), jax.numpy.ones((8, 128, 128)))).max(
     poisoned = os.environ | {"MALLOC_PERTURB_": "128", "XLA_FLAGS": ""}
     printed = subprocess.check_output([sys.executable, "-c", script], env=poisoned)
     assert float(printed) == 0
+
+
+@pytest.mark.parametrize("shape", [(64, 128, 4), (512, 64, 64), (1024, 128, 8)])
+def test_our_jit_reduces_a_product_with_a_constant_matrix_correctly(shape):
+    x = np.random.default_rng(0).normal(size=shape[:2]).astype("f4")
+    found = common.jit(lambda x: (x @ jnp.ones(shape[1:])).sum(-1))(x)
+    np.testing.assert_allclose(found, shape[2] * x.sum(-1), atol=0.01)

@@ -79,8 +79,8 @@ def test_a_task_of_another_type_is_named(edited):
 
 @pytest.mark.parametrize("jit", [jax.jit, lambda train: train])
 def test_train_makes_the_files_own_checks(jit):
-    with pytest.raises(common.SettingError, match="16 does not divide the slice of 24"):
-        jit(ppo_gru.train)(ppo_gru.Config(num_steps=24), jax.random.key(0))
+    with pytest.raises(common.SettingError, match="7 does not divide the batch"):
+        jit(ppo_gru.train)(ppo_gru.Config(num_minibatches=7), jax.random.key(0))
 
 
 def test_a_config_is_the_same_however_it_is_made():

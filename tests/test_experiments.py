@@ -18,7 +18,7 @@ SCRIPTS = sorted(
     for path in FOLDER.rglob("*.py")
     if "harness.main(" in path.read_text()
 )
-TABLE_ONLY = ("credit/applied", "credit/ordinary", "defaults", "unseen")
+TABLE_ONLY = ("credit/applied", "credit/ordinary", "defaults", "memory", "unseen")
 TABLE_ONLY += ("ipg/reference", "ipg/tuning")
 
 

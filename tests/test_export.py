@@ -1,5 +1,6 @@
 """Exported policies in onnxruntime, beside `run.policy` and in the real Gymnasium."""
 
+import os
 import re
 import subprocess
 import sys
@@ -18,10 +19,10 @@ pytestmark = pytest.mark.slow
 pytest.importorskip("jax2onnx")
 
 
-def exported(run, out):
+def exported(run, out, **variables):
     """In another process, since jax2onnx patches JAX."""
     command = [sys.executable, "-m", "sweep.export", run.path, "--seed", "1", "--out", out]
-    subprocess.run(command, check=True, cwd=Path(__file__).parents[1])
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[1], env=os.environ | variables)
     return out
 
 
@@ -31,6 +32,7 @@ def exported(run, out):
         (stream_ac, "Pendulum-v1", {}),
         (ppo_gru, "tests.probes:Masked", {}),
         (ipg, "tests.probes:TwoDials", {"lr": 0.1}),
+        (ppo_gae, "tests.probes:Dials", {}),
         (ipg, "AdaptChain", {"lr": 0.1}),
         (ppo_gae, "PixelGrid-mini", {"network": "cnn"}),
         (ppo_gae, "experiments.drifting:PointMass", {"num_steps": 8, "num_envs": 2}),
@@ -60,6 +62,63 @@ def test_it_balances_gymnasiums_cart_pole_with_no_jax(tmp_path, optimised):
     (block,) = (x for x in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "onnx" in x)
     script = f"{block}\nimport sys\nassert 'jax' not in sys.modules"
     assert float(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) == 500
+
+
+def test_bfloat16_and_x64_give_a_model_that_loads(tmp_path):
+    import onnxruntime
+
+    run = sweep.run(
+        ppo_gae,
+        env="CartPole-v1",
+        seeds=2,
+        total_steps=512,
+        compute_dtype="bfloat16",
+        out=tmp_path / "run",
+    )
+    session = onnxruntime.InferenceSession(exported(run, tmp_path / "a.onnx", JAX_ENABLE_X64="1"))
+    assert session.run(None, {"obs": np.zeros((3, 4), "f4")})[0].shape == (3,)
+
+
+def test_it_takes_a_suites_own_observations(tmp_path):
+    import onnxruntime
+
+    game = pytest.importorskip("jumanji").make("Game2048-v1")
+    run = sweep.run(
+        ppo_gae,
+        env="jumanji/Game2048-v1",
+        seeds=2,
+        total_steps=2048,
+        hidden_size=8,
+        out=tmp_path / "run",
+    )
+    session, policy = (
+        onnxruntime.InferenceSession(exported(run, tmp_path / "a.onnx")),
+        run.policy(1),
+    )
+    keys = jax.random.split(jax.random.key(1), 200)
+    raw = {
+        f"obs_{k}": np.asarray(x)
+        for k, x in jax.jit(jax.vmap(game.reset))(keys)[1].observation._asdict().items()
+    }
+    greedy = jax.jit(
+        jax.vmap(lambda key: policy.step(None, policy.task.reset(key).obs, key, True)[1])
+    )
+    np.testing.assert_array_equal(session.run(None, raw)[0], greedy(keys))
+
+
+@pytest.mark.parametrize("name", ["format-2-continuous", "format-3-memory"])
+def test_a_run_of_an_earlier_release_is_exported(released, tmp_path, name):
+    assert exported(sweep.load(released / name), tmp_path / "a.onnx").stat().st_size > 500
+
+
+def test_a_model_that_acts_otherwise_is_not_written(tmp_path):
+    from onnx import TensorProto, helper
+
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, ["B"])] for name in "xy"]
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "wrong", *ends)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+    with pytest.raises(ValueError, match="100% of y differ"):
+        export._check(model, {"x": np.ones(4, "f4")}, {"y": np.ones(4)})
 
 
 def test_a_file_with_no_greedy_action_is_refused(tmp_path):

@@ -15,29 +15,36 @@ from tests.commands import stopped_after, train
 
 
 def test_memory_matches_a_naive_loop_across_slices_and_episodes():
-    sizes = {"num_steps": 8, "memory_steps": 8, "hidden_size": 4, "memory_size": 3}
+    sizes = {"num_steps": 8, "hidden_size": 4, "memory_size": 3, "lr": 0}
     config = ppo_gru.Config(env="tests.probes:Clock", norm_obs=False, **sizes)
 
     @jax.jit
     def second_slice(key):
-        state, _, _ = ppo_gru.rollout(config, ppo_gru.init(config, key), key)
-        state, steps, before = ppo_gru.rollout(config, state, key)
-        first = common.select(before, (slice(None), 0))
-        _, _, replayed = ppo_gru.actor_critic(config, state, first, steps.obs, steps.done)
-        return state.params, before["torso"][0], replayed["torso"][0]
+        state, steps = ppo_gru.rollout(
+            config, ppo_gru.update(config, ppo_gru.init(config, key))[0], key
+        )
+        return state.params, ppo_gru.actor_critic(
+            config, state, state.memory, steps.obs, steps.done
+        )[2]
 
-    params, before, replayed = jax.device_get(second_slice(jax.random.key(0)))
-    cell, memory, history = params["grus"]["torso"], np.zeros(3), []
-    for time in np.arange(16) % 5:
-        x, old = np.array([time]), memory * (time > 0)
-        for layer in params["torso"]["layers"]:
-            x = np.tanh(x @ layer["w"] + layer["b"])
-        drive, own = x @ cell["input"]["w"], old @ cell["recurrent"]["w"]
-        reset, keep = np.split(1 / (1 + np.exp(-(drive + own)[:6])), 2)
-        memory = keep * old + (1 - keep) * np.tanh(drive[6:] + reset * own[6:])
-        history.append((old, memory))
-    assert np.abs(before[0]).max() > 0.01 and not before[2].any()
-    np.testing.assert_allclose(np.stack([before, replayed], 1), history[8:], atol=1e-5)
+    params, replayed = jax.device_get(second_slice(jax.random.key(0)))
+    for name in ("torso", "critic_torso"):
+        cell, memory, history = params[name]["cell"], np.zeros(3), []
+        for time in np.arange(16) % 5:
+            gate, new = np.split(np.array([time]) @ cell["w"] + cell["b"], 2)
+            gate = 1 / (1 + np.exp(-gate))
+            history.append(memory := (1 - gate) * memory * (time > 0) + gate * new)
+        assert np.abs(history).max() > 0.1
+        np.testing.assert_allclose(replayed[name][0], history[8:], atol=1e-5)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 5, 16, 37])
+def test_the_parallel_scan_is_the_one_in_turn(steps):
+    rng = np.random.default_rng(steps)
+    decay = rng.random((steps, 2, 3)) * (rng.random((steps, 2, 1)) < 0.9)
+    inputs = decay, rng.normal(size=decay.shape), rng.normal(size=(2, 3))
+    both = (jax.jit(scan)(*inputs) for scan in (common._in_parallel, common._in_turn))
+    np.testing.assert_allclose(*both, atol=1e-5)
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import json
 import re
 import runpy
 import shutil
+import types
 from pathlib import Path
 
 import jax
@@ -115,8 +116,9 @@ def test_old_scores_outlive_either_the_summary_or_the_checkpoints(released, name
     table.to_csv(edited / "summary.csv", index=False, sep=";", decimal=",")
     assert_as_exported(sweep.load(edited), released / name)
     shutil.rmtree(slim / "checkpoint")
-    table.to_csv(slim / "summary.csv", index=False, sep=";")
-    assert_as_exported(sweep.load(slim), released / name)
+    for title, point in (("", "."), ("My scores\n\n", ",")):
+        (slim / "summary.csv").write_text(title + table.to_csv(sep=";", decimal=point))
+        assert_as_exported(sweep.load(slim), released / name)
     table[1:].to_csv(slim / "summary.csv", index=False)
     with pytest.raises(sweep.UsageError, match="one row for each setting and seed"):
         sweep.load(slim)
@@ -200,9 +202,16 @@ def test_format_3_finishes_as_it_would_have(released, name, tmp_path, monkeypatc
     assert "over 2 episode(s)" in capsys.readouterr().out
 
 
-def test_a_released_run_resumes_and_grows_where_todays_file_computes_the_same(released, tmp_path):
+def test_a_released_run_resumes_and_grows_where_its_file_still_computes_the_same(
+    released, tmp_path
+):
     folder = shutil.copytree(released / "format-3-grown", tmp_path / "run")
-    old, ipg = sweep.load(folder), importlib.import_module("algos.ipg")
+    old, ipg = (
+        sweep.load(folder),
+        types.SimpleNamespace(
+            **runpy.run_path(shutil.copy(folder / "algorithm.py", tmp_path / "mine.py"))
+        ),
+    )
     flags = "--env AdaptChain --env-params length=3 --total-steps 2000 --log-points 10 --resume"
     grown = train(folder, f"{flags} --seeds 4 --sweep lr=0.01,0.1", ipg)
     assert grown.summary.query("seed < 3")["auc"].tolist() == old.summary["auc"].tolist()

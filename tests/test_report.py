@@ -93,7 +93,7 @@ def test_a_grid_widened_into_a_second_folder_is_one_method(tmp_path):
 def test_two_spellings_of_a_path_are_one_task(tmp_path):
     a = make_folder(tmp_path / "a", [1], env="study/env.py:E")
     b = make_folder(tmp_path / "b", [2], env="./study/env.py:E", code="b")
-    assert table_of(a, b)["task"].tolist() == ["study/env.py:E"] * 2
+    assert table_of(a, b)["task"].tolist() == ["E"] * 2
 
 
 def test_only_equal_steps_are_compared(tmp_path):
@@ -266,7 +266,10 @@ def test_the_bootstrap_is_stratified():
     "text",
     [
         "task,low,high\nA,1.125,2\n",
-        "\ufefftask;low;high\r\nA;1.125;2\r\n;;\r\n",
+        "\ufefftask;low;high\r\nA;1,125;2\r\n;;\r\n",
+        "task;low;high\nA;1.125;2.0",
+        "sep=;\nScores of each task\n\n;task;low;high\n0;A;1,125;2",
+        'task,low,high\nA,"1,1250",2',
         "high\tnote\ttask\tlow\n2\tmine\tA\t1.125",
         'Task, Low, HIGH\n\n"A", 1.125, 2e0\n',
     ],
@@ -279,7 +282,8 @@ def test_a_reference_reads_the_same_however_it_was_saved(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("task;low;high\nA;0,5;2", "line 2: low is '0,5'"),
+        ("task;low;high\nA;22;1.250", "line 2: 1.250 is ambiguous"),
+        ("task;low;high\nA;#N/A;2", "line 2: low is '#N/A'"),
         ("task,low\nA,1", "no column high"),
         ("task,low,high\nA,1,1", "line 2 needs two different numbers"),
         ("task,low,high\nA,1,2\nA,1,3", "line 3 repeats A"),

@@ -41,7 +41,7 @@ def test_listed_cells_equal_the_grids_and_keep_their_order(tmp_path):
     ("name", "text"),
     [
         ("a.csv", "lr,total_steps\n0.1,20\n,30\n"),
-        ("a.csv", "\ufeffLR;Total steps\r\n1e-1;20\r\n;30\r\n;\r\n"),
+        ("a.csv", "\ufeffLR;Total steps\r\n1e-1;20\r\n;30\r\n"),
         ("a.JSON", '[{"lr": 0.1, "total_steps": 20}, {"total_steps": 3e1, "lr": null}]'),
     ],
 )
@@ -183,7 +183,7 @@ def test_a_search_in_which_every_trial_fails(tmp_path):
 def test_the_report_shows_budgets_and_trials(searched, tmp_path):
     plain = train(tmp_path / "plain", f"{SHORT_CHAIN} --seeds 3")
     made = report.compare({"searched": searched, "plain": plain})
-    spent = 2 * searched.search["steps"].sum()
+    spent = 2 * searched.search["steps"].sum() + 2 * 3 * 200
     assert made.table[["trials", "budget", "seeds"]].values.tolist() == [[16, spent, 3], [1, 0, 3]]
     assert any("budgets differ" in note for note in made.notes) and "[16 trials]" in made.latex
     assert made.search["budget"].iloc[-1] == spent
@@ -217,3 +217,74 @@ def test_the_manuals_optuna_loop(tmp_path, monkeypatch):
     assert len([line for line in block.splitlines() if line]) <= 10 and len(study.trials) == 48
     assert study.trials[-1].params == json.loads(json.dumps(run.swept(15)))
     assert study.trials[-1].value == run.summary["episodes"][run.rows(15)].mean()
+
+
+def test_the_defaults_are_a_trial_and_win_unless_they_are_clearly_beaten(tmp_path):
+    flags = f"{SHORT_CHAIN} --lr 0 --search 3 --sweep lean="
+    worse = train(tmp_path / "worse", f"{flags}-1,0,0.1")
+    assert worse.swept(0) == {"lean": 1} and worse.search["winner"].tolist() == [1, 0, 0, 0]
+    assert train(tmp_path / "better", f"{flags}0,1.001,9").swept(0) == {"lean": 9}
+    assert train(tmp_path / "alike", f"{flags}-1,0,1.001").swept(0) == {"lean": 1}
+
+
+def test_a_trial_whose_first_episode_goes_on_is_ranked_by_what_it_has_earned(tmp_path):
+    (tmp_path / "ledge.py").write_text(
+        "from tests.probes import OneState, Params\n"
+        "class Ledge(OneState):\n"
+        "    default_params = Params(max_steps_in_episode=150)\n"
+        "    def step_env(self, key, state, action, params):\n"
+        "        return *super().step_env(key, state, action, params)[:3], action == 0, {}\n"
+    )
+    run = train(
+        tmp_path / "run",
+        f"--env {tmp_path}/ledge.py:Ledge --lr 0 --search 4 --sweep lean=-1,0,0.5,50",
+    )
+    assert run.swept(0) == {"lean": 50} and not run.search["failed"].any()
+
+
+def test_a_searched_setting_may_have_the_name_of_a_column(tmp_path):
+    run = sweep.run(
+        lambda obs, key, steps=1: 1,
+        **CHAIN,
+        env="AdaptChain",
+        total_steps=90,
+        search=2,
+        sweep={"steps": [2, 3]},
+        out=tmp_path,
+    )
+    assert run.search["config.steps"].tolist() == [1, 2, 3]
+    assert "search-config.steps" in report.compare([run]).figures
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("lr,lean\n0.1,2\n,\n,\n", [{"lr": "0.1", "lean": "2"}, {}]),
+        ("lr\n0,1\n0,25\n", [{"lr": "0.1"}, {"lr": "0.25"}]),
+        (",lr\n0,0.1\n", [{"lr": "0.1"}]),
+        ("lr,lean\n#N/A,2\n", [{"lr": "#N/A", "lean": "2"}]),
+        ("My cells\nTotal steps;lr\n100.000;0,5\n", [{"total_steps": "100000", "lr": "0.5"}]),
+    ],
+)
+def test_cells_as_a_spreadsheet_saves_them(tmp_path, text, expected):
+    (tmp_path / "a.csv").write_text(text)
+    assert cells.listed(tmp_path / "a.csv", ["lr", "total_steps"]) == expected
+
+
+def test_ambiguous_steps_are_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("total_steps;lean\n100.000;1\n")
+    assert "line 2: 100.000 is ambiguous" in refusal(command, f"--cells {tmp_path}/a.csv")
+
+
+def test_evaluation_says_when_it_cuts_and_ignores_the_log_points(tmp_path, capsys):
+    whole = train(
+        tmp_path / "whole", "--env tests.probes:Marathon --eval-episodes 1 --total-steps 2"
+    )
+    assert whole.summary["eval_return_final"][0] == 15_000 and "cut" not in capsys.readouterr().out
+    train(tmp_path / "cut", "--lean -50 --lr 0 --eval-episodes 1 --total-steps 2")
+    assert "evaluation cut episodes at 10,000 steps" in capsys.readouterr().out
+    few, many = (
+        train(tmp_path / n, f"{SHORT_CHAIN} --eval-episodes 2 --log-points {n}")
+        for n in ("3", "50")
+    )
+    assert few.summary.equals(many.summary)

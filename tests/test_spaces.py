@@ -162,3 +162,9 @@ def test_a_task_that_never_ends_is_known_with_nothing_declared(name, params, exp
 def test_a_gymnasium_environment_is_refused(tmp_path):
     (tmp_path / "e.py").write_text("import gymnasium\ne = lambda: gymnasium.make('CartPole-v1')")
     assert "needs one in JAX" in refusal(command, f"--env {tmp_path}/e.py:e")
+
+
+def test_stacked_frames_may_have_their_channels_first():
+    frames = jax.random.normal(jax.random.key(0), (4, 2, 10, 10))
+    features = envs.spaces.Observations(frames, None, "cnn").features(frames)
+    np.testing.assert_array_equal(features, frames.reshape(8, 10, 10).transpose(1, 2, 0))

@@ -67,6 +67,23 @@ def by_brax(task, limit):
     return env.reset, step
 
 
+def by_playground(task, limit):
+    env = importlib.import_module("mujoco_playground").registry.load(
+        task, config_overrides={"impl": "jax"}
+    )
+
+    def step(key, now, action):
+        state = env.step(now[0], action)
+        return (
+            state.obs,
+            (state, now[1] + 1),
+            state.reward,
+            (state.done > 0) | (now[1] + 1 == limit),
+        )
+
+    return lambda key: (env.reset(key), 0), step
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "limit", "params"),
@@ -76,11 +93,12 @@ def by_brax(task, limit):
         ("navix/Navix-Empty-5x5-v0", 100, {}),
         ("jumanji/Snake-v1", 4, {}),
         ("brax/hopper", 25, {"backend": "spring"}),
+        ("playground/CartpoleBalance", 10, {}),
     ],
 )
 def test_an_adapter_agrees_with_its_suite(name, limit, params):
     suite, _, own_name = name.partition("/")
-    pytest.importorskip(suite)
+    pytest.importorskip({"playground": "mujoco_playground"}.get(suite, suite))
     task = common.Task(*envs.make(name, max_steps_in_episode=limit, **params))
     reset, step = map(jax.jit, globals()[f"by_{suite}"](own_name, limit))
     our_step, rng, endings = jax.jit(task.step), np.random.default_rng(0), []
@@ -93,6 +111,8 @@ def test_an_adapter_agrees_with_its_suite(name, limit, params):
         action = np.int32(rng.integers(task.action_size))
         if not task.discrete:
             action = rng.uniform(-1, 1, task.action_size).astype(np.float32)
+        if suite == "playground" and endings:  # its only termination is a simulation that breaks
+            action *= np.nan
         episode, ours = our_step(key, episode, action)
         obs, state, reward, is_over = step(jax.random.fold_in(key, 0), state, action)
         jax.tree.map(

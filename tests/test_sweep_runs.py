@@ -165,7 +165,7 @@ def test_from_python_it_is_the_same_run_and_the_handlers_stay(reference, tmp_pat
 def test_running_out_of_memory_while_compiling_halves_the_wave(reference, tmp_path, monkeypatch):
     build = program.Program.__init__
 
-    def fail_if_large(self, algorithm, config, size):
+    def fail_if_large(self, algorithm, config, size, episodes):
         if size > 3:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
         build(self, algorithm, config, size)

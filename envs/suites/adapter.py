@@ -1,5 +1,6 @@
 """What the adapters share. The time limit and the resets are gymnax's, and never the suite's."""
 
+import copy
 import functools
 from typing import Any, NamedTuple
 
@@ -34,17 +35,26 @@ class Adapter(environment.Environment):
     def advance(self, key: jax.Array, state: Any, action: Any, params: Any) -> Outcome:
         raise NotImplementedError
 
+    def read(self, obs: Any) -> Any:
+        """The suite's own observation, as a learner is shown it."""
+        return obs
+
+    def raw(self) -> "Adapter":
+        """A copy that shows the suite's own observations."""
+        vars(unread := copy.copy(self))["read"] = lambda obs: obs
+        return unread
+
     @property
     def default_params(self) -> environment.EnvParams:
         return environment.EnvParams(max_steps_in_episode=self._time_limit)
 
     def reset_env(self, key: jax.Array, params: Any) -> tuple[Any, EnvState]:
         obs, own = self.begin(key, params)
-        return obs, EnvState(time=jnp.int32(0), own=own)
+        return self.read(obs), EnvState(time=jnp.int32(0), own=own)
 
     def step_env(self, key: jax.Array, state: EnvState, action: Any, params: Any) -> tuple:
         obs, own, *rest = self.advance(key, state.own, action, params)
-        return obs, EnvState(time=state.time + 1, own=own), *rest
+        return self.read(obs), EnvState(time=state.time + 1, own=own), *rest
 
     def action_space(self, params: Any) -> Any:
         return self._actions
@@ -59,4 +69,6 @@ class Adapter(environment.Environment):
                 return spaces.Dict({name: space(entry) for name, entry in obs.items()})
             return spaces.Box(-jnp.inf, jnp.inf, obs.shape, obs.dtype)
 
-        return space(jax.eval_shape(lambda: self.begin(jax.random.key(0), self.default_params)[0]))
+        return space(
+            jax.eval_shape(lambda: self.reset_env(jax.random.key(0), self.default_params)[0])
+        )

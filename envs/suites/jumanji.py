@@ -28,12 +28,12 @@ class Jumanji(Adapter):
 
     def begin(self, key: jax.Array, params: Any) -> tuple[Any, Any]:
         state, timestep = self.env.reset(key)
-        return self.read(timestep.observation), state
+        return timestep.observation, state
 
     def advance(self, key: jax.Array, state: Any, action: Any, params: Any) -> Outcome:
         spec = self.env.action_spec
         state, now = self.env.step(state, jnp.asarray(action, spec.dtype).reshape(spec.shape))
-        return Outcome(self.read(now.observation), state, now.reward, now.last(), now.extras or {})
+        return Outcome(now.observation, state, now.reward, now.last(), now.extras or {})
 
     def read(self, obs: Any) -> dict[str, jax.Array]:
         """Whole numbers are divided by their bound, or else go on a log scale where 99 is 1."""

@@ -17,19 +17,18 @@ LOCKED = 2
 class Navix(Adapter):
     def begin(self, key: jax.Array, params: Any) -> tuple[Any, Any]:
         timestep = self.env.reset(key)
-        return _symbols(timestep.observation), timestep
+        return timestep.observation, timestep
 
     def advance(self, key: jax.Array, state: Any, action: Any, params: Any) -> Outcome:
         now = self.env.replace(max_steps=params.max_steps_in_episode).step(state, action)
-        return Outcome(_symbols(now.observation), now, now.reward, now.is_termination(), {})
+        return Outcome(now.observation, now, now.reward, now.is_termination(), {})
 
     def observation_space(self, params: Any) -> spaces.Box:
         return spaces.Box(0, HIGHEST_SYMBOL, self.env.observation_space.shape, jnp.uint8)
 
-
-def _symbols(obs: jax.Array) -> jax.Array:
-    """KeyCorridor's locked door has a state of −2, which wraps to 254."""
-    return jnp.where(obs > HIGHEST_SYMBOL, jnp.uint8(LOCKED), obs)
+    def read(self, obs: jax.Array) -> jax.Array:
+        """KeyCorridor's locked door has a state of −2, which wraps to 254."""
+        return jnp.where(obs > HIGHEST_SYMBOL, jnp.uint8(LOCKED), obs)
 
 
 def make(task: str) -> Navix:

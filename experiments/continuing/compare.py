@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import envs
+import sweep
 from algos import ipg, ipg_average, ppo_gae, stream_ac, stream_ipg
 from envs import tabular
 from experiments import comparing, harness
@@ -50,6 +51,14 @@ def lines(args: argparse.Namespace, env: str, method: str, steps: int) -> compar
     return {"shipped": (shipped, 0), "offset": (shipped, 1), "searched": (best, 0)}
 
 
+def share_of_steps(run: sweep.Run) -> float:
+    """What a search spent, of the steps that running every trial in full would take."""
+    if not (search := run.manifest.search):
+        return 0.0
+    spent = sum(search.steps) * search.seeds + sum(search.rematch_steps) * search.rematch_seeds
+    return spent / (search.trials * search.seeds * run.cells[0]["steps_run"])
+
+
 def draw_task(args: argparse.Namespace, axes: Any, env: str) -> list[dict[str, Any]]:
     rows, steps = [], 1024 if args.quick else 300_000
     low, high = ends(env, steps)
@@ -62,6 +71,7 @@ def draw_task(args: argparse.Namespace, axes: Any, env: str) -> list[dict[str, A
             mean, spread = stats.mean_interval(shares)
             row = {"task": env, "method": method, "setting": setting, "uniform": low, "best": high}
             row |= {"share": mean, "share_ci": spread, "median": np.median(shares)}
+            row["steps_spent"] = share_of_steps(run)
             rows.append(row | comparing.failures(run, cell))
     axes.axhline(high, color="grey", linestyle=":")
     axes.set(title=f"{env}: searched, 95% band", ylabel="reward a step")

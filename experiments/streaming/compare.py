@@ -84,7 +84,6 @@ def tasks(args: argparse.Namespace) -> None:
                 runs[name] = plain = train(args, module, f"{env}/{name}", env=env)
                 own = settings_of(plain.cells[0]) | {"seeds": plain.manifest.seeds}
                 out = args.out / env / f"{name}-best"
-                own["search_in_full"] = False
                 runs[f"{name}, best step"] = harness.search(args, module, out, own, grid)
             if not args.quick:
                 runs["PPO"] = train(args, ppo_gae, f"{env}/ppo", env=env)

@@ -10,7 +10,7 @@ __all__ = ["compare", "main"]
 def compare(runs: Any, **options: Any) -> Any:
     """A `Report` on a list of folders or `Run`s, or on a dict from labels to them.
 
-    The options are `metric`, `lower_is_better`, `reference` and `diagnostics`.
+    The options are those of the command line. `task_names` and `lines` are dicts.
     """
     from sweep.report.study import Report
 

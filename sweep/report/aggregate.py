@@ -57,9 +57,8 @@ def improvement(ranks: np.ndarray, strata: Strata, others: np.ndarray, theirs: S
 
 def read_reference(path: Path) -> dict[str, tuple[float, float]]:
     with files.reading(path):
-        table = tables.read(path, ["task"], ["low", "high"])
-        table.index += 2  # as lines of the file
-        tasks, low, high = table["task"].astype(str).str.strip(), table["low"], table["high"]
+        table = tables.read(path, ["task", "low", "high"], ["low", "high"])
+        tasks, low, high = table["task"], table["low"], table["high"]
         if (bad := ~np.isfinite(low + high) | (low == high)).any():
             raise ValueError(f"line {tasks.index[bad][0]} needs two different numbers")
         if (again := tasks.duplicated()).any():
@@ -77,7 +76,8 @@ def _as_key(task: str) -> frozenset:
         except ValueError:
             return word
 
-    return frozenset(map(setting, task.split()))
+    env, *settings = task.split() or [""]
+    return frozenset([env.rpartition(":")[2], *map(setting, settings)])
 
 
 def normalise(chosen: pd.DataFrame, reference: Path | None, sign: int) -> pd.Series:

@@ -9,6 +9,7 @@ import pandas as pd
 from sweep.report import stats
 from sweep.report.methods import Cell, Pool, task_name
 from sweep.report.metrics import curve_of
+from sweep.store.log import finite_mean
 from sweep.store.manifest import ENV_PREFIX, score_name
 from sweep.text import label
 
@@ -114,6 +115,9 @@ def curves(pool: Pool, chosen: pd.DataFrame, metric: str) -> pd.DataFrame:
                 values = np.array([np.interp(steps, its_steps, x, right=np.nan) for x in values])
             stacked.append(values)
         values = np.concatenate(stacked)
+        if run.cells[cell].get("is_rule"):  # it does not learn, so it is one level all the way
+            steps = np.array([0, chosen["steps"][chosen["task"] == task].max()])
+            values = np.tile(finite_mean(values, 1)[:, None], 2)
         mean, spread = stats.mean_interval(values)
         band = (steps, mean, mean - spread, mean + spread, np.isfinite(values).sum(0))
         parts.append([*(np.full(len(mean), x, object) for x in (task, method, name)), *band])

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from sweep.arguments import Parser
+from sweep.arguments import Parser, argument
 from sweep.errors import one_line_errors
 from sweep.report import searches
 from sweep.report.overview import MOST_TABLE_ROWS
@@ -33,11 +33,40 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.add_argument("--reference", metavar="FILE.csv", help="task, low, high: the scale")
         drawn = "logged metrics to draw across the methods"
         parser.add_argument("--diagnostics", nargs="+", default=[], metavar="NAME", help=drawn)
+        parser.add_argument(
+            "--task-names", nargs="+", default=[], metavar="TASK=NAME", help="what to call tasks"
+        )
+        for axis in "xy":
+            parser.add_argument(
+                f"--{axis}lim",
+                nargs=2,
+                type=argument(float),
+                metavar=("LOW", "HIGH"),
+                help="of the curves",
+            )
+        parser.add_argument("--log-scale", action="store_true", help="for the curves' scores")
+        parser.add_argument(
+            "--lines",
+            nargs="+",
+            default=[],
+            type=_level,
+            metavar="[LABEL=]Y",
+            help="levels to mark",
+        )
         options = vars(parser.parse(argv))
+        options |= {
+            "lines": dict(options["lines"]),
+            "task_names": dict(x.rpartition("=")[::2] for x in options["task_names"]),
+        }
         out, runs = options.pop("out"), [_labelled(word) for word in options.pop("runs")]
         report = Report(runs, **options)
         report.write(out)
         print(f"{printed(report)}\nreport in {out}")
+
+
+def _level(word: str) -> tuple[str, float]:
+    name, _, level = word.rpartition("=")
+    return name or level, argument(float)(level)
 
 
 def _labelled(word: str) -> tuple[str | None, list[str]]:

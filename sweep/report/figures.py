@@ -3,8 +3,8 @@
 import contextlib
 import itertools
 import textwrap
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,18 +18,78 @@ FAILED = "× marks failed runs, and a mean there is of those with a score"
 LINES = ("-", "--", ":", "-.")
 
 
-def curves(bands: pd.DataFrame, table: pd.DataFrame, labels: list[str]) -> Any:
-    chosen = table.set_index(["task", "method"]).sort_index()
-    with _panels(bands, "task", table) as (canvas, panels):
+class Look(NamedTuple):
+    """How the learning curves are drawn."""
+
+    xlim: Sequence[float] | None = None
+    ylim: Sequence[float] | None = None
+    log_scale: bool = False
+    lines: Mapping[str, float] = {}  # levels to mark, by their labels
+
+
+def curves(bands: pd.DataFrame, table: pd.DataFrame, labels: list[str], look: Look) -> Any:
+    chosen, seeds = table.set_index(["task", "method"]).sort_index(), table["seeds"].unique()
+    key = (
+        f"means of {seeds.min():,}{f' to {seeds.max():,}' * (len(seeds) > 1)} seeds, with 95% bands"
+    )
+    with _panels(bands, "task", table, key) as (canvas, panels):
         for axes, task, lines in panels:
-            for method, line in lines.groupby("method", sort=False):
-                row = chosen.loc[task, method]
-                name = f"{method} ({', '.join([f'{row.seeds:,} seed(s)', *_failures(row)])})"
-                _band(axes, line["steps"], line, name, labels.index(method))
+            is_test = lines["method"].is_unique  # of final policies, so each has one point
+            for place, (method, line) in enumerate(lines.groupby("method", sort=False)):
+                failures, index = (
+                    ", ".join(_failures(chosen.loc[task, method])),
+                    labels.index(method),
+                )
+                name = f"{method} ({failures})" if failures else str(method)
+                if is_test:
+                    axes.errorbar(
+                        place,
+                        line["mean"],
+                        line["high"] - line["mean"],
+                        fmt="o",
+                        color=_style(index)["color"],
+                    )
+                else:
+                    _band(axes, line["steps"], line, name, index)
+            axes.set_ylabel(lines["score"].iloc[0].replace("_", " "))
+            if is_test:
+                axes.set(
+                    xticks=range(len(lines)),
+                    xticklabels=lines["method"],
+                    xlim=(-0.5, len(lines) - 0.5),
+                )
+                continue
+            for name, level in look.lines.items():
+                axes.axhline(level, color="0.3", linestyle=":", label=name)
+            if look.log_scale:
+                axes.set_yscale("log" if lines["mean"].min() > 0 else "symlog")
+                plots.plain_ticks(axes.yaxis)
             plots.steps_axis(axes)
-            axes.set_ylabel(lines["score"].iloc[0])
+            axes.set(
+                xlim=look.xlim,
+                ylim=look.ylim
+                or (None if look.log_scale else _where_they_differ(lines, look, axes.get_ylim())),
+            )
             axes.legend()
     return canvas
+
+
+def _where_they_differ(lines: pd.DataFrame, look: Look, whole: tuple[float, float]) -> tuple:
+    """Limits that give the second half of the curves a quarter of the height, or more."""
+    late = lines[lines["steps"] >= lines.groupby("method")["steps"].transform("max") / 2]
+    levels = pd.Series([*late["mean"], *late["low"], *late["high"], *look.lines.values()])
+    if (
+        lines["method"].nunique() + len(look.lines) < 2
+        or not (span := levels.max() - levels.min()) > 0
+    ):
+        return whole
+    low, high = max(whole[0], levels.min() - 3 * span), min(whole[1], levels.max() + 3 * span)
+    is_rising = levels.min() - whole[0] > whole[1] - levels.max()
+    return (
+        (low, min(high, levels.max() + span / 3))
+        if is_rising
+        else (max(low, levels.min() - span / 3), high)
+    )
 
 
 def sensitivity(points: pd.DataFrame, field: str, metric: str, labels: list[str]) -> Any:
@@ -81,20 +141,34 @@ def best_so_far(rows: pd.DataFrame, labels: list[str]) -> Any:
 
 
 def trials(rows: pd.DataFrame, field: str, labels: list[str]) -> Any:
-    rows, key = rows.dropna(subset=field), "a smaller dot was stopped sooner; × failed"
+    """A panel for each length, since a score after few steps is not one after many."""
+    rows = rows.dropna(subset=field).sort_values(["task", "steps"], ascending=[True, False])
     is_number = all(type(x) in (int, float) for x in rows[field].tolist())
-    with _panels(rows, "task", None, key) as (canvas, panels):
+    rows = rows.assign(
+        x=rows[field].astype(float if is_number else str),
+        panel=rows["task"] + rows["steps"].map(": stopped at {:,} steps".format),
+    )
+    with _panels(rows, "panel", None, "× failed") as (canvas, panels):
         for axes, _, own in panels:
-            if is_number and own[field].max() > 10 * own[field].min() > 0:
+            axes.plot(
+                rows["x"], own["score"].mean() + np.zeros(len(rows)), alpha=0
+            )  # one range for all
+            if is_number and rows[field].max() > 10 * rows[field].min() > 0:
                 axes.set_xscale("log")
                 plots.plain_ticks(axes.xaxis)
             for method, dots in own.groupby("method", sort=False):
-                x = dots[field].astype(float if is_number else str)
-                colour = _style(labels.index(method))["color"]
-                sizes, lost = 16 * dots["steps"] / dots["steps"].max(), x[dots["score"].isna()]
-                axes.scatter(x, dots["score"], sizes, colour, label=f" {method}")
-                along_the_foot = {"transform": axes.get_xaxis_transform(), "color": colour}
-                axes.plot(lost, [0.02] * len(lost), "x", **along_the_foot)
+                colour, lost = (
+                    _style(labels.index(method))["color"],
+                    dots["x"][dots["score"].isna()],
+                )
+                axes.scatter(dots["x"], dots["score"], 12, colour, label=f" {method}")
+                axes.plot(
+                    lost,
+                    [0.02] * len(lost),
+                    "x",
+                    color=colour,
+                    transform=axes.get_xaxis_transform(),
+                )
             axes.set(xlabel=field, ylabel=own["metric"].iloc[0])
             axes.legend()
     return canvas

@@ -31,7 +31,9 @@ class Pool:
 
     def __init__(self, given: Sequence[tuple[str | None, Run]], metric: str, sign: int) -> None:
         self.notes, self.cells, self.sign = list[str](), list[Cell](), sign
-        self.runs, self._names = [run for _, run in given], dict[tuple, str]()
+        tests = {id(run): run.tests * (metric in metrics.RETURNS) for _, run in given}
+        self.runs = [own for _, run in given for own in (run, *tests[id(run)])]
+        self._names, self._paths = dict[tuple, str](), dict[str, str]()
         self._defaults: dict[str, dict[str, Any]] = collections.defaultdict(dict)
         for run in self.runs:
             if run.manifest.is_searching:
@@ -42,7 +44,7 @@ class Pool:
                 self._defaults[self._name(run, env)] |= defaults
         steps = collections.defaultdict(set)
         for run in self.runs:
-            for cell in run.cells:
+            for cell in (x for x in run.cells if not x.get("is_rule")):
                 steps[self._name(run, cell["env"])].add(_steps(run, cell))
         self._uneven = {env for env, own in steps.items() if max(own) > 1.05 * min(own)}
         self.notes += [
@@ -50,9 +52,10 @@ class Pool:
         ]
         self.methods, places = self._group(given), dict[str, int]()
         frames = [
-            self._rows(name, run, metric, places)
+            self._rows(name, x, metric, places)
             for name, own in self.methods.items()
             for run in own
+            for x in (run, *tests[id(run)])
         ]
         if (rows := pd.concat(frames, ignore_index=True)).empty:
             raise UsageError("no run has been trained far enough to have a score")
@@ -80,15 +83,15 @@ class Pool:
     def task(self, run: Run, cell: dict[str, Any]) -> dict[str, Any]:
         env = self._name(run, cell["env"])
         steps = {"total_steps": _steps(run, cell)} if env in self._uneven else {}
-        return {"env": env, **self._defaults[env], **cell["env_params"], **steps}
+        test = {"test": "greedy" if cell["test"]["greedy"] else "sampled"} if "test" in cell else {}
+        return {"env": env, **self._defaults[env], **cell["env_params"], **steps, **test}
 
     def _name(self, run: Run, env: str) -> str:
-        """One file is one environment, however its path was spelled."""
-        key = (
-            env.rpartition("/")[2] if ".py:" in env else env,
-            run.manifest.env_digests.get(env) or env,
-        )
-        return self._names.get(key) or self._names.setdefault(key, canonical_env(env))
+        """Without its file, unless another file has another environment of that name."""
+        short, path = env.rpartition(":")[2], canonical_env(env)
+        if (key := (short, run.manifest.env_digests.get(env) or path)) not in self._names:
+            self._names[key] = short if self._paths.setdefault(short, path) == path else path
+        return self._names[key]
 
     def _group(self, given: Sequence[tuple[str | None, Run]]) -> dict[str, list[Run]]:
         """Folders of one label; or with none, those that compute alike and differ only in grids."""
@@ -181,6 +184,12 @@ class Pool:
         for (env, _), count in collections.Counter(own[:2] for own in digests).items():
             self.notes += [f"the code or the defaults of {env} differ between the folders"] * (
                 count > 1
+            )
+        for run in (x for x in self.runs if x.cells[0].get("test", {}).get("cut")):
+            self.notes.append(
+                "{cut:.0%} of the episodes of a test were cut at {cap:,} steps".format(
+                    **run.cells[0]["test"]
+                )
             )
         old = [str(run.path) for run in self.runs if run.manifest.scoring == "points"]
         if 0 < len(old) < len(self.runs):

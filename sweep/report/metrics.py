@@ -7,6 +7,7 @@ from sweep.errors import UsageError
 from sweep.store.log import point_scores
 from sweep.store.run import Run
 
+RETURNS = ("auc", "final_return", "return")
 _PLAIN_SCORES = ("auc", "final_return", "episodes")
 
 

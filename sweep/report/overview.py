@@ -20,14 +20,14 @@ MOST_TABLE_ROWS = 40
 MOST_CURVES = 10
 
 
-def rows(manifest: Manifest, columns: Any, metric: str) -> "pd.DataFrame":
+def rows(manifest: Manifest, columns: Any, metric: str, sign: int = 1) -> "pd.DataFrame":
     """A row for each run, as `stats.with_failures` gives them."""
     import pandas as pd
 
     tasks = pd.factorize(np.array([repr((c["env"], c["env_params"])) for c in manifest.cells]))[0]
     cell = np.arange(manifest.runs) // manifest.seeds
     own = {name: columns[name] for name in ("diverged", "stuck")} | {"score": columns[metric]}
-    return stats.with_failures(pd.DataFrame({"cell": cell, "task": tasks[cell], **own}))
+    return stats.with_failures(pd.DataFrame({"cell": cell, "task": tasks[cell], **own}), sign)
 
 
 def failures(run: Run) -> dict[str, Any]:

@@ -20,18 +20,24 @@ def trials(pool: Pool) -> pd.DataFrame:
             if not search or not search.winners or (method, search.digest) in seen:
                 continue
             seen.add((method, search.digest))
-            rows = pd.DataFrame(search.settings).drop(columns="env", errors="ignore")
+            rows = search.settings_table().drop(columns="env", errors="ignore")
             tasks = {cell["env"]: task_name(pool.task(run, cell)) for cell in run.cells}
             keys = pd.DataFrame({"task": [tasks[env] for env in search.envs] * search.trials})
             keys = keys.assign(method=method, trial=keys.index // len(search.envs))
             outcome = {"metric": search.metric, "score": np.array(search.scores, float)}
+            keys["spent"] = np.multiply(search.steps, search.seeds) + np.multiply(
+                search.rematch_steps or 0, search.rematch_seeds
+            )
+            keys["best"] = search.sign
             frames.append(keys.assign(**outcome, steps=search.steps, seeds=search.seeds).join(rows))
     if not frames:
         return pd.DataFrame()
     rows = pd.concat(frames).sort_values("steps", kind="stable", ignore_index=True)
     by = [rows["task"], rows["method"]]
-    best = rows["score"].groupby(by).cummax().groupby(by).ffill()
-    return rows.assign(budget=(rows["steps"] * rows["seeds"]).groupby(by).cumsum(), best=best)
+    sign = rows.pop("best")
+    best = sign * (sign * rows["score"]).groupby(by).cummax().groupby(by).ffill()
+    budget = rows.pop("spent").groupby(by).cumsum()
+    return rows.assign(budget=budget, best=best)
 
 
 def settings(rows: pd.DataFrame) -> list[str]:

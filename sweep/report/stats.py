@@ -25,20 +25,29 @@ def half_width(deviation: Any, count: Any) -> Any:
 
 
 def mean_interval(values: Any) -> tuple[Any, Any]:
-    """The mean of the finite values over axis 0, and the half-width of its interval."""
+    """The mean over axis 0, and the half-width of its interval.
+
+    NaN is a value that is not there yet. An infinite one, as of a failed run, counts.
+    """
     values = np.asarray(values)
     mean, count = finite_mean(values), np.isfinite(values).sum(0)
     with np.errstate(invalid="ignore", divide="ignore"):
         parts = np.array_split(values, values.size // _VALUES_AT_ONCE + 1)
         squares = sum(np.sum((part - mean) ** 2, 0, where=np.isfinite(part)) for part in parts)
-        return mean, half_width(np.sqrt(squares / (count - 1)), count)
+        infinite = np.sum(values, 0, where=np.isinf(values))
+        return np.where(infinite, infinite, mean)[()], half_width(
+            np.sqrt(squares / (count - 1)), count * (infinite == 0)
+        )
 
 
 def shown(scores: Any, failed: int = 0) -> str:
     """A mean with its interval, beside the number that failed. One with no score has failed."""
     unscored = int((~np.isfinite(scores)).sum())
     return beside_failures(
-        plus_minus(*mean_interval(scores)), max(failed, unscored), unscored, len(scores)
+        plus_minus(*mean_interval(scores[np.isfinite(scores)])),
+        max(failed, unscored),
+        unscored,
+        len(scores),
     )
 
 

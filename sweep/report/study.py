@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from envs.errors import hint
 from sweep.errors import UsageError
 from sweep.report import aggregate, choices, figures, latex, plots, searches, stats
 from sweep.report.methods import Pool
@@ -28,7 +29,10 @@ class Report:
         lower_is_better: bool = False,
         reference: str | Path | None = None,
         diagnostics: Sequence[str] = (),
+        task_names: Mapping[str, str] = {},
+        **look: Any,
     ) -> None:
+        self._look = figures.Look(**look)
         self.metric, sign = metric, -1 if lower_is_better else 1
         self._pool = pool = Pool(_labelled(runs), metric, sign)
         self._chosen = chosen = choices.choose(pool.rows, ["task", "method"], sign)
@@ -80,6 +84,18 @@ class Report:
             "the methods compared; --reference fixes the scale": len(self.aggregate)
             and not reference,
         }
+        if unknown := task_names.keys() - {
+            x for task in table["task"] for x in (task, task.split()[0])
+        }:
+            raise UsageError(
+                f"--task-names: no task {(own := unknown.pop())}; {hint(own, table['task'])}"
+            )
+        for frame in (getattr(self, name) for name in _TABLES.split()):
+            if "task" in frame:
+                parts = (task.partition(" ") for task in frame["task"])
+                frame["task"] = [
+                    task_names.get(a + b + c, task_names.get(a, a) + b + c) for a, b, c in parts
+                ]
         self.notes = [*filter(notes.get, notes), *pool.notes]
 
     @property
@@ -89,9 +105,11 @@ class Report:
     @functools.cached_property
     def figures(self) -> dict[str, Any]:
         """Matplotlib figures, by the names of their files."""
-        drawn = {"curves": figures.curves(self.curves, self.table, self.methods)}
+        drawn = {"curves": figures.curves(self.curves, self.table, self.methods, self._look)}
         for (name,), own in _groups(self.diagnostics, "score"):
-            drawn[f"diagnostic-{name}"] = figures.curves(own, self.table, self.methods)
+            drawn[f"diagnostic-{name}"] = figures.curves(
+                own, self.table, self.methods, figures.Look(self._look.xlim)
+            )
         for (field,), own in _groups(self.sensitivity, "field"):
             drawn[f"sensitivity-{field}"] = figures.sensitivity(
                 own, field, self.metric, self.methods

@@ -49,14 +49,22 @@ class Algorithm:
     policy_step: Callable[[Any, Any, Any, Any], tuple[Any, Any]] | None  # carry, distribution
     library: Any = common  # these two may be a run folder's copies
     envs: Any = envs
+    rule: Callable | None = None  # a function that the parts were made from
     _traces: dict[Any, Programs] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, names: Mapping[str, Any], *modules: Any) -> Self:
         """If `names` lacks `make_task` or `policy_step`, they are those that `update` sees."""
+        if rule := None if "update" in names else names.get("rule"):
+            try:
+                names = (modules[0] if modules else common).as_algorithm(rule) | {
+                    "policy_step": None
+                }
+            except ValueError as error:
+                raise UsageError(error) from error
         seen = collections.ChainMap(dict(names), *homes(names))
         parts = {name: (names if name == "act" else seen).get(name) for name in PARTS}
-        algorithm = cls(*parts.values(), *modules)  # type: ignore[arg-type]
+        algorithm = cls(*parts.values(), *modules, rule=rule)  # type: ignore[arg-type]
         if algorithm.library.BaseConfig not in getattr(algorithm.Config, "__mro__", ()):
             raise UsageError("an algorithm needs a Config, a dataclass under common.BaseConfig")
         for name, part in list(parts.items())[1:]:

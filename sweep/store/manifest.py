@@ -24,7 +24,15 @@ FORMAT_VERSION = 4
 ENV_PREFIX = "env_params."  # only needed for a parameter that shares a name with a Config field
 LIBRARIES = "purepg jax jaxlib optax distrax gymnax numpy flax chex"
 # A cell holds these beside its settings.
-_DERIVED = ("steps_run", "updates", "continuing", "env_scores", "geometric_means")
+_DERIVED = (
+    "steps_run",
+    "updates",
+    "continuing",
+    "env_scores",
+    "geometric_means",
+    "is_rule",
+    "test",
+)
 
 Cell = dict[str, Any]
 

@@ -97,9 +97,12 @@ def exported(
         return files.read_arrays(folder / "scores.npz"), curves
     with files.reading(folder / "summary.csv"):
         numbers = [*keys.select_dtypes("number"), *(name for name in columns if name != "stuck")]
-        table = tables.read(folder / "summary.csv", list(keys), numbers)
-        if "stuck" not in table:
-            table["stuck"] = table["auc"].isna() & (table["diverged"] == 0)
+        table = tables.read(folder / "summary.csv", dict.fromkeys([*keys, *numbers]), numbers)
+        table["stuck"] = table["auc"].isna() & (table["diverged"] == 0)
+        if began_in_format > 1:
+            table["stuck"] = tables.read(folder / "summary.csv", ["seed", "stuck"], ["stuck"])[
+                "stuck"
+            ]
         wanted, found = (x[list(keys)].map(_as_key).apply(tuple, axis=1) for x in (keys, table))
         if found.duplicated().any() or set(wanted) - set(found):
             raise ValueError("it should have one row for each setting and seed in config.json")

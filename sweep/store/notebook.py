@@ -35,13 +35,12 @@ def holds(value: Any) -> bool:
     return getattr(value, "__module__", None) == "__main__"
 
 
-def source(names: Mapping[str, Any], patched: Mapping[str, Mapping[str, Any]]) -> bytes:
-    """A module that binds `names`, and sets attributes of the modules in `patched`."""
+def source(names: Mapping[str, Any], patches: Mapping[tuple[str, str], Any]) -> bytes:
+    """A module that binds `names`, and sets the attributes of modules that `patches` names."""
     writer = _Writer()
     with contextlib.suppress(LookupError, AttributeError, TypeError, RecursionError):
-        for module, attributes in patched.items():
-            for name, value in attributes.items():
-                writer.add(f"{writer.text(sys.modules[module])}.{name} = {writer.text(value)}")
+        for (module, name), value in patches.items():
+            writer.add(f"{writer.text(sys.modules[module])}.{name} = {writer.text(value)}")
         # Together, since the notebook may use one of these names for something else.
         writer.add(f"_parts = {writer.text(dict(names))}")
     return "\n".join([_HEADER, *writer.lines, ""]).encode()

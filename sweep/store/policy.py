@@ -88,11 +88,13 @@ class Policy:
         episode, step = self.task.step(env_key, rollout.episode, action)
         return Rollout(episode, carry, rollout.steps + 1, step.score, step.done, key)
 
-    def play(self, key: jax.Array, episodes: int, cap: int, greedy: bool) -> tuple:
+    def play(self, key: jax.Array, episodes: int, cap: int | None, greedy: bool) -> tuple:
         """Each episode's score, its length, and whether `cap` cut it short.
 
         The score is the return, or on a continuing task the reward a step.
         """
+
+        cap = cap or self.step_cap
 
         def is_running(rollout: Rollout) -> jax.Array:
             return ~rollout.ended & (rollout.steps < cap)

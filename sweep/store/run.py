@@ -98,6 +98,18 @@ class Run:
     def source(self) -> Source:
         return Source(self.path, self.manifest)
 
+    @property
+    def tests(self) -> list["Run"]:
+        """What `sweep.play --env-params` found of the policies that it now has."""
+        found, own = (
+            map(load, sorted(x.parent for x in self.path.glob("tests/*/config.json"))),
+            [x.waves for x in self.manifest.blocks],
+        )
+        return sorted(
+            (x for x in found if x.manifest.blocks[0].digest in own),
+            key=lambda x: sorted(x.cells[0]["env_params"].items()),
+        )
+
     def rows(self, cell: int) -> slice:
         return slice(cell * self.manifest.seeds, (cell + 1) * self.manifest.seeds)
 

@@ -41,25 +41,21 @@ class Snapshot:
     def take(cls, algorithm: Algorithm, home: Mapping[str, Any], envs: Iterable[str]) -> Self:
         """algorithm.py is the first file that holds all the parts, `home` before the others."""
         snapshot, parts = cls(), {name: getattr(algorithm, name) for name in PARTS}
-        spaces = [own for own in (*homes(parts), vars(common)) if own.get("__name__") != "__main__"]
-        patched = {
-            own.get("__name__"): {k: x for k, x in own.items() if notebook.holds(x)}
-            for own in spaces
+        spaces = [x for x in (*homes(parts), vars(common)) if x.get("__name__") != "__main__"]
+        patches = {
+            (own["__name__"], k): x for own in spaces for k, x in own.items() if notebook.holds(x)
         }
-        patched = {name: own for name, own in patched.items() if own}
         is_script = home.get("__name__") == "__main__"  # running it again makes its patches again
-        for own in [home] * is_script if patched else [home, *spaces]:
-            names = [
-                [k for k, x in own.items() if x is part][:1]
-                for part in [*parts.values()][:4]
-                if part
-            ]
-            if all(names) and Path(own.get("__file__") or "").is_file():
-                snapshot.names = [name for (name,) in names]
+        for own in [home] * is_script if patches else [home, *spaces]:
+            by_value = {id(x): name for name, x in own.items()}
+            names = [by_value.get(id(part), "") for part in [*parts.values()][:4] if part]
+            if all(names) and os.path.isfile(own.get("__file__") or ""):
+                snapshot.names = names
                 snapshot._add("algorithm.py", Path(own["__file__"]), "code")
                 break
         else:
-            snapshot._add("algorithm.py", notebook.source(parts, patched), "code")
+            parts = {"rule": algorithm.rule} if algorithm.rule else parts
+            snapshot._add("algorithm.py", notebook.source(parts, patches), "code")
         snapshot._add_module("common", None, "code")
         for number, env in enumerate(envs):
             snapshot._add_environment(env, f"environments/{number}")

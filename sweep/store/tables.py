@@ -1,7 +1,8 @@
-"""CSV files, which may pass through a spreadsheet."""
+"""Tables that people type, or open in a spreadsheet and save again."""
 
+import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FORMULA = r"[=+\-@\t\r]"
+_DELIMITERS = ",;\t|"
+_NUMBER = re.compile(r"[-+−]?[\d.,'’\s]*\d([eE][-+]?\d+)?")
+_THOUSANDS = r"[-+]?[1-9]\d{{0,2}}({0}\d{{3}})+"
 
 
 def as_csv(frame: "pd.DataFrame", **options: Any) -> bytes:
@@ -18,25 +22,76 @@ def as_csv(frame: "pd.DataFrame", **options: Any) -> bytes:
 
 
 def read(
-    path: Path, texts: Sequence[str], numbers: Sequence[str], dtype: Any = None
+    path: Path, names: Collection[str], numbers: Collection[str] | None = None
 ) -> "pd.DataFrame":
-    """A file with those columns, or else a `ValueError` that names what is wrong with it."""
+    """Text by line number, with numbers spelled as 1234.5. A bad file raises `ValueError`.
+
+    The header is the first line with one of `names`. With `numbers`, every name must be there, and
+    those columns are floats.
+    """
     import pandas as pd
 
-    layout: Any = {"engine": "python", "skipinitialspace": True, "dtype": dtype}
-    # pandas would split a file of one column at some letter of its name.
-    layout["sep"] = None if re.search(b"[,;\t]", path.read_bytes()) else ","
-    table = pd.read_csv(path, encoding="utf-8-sig", **layout)
-    if not isinstance(table.index, pd.RangeIndex):  # pandas shifts them under the wrong names
-        raise ValueError("its rows have more values than its first line has names")
-    table = table.dropna(how="all").replace(f"^'(?={_FORMULA})", "", regex=True)
-    spellings = {name.lower(): name for name in (*texts, *numbers)}
-    table = table.rename(columns=lambda name: spellings.get(name.strip().lower(), name))
-    if lacking := [name for name in (*texts, *numbers) if name not in table]:
-        raise ValueError(f"its first line names no column {lacking[0]}")
-    for name in numbers:
-        values = pd.to_numeric(table[name], errors="coerce")
-        for row, text in table[name][values.isna() & table[name].notna()].items():
-            raise ValueError(f"line {row + 2}: {name} is {text!r}; write a number as 1234.5")
-        table[name] = values
+    lines, known = path.read_text("utf-8-sig").splitlines(), {*map(_plain, names)}
+    has_name = (known & {*map(_plain, re.split(f"[{_DELIMITERS}]", line))} for line in lines)
+    start = next((index for index, found in enumerate(has_name) if found), 0)
+    try:
+        delimiter = csv.Sniffer().sniff(lines[start], _DELIMITERS).delimiter
+    except (csv.Error, IndexError):  # it has one column
+        delimiter = "\t"
+    header, *rows = [*csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)] or [[]]
+    header = [spelled(name, names) for name in header]
+    by_line = {start + 2 + index: row for index, row in enumerate(rows) if row}
+    for line, row in by_line.items():
+        if "".join(row[len(header) :]).strip():
+            raise ValueError(f"line {line} has more values than its header has names")
+    cells = [
+        [x.strip() for x in [*row, *[""] * len(header)][: len(header)]] for row in by_line.values()
+    ]
+    table = pd.DataFrame(cells, [*by_line], header, object)
+    table = table.loc[:, ~table.columns.astype(str).str.fullmatch(r"|Unnamed: \d+")]  # an index
+    if table.columns.has_duplicates:
+        raise ValueError(f"it has two columns {table.columns[table.columns.duplicated()][0]}")
+    if numbers is not None:
+        if lacking := [name for name in names if name not in table]:
+            raise ValueError(f"it has no column {lacking[0]}")
+        table = table.loc[(table != "").any(axis=1), [*names]]
+    table = _with_points(table.replace(f"^'(?={_FORMULA})", "", regex=True), delimiter)
+    for name in numbers or ():
+        table[name] = values = pd.to_numeric(texts := table[name], errors="coerce")
+        for line, text in texts[values.isna() & ~texts.str.lower().isin(["", "nan"])].items():
+            raise ValueError(f"line {line}: {name} is {text!r}, which is not a number")
     return table
+
+
+def _with_points(table: "pd.DataFrame", delimiter: str) -> "pd.DataFrame":
+    """A number that can be read only one way, such as 0,5, settles what the marks mean."""
+    found = {
+        x: re.sub(r"['’\s]", "", x).replace("−", "-")
+        for x in table.to_numpy().ravel()
+        if _NUMBER.fullmatch(x)
+    }
+    unsure = [x for x, plain in found.items() if re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", plain)]
+    sure = {re.sub(r"[^.,]", "", found[x]) for x in found.keys() - unsure} - {""}
+    points = {x[-1] if x.count(x[-1]) == 1 else ",."[x[-1] == ","] for x in sure}
+    usual = {",": ".", ";": ","}.get(delimiter, ".")
+    for text in (x for x in unsure if len(points) != 1 and usual not in x):
+        line = table.index[(table == text).any(axis=1)][0]
+        raise ValueError(
+            f"line {line}: {text} is ambiguous; write it with no mark for thousands, and with one more decimal"
+        )
+    point = points.pop() if len(points) == 1 else usual
+    group = re.escape(",."[point == ","])
+    for text, plain in found.items():
+        if re.fullmatch(_THOUSANDS.format(group), plain.partition(point)[0]):
+            plain = re.sub(group, "", plain)
+        found[text] = plain.replace(",", ".")
+    return table.map(lambda text: found.get(text, text))
+
+
+def spelled(heading: str, names: Collection[str]) -> str:
+    """The one of `names` that a heading such as `Total steps` means, or else the heading."""
+    return next((name for name in names if _plain(name) == _plain(heading)), heading.strip())
+
+
+def _plain(name: str) -> str:
+    return re.sub("[- ]", "_", name.strip('-" ')).lower()

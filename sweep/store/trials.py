@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ROUNDS = (1, 3, 5, 10)  # the tenths of its steps that a trial has run when each round ends
+_COLUMNS = "trial score steps failed rematch winner task method metric seeds budget best".split()  # noqa: SIM905
 
 
 @dataclasses.dataclass
@@ -22,6 +23,7 @@ class Search:
     envs: list[str]
     digest: str  # of all their cells
     rounds: list[int]  # ROUNDS, or only the last of them
+    sign: int = 1  # −1 if lower is better
     round: int = 0
     scores: list[float | None] = dataclasses.field(default_factory=list)
     steps: list[int] = dataclasses.field(default_factory=list)
@@ -29,6 +31,7 @@ class Search:
     winners: list[int] = dataclasses.field(default_factory=list)
     # Trial 0 has the defaults. The best of the others meet it again, on so many new seeds.
     rematch_seeds: int = 0
+    rematch_steps: list[int] = dataclasses.field(default_factory=list)
     rematch: list[float | None] = dataclasses.field(default_factory=list)
 
     @property
@@ -48,10 +51,15 @@ class Search:
     def by_trial(self, values: Any) -> np.ndarray:
         return np.array(values, float).reshape(-1, len(self.envs))
 
-    def table(self) -> "pd.DataFrame":
+    def settings_table(self) -> "pd.DataFrame":
         import pandas as pd
 
-        rows = pd.DataFrame(self.settings)
+        return pd.DataFrame(self.settings).rename(
+            columns=lambda x: f"config.{x}" if x in _COLUMNS else x
+        )
+
+    def table(self) -> "pd.DataFrame":
+        rows = self.settings_table()
         rows.insert(0, "trial", rows.index // len(self.envs))
         if not self.steps:
             return rows
@@ -63,8 +71,12 @@ class Search:
         scores, sums = self.by_trial(self.scores), rows.groupby("trial")[["steps", "failed"]].sum()
         rows = rows[:: len(self.envs)].drop(columns="env").reset_index(drop=True)
         own = {f"score_{env}": column for env, column in zip(self.envs, scores.T, strict=True)}
-        own |= {"rematch": across_envs(self.by_trial(self.rematch))} if self.rematch else {}
-        return rows.assign(score=across_envs(scores), **sums, **own)
+        own |= (
+            {"rematch": across_envs(self.sign * self.by_trial(self.rematch))}
+            if self.rematch
+            else {}
+        )
+        return rows.assign(score=across_envs(self.sign * scores), **sums, **own)
 
 
 def across_envs(scores: np.ndarray) -> np.ndarray:

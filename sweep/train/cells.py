@@ -4,8 +4,7 @@ import itertools
 import json
 import math
 import os
-import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +15,23 @@ Point = dict[str, Any]
 Axes = Mapping[str, list[Any] | Range]
 
 
-def listed(cells: Any, fields: Container[str]) -> list[Point]:
+def listed(cells: Any, fields: Collection[str]) -> list[Point]:
     """From dicts, a DataFrame, or a JSON or CSV file of them. A blank leaves a default alone."""
     if isinstance(cells, str | os.PathLike):
-        path = Path(cells).expanduser()
-        with files.reading(path):
-            is_json = path.suffix.lower() == ".json"
-            cells = json.loads(path.read_bytes()) if is_json else tables.read(path, [], [], str)
+        with files.reading(path := Path(cells).expanduser()):
+            if path.suffix.lower() == ".json":
+                cells = json.loads(path.read_bytes())
+            else:  # a spreadsheet may end in many blank rows
+                table = tables.read(path, fields)
+                cells = table[(table != "").any(axis=1) | ~table.duplicated()].mask(table == "")
     if hasattr(cells, "to_dict"):
         cells = [row.dropna().to_dict() for _, row in cells.astype(object).iterrows()]
-    cells = list(cells) if isinstance(cells, Sequence) else []
-    if not cells or not all(isinstance(cell, Mapping) for cell in cells):
+    if not (isinstance(cells, Sequence) and cells and all(isinstance(x, Mapping) for x in cells)):
         raise ValueError('needs a list of settings, such as [{"lr": 0.1}, {"lr": 0.01}]')
-
-    def name(heading: Any) -> str:
-        own = re.sub("[- ]", "_", str(heading).strip("- "))
-        return own.lower() if own.lower() in fields else own
-
-    return [{name(k): x for k, x in cell.items() if x is not None} for cell in cells]
+    return [
+        {tables.spelled(str(k), fields): x for k, x in cell.items() if x is not None}
+        for cell in cells
+    ]
 
 
 def count(axes: Axes) -> float:

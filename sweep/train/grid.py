@@ -46,9 +46,9 @@ class Grid(NamedTuple):
 
 
 def make_grid(algorithm: Algorithm, request: Request, options: Options) -> Grid:
-    reader, settings = _Reader(algorithm.Config.field_types()), {"env": algorithm.default_env}
+    reader, settings = Reader(algorithm.Config.field_types()), {"env": algorithm.default_env}
     for name, value in (settings | dict(request.settings)).items():
-        with _blaming(flag(name)):
+        with blaming(flag(name)):
             if name not in reader.types:
                 raise ValueError(
                     f"no such setting; {hint(name, [*reader.types, *Options.kinds()])}"
@@ -65,7 +65,7 @@ def make_grid(algorithm: Algorithm, request: Request, options: Options) -> Grid:
     env_params: dict[str, dict] = {point.get("env", settings["env"]): {} for point in varied}
     for env, own in env_params.items():
         for name, value in request.env_params.items():
-            with _blaming(f"--env-params {name}"):
+            with blaming(f"--env-params {name}"):
                 own[name] = reader.read(ENV_PREFIX + name, value, env)
 
     swept = list(dict.fromkeys(name for point in varied for name in point))
@@ -77,9 +77,10 @@ def make_grid(algorithm: Algorithm, request: Request, options: Options) -> Grid:
             configs.append(
                 config := algorithm.Config(**own, env_params=env_params[own["env"]] | parameters)
             )
-            _check(config)
+            check(config)
         _check_room(
-            len(configs) * len(seeds), min(options.log_points, max(x.num_updates for x in configs))
+            max(len(configs) * len(seeds), len(env_params) * options.seeds),
+            min(options.log_points, max(x.num_updates for x in configs)),
         )
         for config in configs:
             if (structure := jax.tree.structure(config)) not in derived:
@@ -98,7 +99,7 @@ def make_grid(algorithm: Algorithm, request: Request, options: Options) -> Grid:
 
 
 @dataclasses.dataclass
-class _Reader:
+class Reader:
     """Reads a value as the type of the setting, or of the environment's parameter, of its name."""
 
     types: dict[str, Any]
@@ -138,27 +139,32 @@ class _Reader:
         return float if fields[own].type in (float, "float") else type(default)
 
 
-def _points(reader: _Reader, request: Request, options: Options, env: str) -> list[points.Point]:
+def _points(reader: Reader, request: Request, options: Options, env: str) -> list[points.Point]:
     """What varies in each cell, as values of the right types."""
-    with _blaming("--cells"):
-        listed = [{}] if request.cells is None else points.listed(request.cells, reader.types)
+    parameters = getattr(env and envs.make(env)[1], "__dataclass_fields__", ())
+    with blaming("--cells"):
+        listed = (
+            [{}]
+            if request.cells is None
+            else points.listed(request.cells, [*reader.types, *parameters])
+        )
         if both := {name for cell in listed for name in cell} & request.sweep.keys():
             raise ValueError(f"{both.pop()} is in --sweep too")
-    with _blaming("--sweep env"):
+    with blaming("--sweep env"):
         tasks = (
             reader.read_list("env", request.sweep["env"], None) if "env" in request.sweep else [env]
         )
     axes: dict[str, Any] = dict.fromkeys(request.sweep, tasks)
     for cell in listed:
         for name in sorted(cell, key="env".__ne__):
-            with _blaming(f"--cells {name}"):
+            with blaming(f"--cells {name}"):
                 cell[name] = [
                     reader.read(name, cell[name], x)
                     for x in ([cell["env"]] if "env" in cell else tasks)
                 ][0]
     for own in {cell["env"] for cell in listed if "env" in cell} or tasks:
         for name in axes.keys() - {"env"}:
-            with _blaming(f"--sweep {name}"):
+            with blaming(f"--sweep {name}"):
                 axes[name] = reader.read_list(name, request.sweep[name], own)
                 if isinstance(axes[name], values.Range) and not options.search:
                     raise ValueError("a range needs a count, FIRST:LAST:COUNT, or --search N")
@@ -194,7 +200,7 @@ def _check_room(runs: int, points: int) -> None:
         raise UsageError(f"--log-points: {size}, more than this machine has; ask for fewer")
 
 
-def _check(config: BaseConfig) -> None:
+def check(config: BaseConfig) -> None:
     config.check()
     for name, value in config.env_params.items():
         bounds = envs.make(config.env)[1].__dataclass_fields__[name].metadata
@@ -211,21 +217,16 @@ def _derived(algorithm: Algorithm, config: BaseConfig, options: Options) -> Cell
         raise UsageError(f"--search-metric: {name} is not one of {', '.join(known)}")
     if ":" in config.env:
         checks.try_out(task)
-    algorithm.programs(config)  # raises what only it knows, such as an action space it cannot take
-    steps = {
-        "updates": config.num_updates,
-        "steps_run": config.num_updates * config.steps_per_update,
-    }
-    return (
-        steps
-        | {"continuing": task.continuing, "env_scores": scores}
-        | ({"geometric_means": means} if means else {})
-    )
+    # Tracing also raises what only the algorithm knows, such as an action space that it cannot take.
+    optional = {"geometric_means": means, "is_rule": not algorithm.programs(config).policy_leaves}
+    own = {"updates": config.num_updates, "steps_run": config.num_updates * config.steps_per_update}
+    own |= {"continuing": task.continuing, "env_scores": scores}
+    return own | {name: x for name, x in optional.items() if x}
 
 
 @contextlib.contextmanager
-def _blaming(what: str) -> Iterator[None]:
+def blaming(what: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise UsageError(f"{what}: {error}") from error
+        raise UsageError(f"{what}: {getattr(error, 'cause', error)}") from error

@@ -148,6 +148,7 @@ class Opening:
                 envs=list(names.values()),
                 digest=files.digest(json.dumps(cells).encode()),
                 rounds=list(ROUNDS[-1:] if options.search_in_full else ROUNDS),
+                sign=-1 if options.lower_is_better else 1,
                 rematch_seeds=max(
                     options.search_seeds, options.search * options.search_seeds // 16
                 ),
@@ -159,7 +160,7 @@ class Opening:
     def _kept_blocks(self, saved: Manifest, asked: Manifest, snapshot: Snapshot) -> list[Block]:
         """The saved blocks that `asked` can use. It must lose nothing, and compute as they did."""
         old, new = (
-            x and (x.digest, x.metric, x.each_env, x.seeds, x.rounds)
+            x and (x.digest, x.metric, x.each_env, x.seeds, x.rounds, x.sign)
             for x in (saved.search, asked.search)
         )
         if old != new:

@@ -29,7 +29,8 @@ class Options:
     )
     search: int | None = _option(None, SEARCH, "N", "trials to draw from --sweep", at_least=1)
     search_seeds: int = _option(2, SEARCH, "N", "seeds for each trial", at_least=1)
-    search_metric: str = _option("auc", SEARCH, "NAME", "the column of summary.csv to raise")
+    search_metric: str = _option("auc", SEARCH, "NAME", "the column of summary.csv to go by")
+    lower_is_better: bool = _option(False, SEARCH, "", "lower --search-metric, as for a cost")
     search_each_env: bool = _option(False, SEARCH, "", "a winner for each env, not one for all")
     search_in_full: bool = _option(False, SEARCH, "", "stop no trial early, for slow starters")
     out: Path | None = _option(None, FOLDER, "DIR", "(default: a new one under runs/)")
@@ -73,7 +74,9 @@ class Options:
             raise UsageError(
                 f"{flag('resume' if options.resume else 'distributed')}: needs --out DIR"
             )
-        if not options.search and (spare := [n for n in read if n.startswith("search_")]):
+        if not options.search and (
+            spare := [n for n in read if n.startswith(("search_", "lower_"))]
+        ):
             raise UsageError(f"{flag(spare[0])}: needs --search N")
         by_hand = [options.coordinator, options.num_processes, options.process_id]
         if by_hand != [None] * 3 and (None in by_hand or not options.distributed):

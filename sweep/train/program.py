@@ -1,7 +1,6 @@
 """An algorithm compiled for a wave of runs, spread over the local devices."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,6 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+import common
 from common import BaseConfig, Metrics, Pooled
 from sweep.errors import UsageError
 from sweep.store.contract import Algorithm
@@ -23,25 +23,12 @@ CONTINUING_EVAL_STEPS = 1000
 CPU_WAVE_BYTES = 2**27  # for each core; a larger wave is no faster, and slower to checkpoint
 MAX_CPU_WAVE = 1024  # for each core, so that a signal is answered within seconds
 WORKING_MEMORY_GUESS = 16  # times the state, until the compiler has said
-COMPILER_OPTIONS: dict[str, Any] = {
-    # Without it, XLA copies the parameters and the trace at every step of an online loop.
-    "xla_cpu_copy_insertion_use_region_analysis": True,
-    "xla_cpu_prefer_vector_width": 512,
-    # YNNPACK for products alone: its sums over a short axis take most of an update of IAE.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    # Loops go inside CUDA graphs, or each turn of one of unknown length would wait for the host.
-    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
-    # A loop that holds this pass's copies cannot go inside a graph.
-    "xla_disable_hlo_passes": "fusion-dynamic-memcpy-rewriter",
-}
 
 
 def compiler_options(config: BaseConfig) -> dict[str, Any]:
-    """Those that the user's `XLA_FLAGS` leave alone."""
-    # On CPU, LLVM's first level compiles in little over half the time. It slows online loops.
+    """On CPU, LLVM's first level compiles in little over half the time. It slows online loops."""
     is_free = devices.on_cpu() and config.steps_per_update > 1
-    options = ({"xla_backend_optimization_level": 1} if is_free else {}) | COMPILER_OPTIONS
-    return {name: x for name, x in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
+    return common.compiler_options({"xla_backend_optimization_level": 1} if is_free else {})
 
 
 class Lanes:
@@ -73,18 +60,16 @@ class Lanes:
 
 
 class Program:
-    """An algorithm's traced programs, compiled for `size` runs."""
+    """An algorithm's traced programs, compiled for `size` runs and so many `episodes` of evaluation."""
 
-    def __init__(self, algorithm: Algorithm, config: BaseConfig, size: int) -> None:
+    def __init__(
+        self, algorithm: Algorithm, config: BaseConfig, size: int, episodes: int = 0
+    ) -> None:
         self.size, self.lanes = size, Lanes(size, functools.partial(tile_size, algorithm, config))
         traced, lanes, options = algorithm.programs(config), self.lanes, compiler_options(config)
         self.place = lanes.place
-
-        def evaluate(episodes: int, *arguments: Any) -> Any:
-            return lanes.spread(functools.partial(_evaluate, algorithm, episodes))(*arguments)
-
-        self._evaluate = jax.jit(evaluate, static_argnums=0, compiler_options=options)
         init = lanes.spread(lambda _, config, seed: traced.init(config, jax.random.key(seed)))
+        init.__name__ = "first_states"
         configs, seeds = self.stack([config]), self.place(np.zeros(1, np.int32))
         self.state_shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(
@@ -99,10 +84,16 @@ class Program:
             advance = jax.jit(lanes.spread(traced.advance), donate_argnums=2)
             self._advance = advance.lower(np.int32(1), configs, self.state_shapes).compile(options)
             self._init = compiling.result()
-        usage: Any = self._advance.memory_analysis()
+        usage: list[Any] = [self._advance.memory_analysis()]
+        if episodes:
+            evaluate = jax.jit(lanes.spread(functools.partial(_evaluate, algorithm, episodes)))
+            self._evaluate = evaluate.lower(np.int32(1), configs, self.state_shapes, seeds).compile(
+                options
+            )
+            usage.append(self._evaluate.memory_analysis())
         # Twice the state: a checkpoint copies it.
-        self.memory = len(lanes.devices) * (
-            2 * usage.argument_size_in_bytes + usage.temp_size_in_bytes
+        self.memory = len(lanes.devices) * max(
+            2 * x.argument_size_in_bytes + x.temp_size_in_bytes for x in usage
         )
 
     def stack(self, configs: Sequence[BaseConfig]) -> BaseConfig:
@@ -116,11 +107,9 @@ class Program:
         states, sums, diverged = self._advance(np.int32(updates), configs, states)
         return states, *jax.device_get((sums, diverged))
 
-    def evaluate(
-        self, configs: Any, states: Any, seeds: Any, updates: int, episodes: int
-    ) -> Metrics:
+    def evaluate(self, configs: Any, states: Any, seeds: Any, updates: int) -> Metrics:
         seeds = self.place(np.array(seeds, np.int32))
-        return jax.device_get(self._evaluate(episodes, np.int32(updates), configs, states, seeds))
+        return jax.device_get(self._evaluate(np.int32(updates), configs, states, seeds))
 
 
 def _evaluate(
@@ -136,7 +125,7 @@ def _evaluate(
     return {"eval_return": Pooled(scores.mean(), 1), "eval_cut": Pooled(is_cut.mean(), 1)}
 
 
-def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int) -> Program:
+def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int, episodes: int = 0) -> Program:
     """The program for the fewest waves of even size that fit in memory."""
     budget, state = devices.memory_budget(), state_bytes(algorithm, config)
     _require_room(2 * state, budget)
@@ -149,7 +138,7 @@ def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int) -> Program:
     while True:
         size = even_wave_size(runs, max(most, 1))
         try:
-            program = Program(algorithm, config, size)
+            program = Program(algorithm, config, size, episodes)
         except Exception as error:  # compiling tries kernels out on a card, and so can exhaust it
             devices.require_smaller_may_fit(error, size)
             most, may_grow = size // 2, False

@@ -140,7 +140,7 @@ class Job:
         say(f"compiling {manifest.blocks.index(block) + 1} of {len(manifest.blocks)}")
         if len(self._programs) >= (SEARCH_PROGRAMS if manifest.search else 1):
             self._programs.popitem()
-        program = build(self.algorithm, config, runs)
+        program = build(self.algorithm, config, runs, manifest.eval_episodes)
         self._programs[jax.tree.structure(config), program.size] = program
         manifest.compile_seconds += time.monotonic() - start
         return program
@@ -218,7 +218,7 @@ class Job:
                 updates = int(min(stop - log.updates, max(SEGMENT_STEPS // batch, 1)))
                 states, sums, diverged = program.advance(configs, states, updates)
                 if manifest.eval_episodes and is_watched and log.updates + updates == stop:
-                    sums |= program.evaluate(configs, states, seeds, stop, manifest.eval_episodes)
+                    sums |= program.evaluate(configs, states, seeds, stop)
                 # Only the evaluation that ends a window is scored, so that --log-points does not matter.
                 log.add(
                     updates, sums, diverged, scored if stop in windows else scored - {"eval_return"}

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from common import BaseConfig, Task, descend, where
+from common import BaseConfig, Task, descend, jit, where
 from sweep.errors import UsageError
 from sweep.store import checkpoint, files
 from sweep.store.contract import Algorithm
@@ -110,7 +110,7 @@ class Parent:
 
         can_fit = algorithm.policy_step and self.policy.algorithm.policy_step
         for steps, limit in [(0, SAME), (FIT_STEPS, NEAR)][: 1 + bool(can_fit)]:
-            tried, gaps = jax.jit(lanes.spread(functools.partial(one_run, steps)))(
+            tried, gaps = jit(lanes.spread(functools.partial(one_run, steps)))(
                 None, configs, olds, states, fresh
             )
             # A parent that diverged has no behaviour to keep.
@@ -155,7 +155,9 @@ def _apart(parent: Policy, new: Policy, sample: Any) -> tuple[jax.Array, jax.Arr
         carries, (a, b) = zip(*(x.step(carry, obs, key) for x, carry in pairs), strict=True)
         a, b = (jnp.concatenate([*map(jnp.ravel, jax.tree.leaves(x))]) for x in (a, b))
         gap = (
-            (a != b).any() if new.task.discrete else (abs(a - b) / new.task.actions.range[1]).mean()
+            (a != b).any()
+            if new.task.discrete
+            else (abs(a - b) / parent.task.actions.range[1]).mean()
         )
         own = [
             x.algorithm.policy_step(x.config, x.state, carry, obs)[1]

@@ -1,0 +1,42 @@
+"""Score a rule that does not learn, as a method for reports. With no RULE, play uniformly.
+
+RULE is `path.py:name`, a function of an observation and a key. Its other parameters need defaults,
+and become flags that can be swept or searched.
+
+    python -m sweep.rule rules.py:base_stock --env LostSales --seeds 16 --sweep level=20:35:16
+"""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import common
+from sweep import cli
+from sweep.errors import UsageError, one_line_errors
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    words, rule = list(sys.argv[1:] if argv is None else argv), common.uniform
+    with one_line_errors():
+        if words and not words[0].startswith("-"):
+            source, _, name = (given := words.pop(0)).rpartition(":")
+            sys.path.append(
+                str(Path(source).resolve().parent if source.endswith(".py") else Path.cwd())
+            )
+            try:
+                rule = getattr(
+                    importlib.import_module(
+                        Path(source).stem if source.endswith(".py") else source
+                    ),
+                    name,
+                )
+            except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+                raise UsageError(
+                    f"cannot load the rule {given}, as path.py:name: {error}"
+                ) from error
+    cli.command({"rule": rule}, {"__doc__": __doc__, "__file__": rule.__name__}, words)
+
+
+if __name__ == "__main__":
+    main()
