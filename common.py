@@ -317,11 +317,12 @@ def run(update: Update, config: BaseConfig, state: Any, points: int = POINTS) ->
 def trainer(init: Callable, update: Update) -> Callable[[Any, jax.Array], tuple[Any, Curves]]:
     """`train(config, key)`: a whole run for one seed, which composes with `jit` and `vmap`."""
 
+    def whole_run(config: BaseConfig, key: jax.Array) -> tuple[Any, Curves]:
+        return run(update, config, init(config, key))
+
     def train(config: BaseConfig, key: jax.Array) -> tuple[Any, Curves]:
         _check_if_known(config)  # before `init` can trip over a bad setting
-        return _with_gradients(
-            lambda config, key: run(update, config, init(config, key)), config, key
-        )
+        return _with_gradients(whole_run, config, key)
 
     return train
 
@@ -335,37 +336,28 @@ def _with_gradients(function: Callable, *arguments: Any) -> Any:
     traced = {i: x for i, x in enumerate(leaves) if isinstance(x, jax.core.Tracer)}
 
     def plain(traced: dict) -> Any:
-        return function(
-            *jax.tree.unflatten(structure, [traced.get(i, x) for i, x in enumerate(leaves)])
-        )
+        now = [traced.get(index, leaf) for index, leaf in enumerate(leaves)]
+        return function(*jax.tree.unflatten(structure, now))
+
+    def add(a: Any, b: Any) -> Any:
+        return a if a.dtype == jax.float0 else a + b
 
     def derivative(primals: tuple, tangents: tuple) -> tuple:
-        moved = {
-            i: x
-            for i, x in tangents[0].items()
-            if not isinstance(x, jax.custom_derivatives.SymbolicZero)
-        }
+        still = jax.custom_derivatives.SymbolicZero
+        moved = {index: x for index, x in tangents[0].items() if not isinstance(x, still)}
         total = None
         for index, change in moved.items():
             at = primals[0][index]
-            result, slope = jax.jvp(
-                lambda x, i=index: plain(primals[0] | {i: x}), (at,), (jnp.ones_like(at),)
-            )
+            along = functools.partial(lambda i, x: plain(primals[0] | {i: x}), index)
+            result, slope = jax.jvp(along, (at,), (jnp.ones_like(at),))
             slope = jax.tree.map(lambda x, by=change: x if x.dtype == jax.float0 else x * by, slope)
-            total = (
-                jax.tree.map(lambda a, b: a if a.dtype == jax.float0 else a + b, total, slope)
-                if total
-                else slope
-            )
+            total = jax.tree.map(add, total, slope) if total else slope
         return result, total
 
     call = jax.custom_jvp(plain)
     call.defjvp(derivative, symbolic_zeros=True)
-    return (
-        call(traced)
-        if any(jnp.issubdtype(x.dtype, jnp.floating) for x in traced.values())
-        else plain(traced)
-    )
+    has_floats = any(jnp.issubdtype(x.dtype, jnp.floating) for x in traced.values())
+    return call(traced) if has_floats else plain(traced)
 
 
 def _check_if_known(config: BaseConfig) -> None:
@@ -637,7 +629,7 @@ def uniform(obs: Any, key: jax.Array) -> None:
 
 
 def as_algorithm(rule: Callable) -> dict[str, Any]:
-    """The parts of an algorithm file for `rule(obs, key, ...)`, whose other parameters are settings."""
+    """An algorithm's parts for `rule(obs, key, ...)`, whose other parameters are settings."""
     defaults = {x.name: x.default for x in [*inspect.signature(rule).parameters.values()][2:]}
     if lacking := [name for name, x in defaults.items() if x is inspect.Parameter.empty]:
         raise SettingError(lacking[0], "a rule's parameter needs a default")
@@ -648,10 +640,8 @@ def as_algorithm(rule: Callable) -> dict[str, Any]:
         return Task(*make(config.env, **config.env_params), "mlp", heads=True)
 
     def act(config: Any, state: Any, obs: Any, key: jax.Array) -> jax.Array:
-        task, action = (
-            make_task(config),
-            rule(obs, key, **{x: getattr(config, x) for x in defaults}),
-        )
+        task = make_task(config)
+        action = rule(obs, key, **{x: getattr(config, x) for x in defaults})
         if action is not None:
             return task.actions.chosen(action)
         draws = jax.random.uniform(key, (task.action_size,), minval=-1)
@@ -661,18 +651,17 @@ def as_algorithm(rule: Callable) -> dict[str, Any]:
 
     def update(config: Any, state: tuple) -> tuple[tuple, Metrics]:
         episode, (key, action_key, env_key) = state[0], jax.random.split(state[1], 3)
-        episode, step = make_task(config).step(
-            env_key, episode, act(config, state, episode.obs, action_key)
-        )
+        action = act(config, state, episode.obs, action_key)
+        episode, step = make_task(config).step(env_key, episode, action)
         return (episode, key), episode_metrics(step)
 
-    return {
-        "Config": dataclasses.make_dataclass(
-            "Config", fields, bases=(BaseConfig,), frozen=True, kw_only=True
-        ),
-        "init": lambda config, key: (make_task(config).reset(key), jax.random.fold_in(key, 1)),
-        **{"update": update, "act": act, "make_task": make_task},
-    }
+    def init(config: Any, key: jax.Array) -> tuple:
+        return make_task(config).reset(key), jax.random.fold_in(key, 1)
+
+    kind = dataclasses.make_dataclass(
+        "Config", fields, bases=(BaseConfig,), frozen=True, kw_only=True
+    )
+    return {"Config": kind, "init": init, "update": update, "act": act, "make_task": make_task}
 
 
 # Running scales. Multiplying what they see by any number changes nothing, so none adds an ε.

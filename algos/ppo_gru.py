@@ -232,9 +232,8 @@ def remember(
     hidden = before.apply(own["before"], features, config.compute_dtype)
     a, b = gates(own["cell"], hidden)
     memory = a * memory + b if done is None else replay(memory, a, b, done)
-    return after.apply(
-        own["after"], jnp.concatenate([hidden, memory], -1), config.compute_dtype
-    ), memory
+    both = jnp.concatenate([hidden, memory], axis=-1)
+    return after.apply(own["after"], both, config.compute_dtype), memory
 
 
 def network(
@@ -243,11 +242,8 @@ def network(
     """Logits or means [..., actions], the value [...] and the next memory."""
     seen = {name: remember(config, params[name], x, features, done) for name, x in memory.items()}
     value = common.dense(params["critic"], seen.get("critic_torso", seen["torso"])[0])[..., 0]
-    return (
-        common.dense(params["actor"], seen["torso"][0]),
-        value,
-        {k: x[1] for k, x in seen.items()},
-    )
+    after = {name: memory for name, (_, memory) in seen.items()}
+    return common.dense(params["actor"], seen["torso"][0]), value, after
 
 
 def actor_critic(
@@ -365,9 +361,9 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     state, steps = rollout(config, state, rollout_key)
     policy, value, after = actor_critic(config, state, state.memory, steps.obs, steps.done)
     kept = jax.tree.map(lambda x: x * ~steps.done[..., None], after)
-    memory = jax.tree.map(
-        lambda first, x: jnp.hstack([first[:, None], x[:, :-1]]), state.memory, kept
-    )
+    memory = {
+        name: jnp.hstack([x[:, None], kept[name][:, :-1]]) for name, x in state.memory.items()
+    }
     state = state._replace(memory=common.select(kept, (slice(None), -1)))
 
     state, reward = scale_rewards(config, state, steps)

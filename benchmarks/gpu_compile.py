@@ -3,9 +3,9 @@
     pip install 'jax[cuda13]'
     python benchmarks/gpu_compile.py [CASE ...]
 
-The suites need their extras. It fails if a loop of training or evaluation waits for the host, if the seeds communicate, if seeds are
-initialised one by one, or if a convolution is grouped. It shows no times, and with no card to
-tune on, the matrix products' kernels may differ from those of a real run.
+It fails if a loop of training or evaluation waits for the host, if the seeds communicate, if seeds
+are initialised one by one, or if a convolution is grouped. It shows no times, and with no card to
+tune on, the matrix products' kernels may differ from those of a real run. Suites need their extras.
 """
 
 import functools

@@ -39,9 +39,8 @@ class Actions:
             self._parts = []
         self.choices = tuple(int(n) for counts, _ in self._parts for n in counts.ravel())
         shapes = [x.shape for at, x in jax.tree.leaves_with_path(obs) if is_mask(at)]
-        self.has_heads = (
-            heads and len(self.choices) > 1 and (not shapes or self._marks_parts(shapes))
-        )
+        can_split = not shapes or self._marks_parts(shapes)
+        self.has_heads = heads and len(self.choices) > 1 and can_split
         # The number of logits, or of a Gaussian's means.
         self.size = math.prod(self.choices or space.shape)
         if self.has_heads:
@@ -79,13 +78,12 @@ class Actions:
         if not self.choices:
             return jnp.asarray(applied, float).reshape(self.size)
         pairs = zip(applied if self._is_tuple else [applied], self._parts, strict=True)
-        digits = jnp.concatenate(
-            [(jnp.round(jnp.asarray(x, float)).astype(int) - part[1]).ravel() for x, part in pairs]
-        )
+        parts = [jnp.ravel(jnp.round(jnp.asarray(x, float)) - own[1]) for x, own in pairs]
+        digits = jnp.concatenate(parts)
         digits = digits.clip(0, np.array(self.choices) - 1).astype(jnp.int32)
-        return (
-            digits if self.has_heads else jnp.ravel_multi_index(tuple(digits), self.choices, "clip")
-        )
+        if self.has_heads:
+            return digits
+        return jnp.ravel_multi_index(tuple(digits), self.choices, "clip")
 
     def best(self, scores: jax.Array, mask: jax.Array | None) -> jax.Array:
         """The legal discrete action whose `scores` [size] are highest."""
@@ -96,11 +94,8 @@ class Actions:
 
     def _marks_parts(self, shapes: list[tuple]) -> bool:
         choices = self.choices
-        return len(choices) > 1 and shapes in (
-            [(n,) for n in choices],
-            [(sum(choices),)],
-            [(len(choices), max(choices))],
-        )
+        layouts = [(n,) for n in choices], [(sum(choices),)], [(len(choices), max(choices or [0]))]
+        return len(choices) > 1 and shapes in layouts
 
     def _digits(self, action: jax.Array) -> Iterator[jax.Array]:
         """`unravel_index` with no remainder, which jax2onnx cannot take of a batch."""
@@ -128,9 +123,8 @@ class Actions:
             cause = "may mark the action's parts or their combinations; make it a tuple of masks"
             raise SettingError("env", f"{described} {cause}, or the actions one Discrete")
         if parts and self.has_heads:
-            padded = [
-                jnp.pad(x, [(0, 0)] * len(batch) + [(0, max(choices) - x.shape[-1])]) for x in parts
-            ]
+            whole = [(0, 0)] * len(batch)
+            padded = [jnp.pad(x, [*whole, (0, max(choices) - x.shape[-1])]) for x in parts]
             return jnp.concatenate(padded, axis=-1)
         if parts:
             indices = np.unravel_index(np.arange(self.size), choices)

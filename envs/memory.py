@@ -35,7 +35,7 @@ class EnvParams(environment.EnvParams):
 
 
 class Recall(environment.Environment):
-    """Shows some symbols, one a step. After a pause it pays 1 / `items` for each repeated in turn."""
+    """Shows symbols, one a step. After a pause it pays 1 / `items` for each repeated in turn."""
 
     @property
     def default_params(self) -> EnvParams:

@@ -152,13 +152,8 @@ class Task:
 
     def reset(self, key: jax.Array) -> Episode:
         obs, env_state = _cast_like(self.env.reset(key, self.params), self._settled_types)
-        return Episode(
-            obs,
-            env_state,
-            jnp.int32(0),
-            jnp.zeros(()),
-            dict.fromkeys(self._totalled, jnp.zeros(())) or None,
-        )
+        totals = dict.fromkeys(self._totalled, jnp.zeros(())) or None
+        return Episode(obs, env_state, jnp.int32(0), jnp.zeros(()), totals)
 
     def step(self, key: jax.Array, episode: Episode, action: jax.Array) -> tuple[Episode, Step]:
         """Act, and reset if the episode ends. A continuous action is clipped to its space."""
@@ -167,9 +162,7 @@ class Task:
             return episode, step
         scores, before = dict(step.scores or {}), episode.totals or {}
         if lacking := names.keys() - scores.keys():
-            raise SettingError(
-                "env", f"its info has no single number {lacking.pop()!r} to sum or average"
-            )
+            raise SettingError("env", f"its info has no number {lacking.pop()!r} to add up")
         totals = {name: before[name] + scores[name] for name in names}
         rates = {name: scores.pop(name) for name in names if self.continuing}
         for name in names.keys() - rates.keys():
@@ -179,7 +172,7 @@ class Task:
 
     @property
     def _totalled(self) -> dict[str, bool]:
-        """The scores that the environment asks to have summed, and whether each is then averaged."""
+        """The scores that the environment wants summed, and whether each is then averaged."""
         asked = [(getattr(self.env, f"{kind}_scores", ()), kind) for kind in ("summed", "averaged")]
         return {
             _own_name(x): kind == "averaged"

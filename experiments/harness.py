@@ -18,6 +18,7 @@ from sweep.arguments import Parser, argument
 from sweep.errors import UsageError, one_line_errors
 from sweep.report import plots
 from sweep.store import files, tables
+from sweep.store.snapshot import LIBRARY, Snapshot
 from sweep.train import devices
 from sweep.train.program import Lanes
 
@@ -61,14 +62,16 @@ def train(algorithm: ModuleType, out: Path, *settings: dict[str, Any], **more: A
     """`sweep.run` into `out`; later settings win. Only what today's code would repeat is reused."""
     merged = {name: value for part in (*settings, more) for name, value in part.items()}
     try:
-        return sweep.run(algorithm, **merged, out=out, resume=True)
+        run = sweep.run(algorithm, **merged, out=out, resume=True)
+        stored = Snapshot.read(out, run.manifest)
+        if all(stored.is_installed(name) for name in stored.texts if name.startswith(LIBRARY)):
+            return run
     except UsageError as error:
         if not str(error).startswith("--resume"):
             raise
     names = (out.with_name(f"{out.name}-older-{number}") for number in itertools.count(1))
-    print(
-        f"{out} was from other code, and is kept as {out.rename(next(x for x in names if not x.exists()))}"
-    )
+    kept = out.rename(next(name for name in names if not name.exists()))
+    print(f"{out} was from other code, and is kept as {kept}")
     return sweep.run(algorithm, **merged, out=out)
 
 

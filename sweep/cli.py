@@ -32,15 +32,10 @@ def main(
 
     The file's `make_task` and `policy_step` are used too: `Algorithm` states the whole contract.
     """
-    names, script = (
-        {"Config": config_type, "init": init, "update": update, "act": act},
-        vars(sys.modules["__main__"]),
-    )
-    command(
-        names,
-        script if {id(init), id(update)} & {*map(id, script.values())} else homes(names)[0],
-        argv,
-    )
+    names = {"Config": config_type, "init": init, "update": update, "act": act}
+    script = vars(sys.modules["__main__"])
+    is_script = any(x is init or x is update for x in script.values())
+    command(names, script if is_script else homes(names)[0], argv)
 
 
 def command(names: Mapping[str, Any], home: Mapping[str, Any], argv: Sequence[str] | None) -> None:

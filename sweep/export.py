@@ -38,9 +38,8 @@ def to_onnx(policy: Policy) -> tuple[Any, int]:
 
     logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns of its own scratch values
     if getattr(policy.config, "compute_dtype", None) == "bfloat16":  # onnxruntime lacks its kernels
-        policy = dataclasses.replace(
-            policy, config=dataclasses.replace(policy.config, compute_dtype="float32")
-        )
+        config = dataclasses.replace(policy.config, compute_dtype="float32")
+        policy = dataclasses.replace(policy, config=config)
     env, read = _as_the_suite_has_it(policy)
 
     def act(obs: Any, carry: Any) -> dict[str, Any]:
@@ -53,21 +52,12 @@ def to_onnx(policy: Policy) -> tuple[Any, int]:
     with jax.disable_jit():
         traced = jax.make_jaxpr(lambda x: act(**x))(select(inputs, 0))
     program, _ = partial_eval.dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), True)
+    batched = jax.vmap(lambda *x: tuple(jax.core.eval_jaxpr(program, traced.consts, *x)))
+    shapes = [jax.ShapeDtypeStruct(("B", *x.shape[1:]), x.dtype) for x in jax.tree.leaves(inputs)]
+    names: Any = {"input_names": [*_named(inputs)], "output_names": [*expected]}
     for opset in OPSETS:
         try:
-            model = jax2onnx.to_onnx(
-                jax.vmap(
-                    lambda *leaves: tuple(jax.core.eval_jaxpr(program, traced.consts, *leaves))
-                ),
-                inputs=[
-                    jax.ShapeDtypeStruct(("B", *x.shape[1:]), x.dtype)
-                    for x in jax.tree.leaves(inputs)
-                ],
-                input_names=[*_named(inputs)],
-                output_names=[*expected],
-                model_name="policy",
-                opset=opset,
-            )
+            model = jax2onnx.to_onnx(batched, inputs=shapes, opset=opset, **names)
             _check(model, _named(inputs), expected)
             return model, opset
         except Exception as error:
@@ -96,23 +86,19 @@ def _sample(policy: Policy, env: Any, read: Callable) -> dict[str, Any]:
     seen = [jax.jit(jax.vmap(lambda key: (*env.reset(key, params), policy.first_carry())))(keys[0])]
     for own in keys[1:]:
         seen.append(step(own, *seen[-1]))
-    return jax.tree.map(
-        lambda *x: jnp.concatenate(x), *({"obs": x[0], "carry": x[2]} for x in seen)
-    )
+    obs, carry = jax.tree.map(lambda *x: jnp.concatenate(x), *(x[::2] for x in seen))
+    return {"obs": obs, "carry": carry}
 
 
 def _check(model: Any, inputs: dict[str, Any], expected: dict[str, Any]) -> None:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), providers=["CPUExecutionProvider"]
-    )
+    content = model.SerializeToString()
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     for name, found in zip(expected, session.run([*expected], jax.device_get(inputs)), strict=True):
         differs = ~np.isclose(found, expected[name], 1e-3, 1e-3).reshape(len(found), -1).all(1)
         if differs.mean() > MOST_DIFFERENT:
-            raise ValueError(
-                f"in onnxruntime, {differs.mean():.0%} of {name} differ from the policy's"
-            )
+            raise ValueError(f"in onnxruntime, {differs.mean():.0%} of {name} differ")
 
 
 def _named(trees: dict[str, Any]) -> dict[str, Any]:
@@ -125,9 +111,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.add_argument("run", metavar="RUN", help="a finished run folder")
         parser.add_argument("--seed", type=argument(int, 0), help="which run (default: the first)")
         parser.add_argument("--cell", type=argument(int, 0), default=0, help="(default: 0)")
-        parser.add_argument(
-            "--out", type=argument(Path), default="policy.onnx", help="(default: policy.onnx)"
-        )
+        parser.add_argument("--out", type=argument(Path), default="policy.onnx", metavar="FILE")
         args = parser.parse(argv)
         if not all(map(importlib.util.find_spec, ("jax2onnx", "onnxruntime"))):
             raise UsageError("exporting needs two packages: pip install jax2onnx onnxruntime")

@@ -1,17 +1,19 @@
 """A cell's final policies on other parameters of their environment, kept for reports."""
 
+import collections
+import copy
 import dataclasses
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 import envs
-from common import jit
+from common import jit, select
 from sweep.store import files
-from sweep.store.manifest import ENV_PREFIX, Block
+from sweep.store.digest import named_leaves
+from sweep.store.manifest import Block
 from sweep.store.policy import Policy
 from sweep.store.run import Run
 from sweep.text import label
@@ -26,74 +28,48 @@ def configs(policy: Policy, given: dict[str, str]) -> list[Any]:
             axes[name] = reader.read_list(name, text, config.env)
             for value in axes[name]:
                 grid.check(dataclasses.replace(config, env_params={name: value}))
-    return [
-        dataclasses.replace(config, env_params=config.env_params | x)
-        for x in cells.combinations(axes)
-    ]
+    tests = [config.env_params | own for own in cells.combinations(axes)]
+    return [dataclasses.replace(config, env_params=params) for params in tests]
 
 
 def play(policies: Policy, tests: list[Any], *how: Any) -> list[tuple]:
-    """`Policy.play` with each config, as [seeds, episodes]. Those that differ in floats are vmapped."""
+    """`Policy.play` for each config, as [seeds, episodes]. Floats are vmapped."""
 
     def one(config: Any, state: Any) -> tuple:
         return Policy(config, state, policies.algorithm, policies.algorithm.task(config)).play(*how)
 
-    outcomes = {}
-    for structure in dict.fromkeys(map(jax.tree.structure, tests)):
-        own = [i for i, x in enumerate(tests) if jax.tree.structure(x) == structure]
+    def each(count: int, configs: Any, states: Any) -> tuple:
+        together = jax.vmap(one, (0, None), axis_size=count)
+        return jax.lax.map(lambda state: together(configs, state), states)
+
+    groups, outcomes = collections.defaultdict(list), {}
+    for index, config in enumerate(tests):
+        groups[jax.tree.structure(config)].append(index)
+    for own in groups.values():
         stacked = jax.tree.map(lambda *floats: np.array(floats), *(tests[i] for i in own))
-        each = jax.vmap(one, (0, None), axis_size=len(own))
-        found = jit(lambda x, states, each=each: jax.lax.map(lambda state: each(x, state), states))(
-            stacked, policies.state
-        )
-        outcomes |= {
-            i: tuple(np.asarray(x[:, place]) for x in found) for place, i in enumerate(own)
-        }
-    return [outcomes[i] for i in range(len(tests))]
+        found = jax.device_get(jit(each, static_argnums=0)(len(own), stacked, policies.state))
+        for place, index in enumerate(own):
+            outcomes[index] = select(found, (slice(None), place))
+    return [outcomes[index] for index in range(len(tests))]
 
 
-def keep(
-    run: Run, cell: int, seeds: Sequence[int], tested: dict[str, Any], outcome: tuple, how: dict
-) -> None:
+def keep(run: Run, cell: int, tested: dict[str, Any], scores: np.ndarray, how: dict) -> None:
     """As a run folder of its own under `tests/`, in place of any earlier test of those values."""
-    old, (scores, _, is_cut) = run.cells[cell], outcome
-    source = [x.waves for x in run.manifest.blocks if cell in x.cells][0]
-    own = old | {"env_params": old["env_params"] | json.loads(json.dumps(tested)), "env_scores": []}
-    own |= {"trained_with": label(old["env_params"]), "test": how | {"cut": float(is_cut.mean())}}
-    usual = {name: getattr(envs.make(run.source.config(cell).env)[1], name) for name in tested}
-    defaults = {old["env"]: run.manifest.env_defaults[old["env"]] | json.loads(json.dumps(usual))}
-    block = Block([0], seeds[0], len(seeds), source, "checkpoint/test")
-    swept = [x for x in run.manifest.swept if x in old and not x.startswith(ENV_PREFIX)]
-    manifest = dataclasses.replace(
-        run.manifest,
-        cells=[own],
-        blocks=[block],
-        seeds=len(seeds),
-        first_seed=seeds[0],
-        swept=swept,
-        search=None,
-        has_source=False,
-        env_defaults=defaults,
-        code={},
-        scoring="windows",
-    )
-    means, ones = scores.mean(1), np.ones(len(seeds))
-    columns = {
-        "auc": means,
-        "final_return": means,
-        "episodes": ones * scores.shape[1],
-        "diverged": ~np.isfinite(means),
-        "progress": ones,
-    }
-    curves = {"steps": ones.astype(int) * old["steps_run"], "return": means, "mean_reward": means}
-    folder = (
-        run.path
-        / "tests"
-        / files.digest(repr((source, old, sorted(own["env_params"].items()))).encode())
-    )
-    files.write_arrays(
-        folder / block.results,
-        {f"scores/{k}": x for k, x in columns.items()}
-        | {f"curves/{k}": x[:, None] for k, x in curves.items()},
-    )
-    manifest.write(folder)
+    old, test = run.cells[cell], copy.copy(run.manifest)
+    params = envs.make(run.source.config(cell).env)[1]
+    tested, usual = json.loads(json.dumps([tested, {x: getattr(params, x) for x in tested}]))
+    own = {"env_params": old["env_params"] | tested, "trained_with": label(old["env_params"])}
+    # Its digest names the block that it tests, so that it is dropped if that is replaced.
+    block = Block([0], test.first_seed, test.seeds, test.block_of(cell).waves, "checkpoint/test")
+    test.cells, test.blocks = [old | own | {"env_scores": [], "test": how}], [block]
+    test.env_defaults = {old["env"]: test.env_defaults[old["env"]] | usual}
+    test.swept, test.search, test.has_source = [x for x in test.swept if x in old], None, False
+    means, ones = scores.mean(1, keepdims=True), np.ones((test.seeds, 1), int)
+    columns = {"auc": means, "final_return": means, "diverged": ~np.isfinite(means)}
+    columns |= {"episodes": ones * scores.shape[1], "progress": ones}
+    curves = {"steps": ones * old["steps_run"], "return": means, "mean_reward": means}
+    name = repr((block.digest, old, sorted(tested.items()), how["greedy"]))
+    folder = run.path / "tests" / files.digest(name.encode())
+    arrays = {"scores": select(columns, (slice(None), 0)), "curves": curves}
+    files.write_arrays(folder / block.results, named_leaves(arrays))
+    test.write(folder)

@@ -57,68 +57,47 @@ def main(argv: Sequence[str] | None = None) -> None:
         args = _arguments(argv)
         devices.cache_compilations()
         run, given = load(args.run), assignments("env_params", args.env_params)
-        seeds = (
-            run.manifest.all_seeds[: None if args.all_seeds or given else 1]
-            if args.seed is None
-            else [args.seed]
-        )
+        seeds = run.manifest.all_seeds if args.seed is None else [args.seed]
+        seeds = seeds if args.all_seeds or given else seeds[:1]
         policies = run.policies(args.cell, seeds)
-        task, env, cap = (
-            policies.task,
-            run.cells[args.cell]["env"],
-            args.max_steps or policies.step_cap,
-        )
-        no_picture = f"{env} has no draw(state, params) method, so there is no GIF" * (
-            not hasattr(task.env, "draw")
-        )
-        if args.gif and no_picture:
+        env, cap = run.cells[args.cell]["env"], args.max_steps or policies.step_cap
+        can_draw = hasattr(policies.task.env, "draw")
+        no_picture = f"{env} has no draw(state, params) method, so there is no GIF"
+        if args.gif and not can_draw:
             raise UsageError(f"--gif: {no_picture}")
-        if diverged := run.summary[run.rows(args.cell)].set_index("seed")["diverged"][seeds].sum():
-            say(
-                f"note: {diverged} of {len(seeds)} run(s) diverged, so the actions may mean nothing"
-            )
+        if lost := run.summary[run.rows(args.cell)].set_index("seed")["diverged"][seeds].sum():
+            say(f"note: {lost} of {len(seeds)} run(s) diverged, so the actions may mean nothing")
 
         tests = held_out.configs(policies, given) if given else [policies.config]
-        outcomes = held_out.play(
-            policies, tests, jax.random.key(KEY), args.episodes, args.max_steps, args.greedy
-        )
+        how = jax.random.key(KEY), args.episodes, args.max_steps, args.greedy
         whose = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
         print(f"{run.manifest.algorithm} on {env}, {whose}", label(run.swept(args.cell)))
-        for config, outcome in zip(tests, outcomes, strict=True):
+        for config, outcome in zip(tests, held_out.play(policies, tests, *how), strict=True):
             tested = {name: config.env_params[name] for name in given}
-            for index, seed in enumerate(seeds if len(seeds) == 1 or not given else ()):
-                own = _outcome(task, cap, *select(outcome, index))
-                print(f"seed {seed}: " * (len(seeds) > 1) + f"{label(tested)} {own}".strip())
-            if len(seeds) > 1:
-                notes = f"; {stats.TOO_FEW}" * (len(seeds) < stats.ENOUGH_SEEDS) + _cut(
-                    cap, outcome[2]
-                )
-                print(
-                    f"{label(tested)} over {len(seeds):,} seeds: {stats.shown(outcome[0].mean(1))} (95% interval){notes}".strip()
-                )
-            if given:
-                held_out.keep(
-                    run, args.cell, seeds, tested, outcome, {"greedy": args.greedy, "cap": cap}
-                )
+            _show(policies.task, cap, seeds, label(tested), outcome)
+            if given and args.seed is None:
+                record = {"greedy": args.greedy, "cap": cap, "cut": float(outcome[2].mean())}
+                held_out.keep(run, args.cell, tested, outcome[0], record)
         if args.gif or not (args.no_gif or args.all_seeds or given):
             gif = args.gif or run.path / "play" / f"cell{args.cell}-seed{seeds[0]}.gif"
-            if not no_picture:
-                write_gif(
-                    gif.expanduser(),
-                    dataclasses.replace(policies, state=select(policies.state, 0)),
-                    cap,
-                    args.greedy,
-                )
-            print(no_picture or f"the first episode is in {gif}")
+            if can_draw:
+                first = dataclasses.replace(policies, state=select(policies.state, 0))
+                write_gif(gif.expanduser(), first, cap, args.greedy)
+            print(f"the first episode is in {gif}" if can_draw else no_picture)
 
 
-def _outcome(
-    task: Task, cap: int, scores: np.ndarray, steps: np.ndarray, is_cut: np.ndarray
-) -> str:
-    mean = f"{stats.shown(scores)}{' (95% interval)' * (len(scores) > 1)} over {len(scores):,}"
-    if task.continuing:
-        return f"mean reward {mean} stretch(es) of {cap:,} steps"
-    return f"return {mean} episode(s) of mean length {number(steps.mean())}{_cut(cap, is_cut)}"
+def _show(task: Task, cap: int, seeds: Sequence[int], test: str, outcome: tuple) -> None:
+    """A line for each seed, and one for all. A test of several seeds has only the last."""
+    for seed, scores, steps, is_cut in zip(seeds, *outcome, strict=True):
+        mean = f"{stats.shown(scores)}{' (95% interval)' * (len(scores) > 1)} over {len(scores):,}"
+        line = f"return {mean} episode(s) of mean length {number(steps.mean())}{_cut(cap, is_cut)}"
+        line = f"mean reward {mean} stretch(es) of {cap:,} steps" if task.continuing else line
+        if len(seeds) == 1 or not test:
+            print(f"{test} {line}".strip() if len(seeds) == 1 else f"seed {seed}: {line}")
+    if len(seeds) > 1:
+        notes = f"; {stats.TOO_FEW}" * (len(seeds) < stats.ENOUGH_SEEDS) + _cut(cap, outcome[2])
+        mean = stats.shown(outcome[0].mean(1))
+        print(f"{test} over {len(seeds):,} seeds: {mean} (95% interval){notes}".strip())
 
 
 def _cut(cap: int, is_cut: np.ndarray) -> str:

@@ -20,21 +20,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     words, rule = list(sys.argv[1:] if argv is None else argv), common.uniform
     with one_line_errors():
         if words and not words[0].startswith("-"):
-            source, _, name = (given := words.pop(0)).rpartition(":")
-            sys.path.append(
-                str(Path(source).resolve().parent if source.endswith(".py") else Path.cwd())
-            )
+            source, _, name = words.pop(0).rpartition(":")
+            sys.path.append(str(Path(source).parent.resolve()))
             try:
-                rule = getattr(
-                    importlib.import_module(
-                        Path(source).stem if source.endswith(".py") else source
-                    ),
-                    name,
-                )
+                rule = getattr(importlib.import_module(Path(source).name.removesuffix(".py")), name)
             except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-                raise UsageError(
-                    f"cannot load the rule {given}, as path.py:name: {error}"
-                ) from error
+                raise UsageError(f"cannot load the rule, as path.py:name: {error}") from error
     cli.command({"rule": rule}, {"__doc__": __doc__, "__file__": rule.__name__}, words)
 
 

@@ -26,9 +26,8 @@ def halve(job: Job) -> None:
     while job.manifest.search and job.manifest.is_searching:
         search, cells = job.manifest.search, sum(len(x.cells) for x in job.manifest.blocks)
         share = f"{cells // len(search.envs):,} trial(s), to {search.tenths}0% of their steps"
-        say(
-            f"search round {search.round + 1} of {len(search.rounds) + bool(search.rematch_seeds)}: {share}"
-        )
+        rounds = len(search.rounds) + bool(search.rematch_seeds)
+        say(f"search round {search.round + 1} of {rounds}: {share}")
         job.train()
         devices.on_first_process(lambda: _close_round(job), job.path)
         job.manifest = Manifest.read(job.path)
@@ -46,10 +45,8 @@ def _close_round(job: Job) -> int:
     elif left == 0 and search.rematch_seeds:
         worth[: len(search.envs)] = np.nan  # the defaults take no finalist's place
         kept = sorted({*_best(search, worth, FINALISTS), *range(len(search.envs))})
-        manifest.first_seed, manifest.seeds = (
-            manifest.first_seed + search.seeds,
-            search.rematch_seeds,
-        )
+        manifest.first_seed = manifest.first_seed + search.seeds
+        manifest.seeds = search.rematch_seeds
     else:
         kept = search.winners = _best(search, worth, 1)
         manifest.keep_winners()
@@ -57,9 +54,8 @@ def _close_round(job: Job) -> int:
         for cell in kept:
             say(f"trial {cell // len(search.envs)} wins: {label(search.settings[cell])}")
     sizes = {x.digest: x.wave_size for x in manifest.blocks if devices.on_cpu()}
-    manifest.blocks = make_blocks(
-        job.algorithm, job.config_of, manifest, ((x, manifest.all_seeds) for x in places or kept)
-    )
+    runs = ((cell, manifest.all_seeds) for cell in places or kept)
+    manifest.blocks = make_blocks(job.algorithm, job.config_of, manifest, runs)
     for block in manifest.blocks:
         # On a CPU the search's program serves again, unless its waves would be many.
         size = sizes.get(block.digest) or 0
@@ -72,61 +68,52 @@ def _close_round(job: Job) -> int:
     return 0
 
 
+def _scored_runs(job: Job, search: Search) -> Any:
+    """A row for each run of this round. One whose first episode goes on has not failed."""
+    columns = results.gather(job.path, job.manifest)[0]
+    scores, stand_in = columns[search.metric], columns["earned"]
+    if search.metric not in ("auc", "final_return") and np.isfinite(scores).any():
+        stand_in = search.sign * np.nanmax(search.sign * scores)  # nothing speaks against it yet
+    is_going = np.isnan(scores) & (columns["diverged"] == 0) & (columns["progress"] < 1)
+    columns[search.metric] = np.where(is_going, stand_in, scores)
+    rows = overview.rows(job.manifest, columns, search.metric, search.sign)
+    return rows.assign(progress=columns["progress"]).query("progress > 0")
+
+
 def _record(job: Job, search: Search) -> np.ndarray:
     """Note the round's scores. Return each cell's worth for picking, or NaN if it has stopped."""
-    manifest, size = job.manifest, len(job.manifest.cells)
-    columns = results.gather(job.path, manifest)[0]
-    if search.metric in ("auc", "final_return"):  # a run whose first episode goes on has not failed
-        is_going = np.isnan(columns[search.metric]) & (columns["diverged"] + columns["stuck"] == 0)
-        columns[search.metric][is_going] = columns["earned"][is_going]
-    running = [cell for block in manifest.blocks for cell in block.cells]
-    rows = overview.rows(manifest, columns, search.metric, search.sign)
-    rows = rows[rows["cell"].isin(running)]
-    cells = rows.groupby("cell")
-    scores = {cell: x if np.isfinite(x) else None for cell, x in cells["value"].mean().items()}
-    if search.round == len(search.rounds):
-        search.rematch = [scores.get(cell) for cell in range(size)]
-        search.rematch_steps = [
-            x["steps_run"] * (i in scores) for i, x in enumerate(manifest.cells)
-        ]
-    else:
-        if not search.steps:
-            search.scores, search.steps, search.failed = [None] * size, [0] * size, [0] * size
-        for cell, failed in cells["failed"].sum().items():
-            steps = manifest.cells[cell]["steps_run"] * columns["progress"][cell * manifest.seeds]
-            search.scores[cell], search.steps[cell], search.failed[cell] = (
-                scores[cell],
-                round(steps),
-                int(failed),
-            )
+    rows, every = _scored_runs(job, search), range(size := len(job.manifest.cells))
+    cells, is_rematch = rows.groupby("cell"), search.round == len(search.rounds)
+    if not search.steps:
+        search.scores, search.steps, search.failed = [None] * size, [0] * size, [0] * size
+    if is_rematch:
+        search.rematch, search.rematch_steps = [None] * size, [0] * size
+    scores = search.rematch if is_rematch else search.scores
+    steps = search.rematch_steps if is_rematch else search.steps
+    means = cells.agg({"value": "mean", "progress": "mean", "failed": "sum"})
+    for cell, score, progress, failed in means.itertuples():
+        scores[cell] = score if np.isfinite(score) else None
+        steps[cell] = round(job.manifest.cells[cell]["steps_run"] * progress)
+        search.failed[cell] = int(failed) + search.failed[cell] * is_rematch
+
     is_last = search.round >= len(search.rounds) - (not search.rematch_seeds)
-    hopeless = search.by_trial(
-        cells["failed" if is_last else "diverged"].all().reindex(range(size), fill_value=True)
-    )
+    lost = cells["failed" if is_last else "diverged"].all().reindex(every, fill_value=True)
+    hopeless = search.by_trial(lost)
     if (hopeless.any(1, keepdims=True) if search.is_shared else hopeless).all(0).any():
-        raise UsageError(
-            "--search: every trial diverged or got stuck; try other ranges, in a new --out"
-        )
-    worth = (
-        stats.rank_cells(rows, ["task"], search.sign)
-        .set_index("cell")["worth"]
-        .reindex(range(size))
-    )
-    if search.round == len(search.rounds):
-        worth -= _handicap(search, cells["score"].sem().reindex(range(size)).fillna(0))
+        raise UsageError("--search: every trial diverged or got stuck; try others, in a new --out")
+    worth = stats.rank_cells(rows, ["task"], search.sign).set_index("cell")["worth"].reindex(every)
+    if is_rematch:
+        worth -= _handicap(search, search.by_trial(cells["score"].sem().reindex(every).fillna(0)))
     return worth.to_numpy(copy=True)
 
 
-def _handicap(search: Search, errors: Any) -> np.ndarray:
+def _handicap(search: Search, errors: np.ndarray) -> np.ndarray:
     """What a trial must beat the defaults by: a standard error, and enough to matter."""
-    errors, scores = (
-        search.by_trial(errors),
-        np.ma.masked_invalid(search.sign * search.by_trial(search.scores)),
-    )
-    margin = np.hypot(errors, errors[0]) + MATERIAL * np.ma.filled(
-        scores.max(0) - np.ma.median(scores, 0), 0
-    )
-    return (margin * (np.arange(search.trials) > 0)[:, None]).ravel()
+    scores = np.ma.masked_invalid(search.sign * search.by_trial(search.scores))
+    gap = np.ma.filled(scores.max(0) - np.ma.median(scores, 0), 0)
+    margin = np.hypot(errors, errors[0]) + MATERIAL * gap
+    margin[0] = 0
+    return margin.ravel()
 
 
 def _best(search: Search, worth: np.ndarray, count: int | None) -> list[int]:

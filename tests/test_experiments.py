@@ -10,6 +10,8 @@ import pytest
 from matplotlib.text import Text
 from PIL import Image
 
+from experiments import harness
+from tests import toy_algorithm
 from tests.commands import refusal
 
 FOLDER = Path(__file__).parents[1] / "experiments"
@@ -56,3 +58,13 @@ def test_quick_size(run, tmp_path, monkeypatch, name):
 )
 def test_a_wrong_environment_is_refused(run, name, env, cause):
     assert cause in refusal(run, name, "--env", env)
+
+
+def test_an_experiment_never_reuses_the_numbers_of_other_code(tmp_path):
+    first = harness.train(toy_algorithm, tmp_path / "run", total_steps=20)
+    harness.train(toy_algorithm, first.path, total_steps=20)
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    (first.path / "code" / "common.py").write_text("OLDER = 1")
+    harness.train(toy_algorithm, first.path, total_steps=20)
+    assert harness.train(toy_algorithm, first.path, total_steps=10).cells[0]["updates"] == 10
+    assert len([*tmp_path.glob("run-older-*")]) == 2

@@ -202,17 +202,12 @@ def test_format_3_finishes_as_it_would_have(released, name, tmp_path, monkeypatc
     assert "over 2 episode(s)" in capsys.readouterr().out
 
 
-def test_a_released_run_resumes_and_grows_where_its_file_still_computes_the_same(
-    released, tmp_path
-):
+def test_a_finished_run_stands_after_an_upgrade_but_does_not_grow(released, tmp_path, capsys):
     folder = shutil.copytree(released / "format-3-grown", tmp_path / "run")
-    old, ipg = (
-        sweep.load(folder),
-        types.SimpleNamespace(
-            **runpy.run_path(shutil.copy(folder / "algorithm.py", tmp_path / "mine.py"))
-        ),
-    )
-    flags = "--env AdaptChain --env-params length=3 --total-steps 2000 --log-points 10 --resume"
-    grown = train(folder, f"{flags} --seeds 4 --sweep lr=0.01,0.1", ipg)
-    assert grown.summary.query("seed < 3")["auc"].tolist() == old.summary["auc"].tolist()
-    assert grown.policies(1).state.params["out"]["w"].shape[0] == 4
+    copied = runpy.run_path(shutil.copy(folder / "algorithm.py", tmp_path / "mine.py"))
+    settings = {"env": "AdaptChain", "env_params": {"length": 3}, "total_steps": 2000}
+    settings |= {"log_points": 10, "sweep": {"lr": [0.01, 0.1]}, "out": folder, "resume": True}
+    assert_as_exported(sweep.run(copied, **settings, seeds=3), released / "format-3-grown")
+    assert "from older code" in capsys.readouterr().err
+    with pytest.raises(sweep.UsageError, match="another experiment: common.py"):
+        sweep.run(copied, **settings, seeds=4)

@@ -241,3 +241,14 @@ def test_a_kill_at_each_write_of_a_longer_run(study):
             run.summary["episodes"][0] == 40 == pd.read_csv(folder / "summary.csv")["episodes"][0]
         )
         assert sweep.load(folder / "shorter-1").summary["episodes"][0] == 20 and played(run) == 1
+
+
+def test_under_other_libraries_the_stored_code_says_what_a_run_is(study):
+    manifest = study.run("run").manifest
+    manifest.traced_on = manifest.blocks[0].digest = "elsewhere"
+    manifest.write(study.folder / "run")
+    study.edit(wage=2)
+    with pytest.raises(sweep.UsageError, match="another experiment"):
+        study.run("run", seeds=2)
+    study.edit(wage=1)
+    assert played(study.run("run", seeds=2)) == 1

@@ -156,7 +156,7 @@ def test_if_asked_a_time_limit_bootstraps_and_a_termination_does_not(params, exp
 
 def test_a_constant_reward_does_not_freeze_a_policy_that_has_no_critic():
     def late_movement(**settings):
-        settings["env_params"] = {"max_steps_in_episode": 10**5}  # a limit would move it too
+        settings["env_params"] = {"max_steps_in_episode": 10**5, "goal_position": 9.0}  # no end
         config = stream_ipg.Config(env="MountainCar-v0", hidden_size=8, **settings)
         states = history(stream_ipg, config, 10_000)
         assert not states.outcomes.any()

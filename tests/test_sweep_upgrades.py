@@ -76,7 +76,7 @@ def test_a_real_change_is_named_and_one_command_finishes_the_old_run(upgraded, b
     assert sweep.load(begun).summary["auc"].tolist() == [10, 10]
     if edit[0] != "common.py":  # each is a new process, so only one edit goes on
         assert "return 10 ± 0" in upgraded(f"-m sweep.play {begun}")
-        assert "another experiment" in upgraded(f"toy_algorithm.py {FLAGS} --resume --out {begun}")
+        assert "from older code" in upgraded(f"toy_algorithm.py {FLAGS} --resume --out {begun}")
 
 
 ENVIRONMENT = """

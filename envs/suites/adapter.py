@@ -41,7 +41,8 @@ class Adapter(environment.Environment):
 
     def raw(self) -> "Adapter":
         """A copy that shows the suite's own observations."""
-        vars(unread := copy.copy(self))["read"] = lambda obs: obs
+        unread: Any = copy.copy(self)
+        unread.read = lambda obs: obs
         return unread
 
     @property

@@ -161,12 +161,9 @@ def _against(pool: Pool, method: str, fields: dict[str, str]) -> pd.DataFrame:
     cells = {index: pool.cells[index] for index in rows["cell"].unique()}
 
     def task(cell: Cell) -> str:
-        own = [
-            f.removeprefix(ENV_PREFIX)
-            for f in fields.values()
-            if f == "total_steps" or f not in cell.settings
-        ]
-        return task_name(cell.task, without=own)
+        own = {x.removeprefix(ENV_PREFIX) for x in fields.values() if x not in cell.settings}
+        own |= {"total_steps"} & {*fields.values()}
+        return task_name(cell.task, without=[*own])
 
     keys = {"task": rows["cell"].map({index: task(cell) for index, cell in cells.items()})}
     for name, field in fields.items():

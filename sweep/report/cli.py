@@ -10,6 +10,7 @@ reference for the probability of improvement.
 import glob
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -23,45 +24,30 @@ from sweep.text import beside_failures, number
 
 def main(argv: Sequence[str] | None = None) -> None:
     with one_line_errors():
-        parser = Parser(prog="python -m sweep.report", description=__doc__)
-        parser.add_argument("runs", nargs="+", metavar="[LABEL=]RUN", help="a run folder")
-        where = "(default: %(default)s)"
-        parser.add_argument("--out", default="results/report", metavar="DIR", help=where)
-        metrics = "auc, final_return, episodes, or a logged NAME or NAME_final"
-        parser.add_argument("--metric", default="auc", help=f"{metrics} {where}")
-        parser.add_argument("--lower-is-better", action="store_true", help="for such a metric")
-        parser.add_argument("--reference", metavar="FILE.csv", help="task, low, high: the scale")
-        drawn = "logged metrics to draw across the methods"
-        parser.add_argument("--diagnostics", nargs="+", default=[], metavar="NAME", help=drawn)
-        parser.add_argument(
-            "--task-names", nargs="+", default=[], metavar="TASK=NAME", help="what to call tasks"
-        )
-        for axis in "xy":
-            parser.add_argument(
-                f"--{axis}lim",
-                nargs=2,
-                type=argument(float),
-                metavar=("LOW", "HIGH"),
-                help="of the curves",
-            )
-        parser.add_argument("--log-scale", action="store_true", help="for the curves' scores")
-        parser.add_argument(
-            "--lines",
-            nargs="+",
-            default=[],
-            type=_level,
-            metavar="[LABEL=]Y",
-            help="levels to mark",
-        )
-        options = vars(parser.parse(argv))
-        options |= {
-            "lines": dict(options["lines"]),
-            "task_names": dict(x.rpartition("=")[::2] for x in options["task_names"]),
-        }
+        options = vars(_parser().parse(argv))
+        options["lines"] = dict(options["lines"])
+        options["task_names"] = dict(x.rpartition("=")[::2] for x in options["task_names"])
         out, runs = options.pop("out"), [_labelled(word) for word in options.pop("runs")]
         report = Report(runs, **options)
         report.write(out)
         print(f"{printed(report)}\nreport in {out}")
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="python -m sweep.report", description=__doc__)
+    add, several = parser.add_argument, dict[str, Any](nargs="+", default=[])
+    add("runs", nargs="+", metavar="[LABEL=]RUN", help="a run folder")
+    add("--out", default="results/report", metavar="DIR", help="(default: %(default)s)")
+    add("--metric", default="auc", help="auc, final_return, episodes, NAME or NAME_final")
+    add("--lower-is-better", action="store_true", help="for such a metric")
+    add("--reference", metavar="FILE.csv", help="task, low, high: the scale")
+    add("--diagnostics", **several, metavar="NAME", help="logged metrics to draw")
+    add("--task-names", **several, metavar="TASK=NAME", help="what to call tasks")
+    for limits in ("--xlim", "--ylim"):
+        add(limits, nargs=2, type=argument(float), metavar=("LOW", "HIGH"), help="of the curves")
+    add("--log-scale", action="store_true", help="for the curves' scores")
+    add("--lines", **several, type=_level, metavar="[LABEL=]Y", help="levels to mark")
+    return parser
 
 
 def _level(word: str) -> tuple[str, float]:

@@ -28,68 +28,41 @@ class Look(NamedTuple):
 
 
 def curves(bands: pd.DataFrame, table: pd.DataFrame, labels: list[str], look: Look) -> Any:
-    chosen, seeds = table.set_index(["task", "method"]).sort_index(), table["seeds"].unique()
-    key = (
-        f"means of {seeds.min():,}{f' to {seeds.max():,}' * (len(seeds) > 1)} seeds, with 95% bands"
-    )
-    with _panels(bands, "task", table, key) as (canvas, panels):
+    chosen = table.set_index(["task", "method"]).sort_index()
+    seeds = " to ".join(f"{x:,}" for x in table["seeds"].agg(["min", "max"]).unique())
+    with _panels(bands, "task", table, f"means of {seeds} seeds, ± 95%") as (canvas, panels):
         for axes, task, lines in panels:
-            is_test = lines["method"].is_unique  # of final policies, so each has one point
-            for place, (method, line) in enumerate(lines.groupby("method", sort=False)):
-                failures, index = (
-                    ", ".join(_failures(chosen.loc[task, method])),
-                    labels.index(method),
-                )
-                name = f"{method} ({failures})" if failures else str(method)
-                if is_test:
-                    axes.errorbar(
-                        place,
-                        line["mean"],
-                        line["high"] - line["mean"],
-                        fmt="o",
-                        color=_style(index)["color"],
-                    )
+            axes.set_ylabel(lines["score"].iloc[0].replace("_", " "))
+            for method, line in lines.groupby("method", sort=False):
+                failures = ", ".join(_failures(chosen.loc[task, method]))
+                name, index = f"{method} ({failures})" if failures else method, labels.index(method)
+                if lines["method"].is_unique:  # a test of final policies has one point for each
+                    error, colour = line["high"] - line["mean"], _style(index)["color"]
+                    axes.errorbar([name], line["mean"], error, fmt="o", color=colour)
+                    axes.margins(x=0.25)
                 else:
                     _band(axes, line["steps"], line, name, index)
-            axes.set_ylabel(lines["score"].iloc[0].replace("_", " "))
-            if is_test:
-                axes.set(
-                    xticks=range(len(lines)),
-                    xticklabels=lines["method"],
-                    xlim=(-0.5, len(lines) - 0.5),
-                )
-                continue
-            for name, level in look.lines.items():
-                axes.axhline(level, color="0.3", linestyle=":", label=name)
-            if look.log_scale:
-                axes.set_yscale("log" if lines["mean"].min() > 0 else "symlog")
-                plots.plain_ticks(axes.yaxis)
-            plots.steps_axis(axes)
-            axes.set(
-                xlim=look.xlim,
-                ylim=look.ylim
-                or (None if look.log_scale else _where_they_differ(lines, look, axes.get_ylim())),
-            )
-            axes.legend()
+            if not lines["method"].is_unique:
+                _dress(axes, lines, look)
     return canvas
 
 
-def _where_they_differ(lines: pd.DataFrame, look: Look, whole: tuple[float, float]) -> tuple:
-    """Limits that give the second half of the curves a quarter of the height, or more."""
+def _dress(axes: Any, lines: pd.DataFrame, look: Look) -> None:
+    for name, level in look.lines.items():
+        axes.axhline(level, color="0.3", linestyle=":", label=name)
     late = lines[lines["steps"] >= lines.groupby("method")["steps"].transform("max") / 2]
     levels = pd.Series([*late["mean"], *late["low"], *late["high"], *look.lines.values()])
-    if (
-        lines["method"].nunique() + len(look.lines) < 2
-        or not (span := levels.max() - levels.min()) > 0
-    ):
-        return whole
-    low, high = max(whole[0], levels.min() - 3 * span), min(whole[1], levels.max() + 3 * span)
-    is_rising = levels.min() - whole[0] > whole[1] - levels.max()
-    return (
-        (low, min(high, levels.max() + span / 3))
-        if is_rising
-        else (max(low, levels.min() - span / 3), high)
-    )
+    (low, high), span = axes.get_ylim(), levels.max() - levels.min()
+    if look.log_scale:
+        axes.set_yscale("log" if lines["mean"].min() > 0 else "symlog")
+        plots.plain_ticks(axes.yaxis)
+    elif lines["method"].nunique() + len(look.lines) > 1 and span > 0:
+        # The second half of the curves gets about a quarter of the height, or more.
+        below, above = (3, 0.3) if levels.min() - low > high - levels.max() else (0.3, 3)
+        axes.set_ylim(max(low, levels.min() - below * span), min(high, levels.max() + above * span))
+    plots.steps_axis(axes)
+    axes.set(xlim=look.xlim, ylim=look.ylim)
+    axes.legend()
 
 
 def sensitivity(points: pd.DataFrame, field: str, metric: str, labels: list[str]) -> Any:
@@ -144,31 +117,21 @@ def trials(rows: pd.DataFrame, field: str, labels: list[str]) -> Any:
     """A panel for each length, since a score after few steps is not one after many."""
     rows = rows.dropna(subset=field).sort_values(["task", "steps"], ascending=[True, False])
     is_number = all(type(x) in (int, float) for x in rows[field].tolist())
-    rows = rows.assign(
-        x=rows[field].astype(float if is_number else str),
-        panel=rows["task"] + rows["steps"].map(": stopped at {:,} steps".format),
-    )
+    rows["x"] = rows[field].astype(float if is_number else str)
+    rows["panel"] = rows["task"] + rows["steps"].map(": stopped at {:,} steps".format)
     with _panels(rows, "panel", None, "× failed") as (canvas, panels):
         for axes, _, own in panels:
-            axes.plot(
-                rows["x"], own["score"].mean() + np.zeros(len(rows)), alpha=0
-            )  # one range for all
+            level = np.full(len(rows), own["score"].mean())
+            axes.plot(rows["x"], level, alpha=0)  # so that every panel has the same range
             if is_number and rows[field].max() > 10 * rows[field].min() > 0:
                 axes.set_xscale("log")
                 plots.plain_ticks(axes.xaxis)
             for method, dots in own.groupby("method", sort=False):
-                colour, lost = (
-                    _style(labels.index(method))["color"],
-                    dots["x"][dots["score"].isna()],
-                )
+                colour = _style(labels.index(method))["color"]
+                lost = dots["x"][dots["score"].isna()]
                 axes.scatter(dots["x"], dots["score"], 12, colour, label=f" {method}")
-                axes.plot(
-                    lost,
-                    [0.02] * len(lost),
-                    "x",
-                    color=colour,
-                    transform=axes.get_xaxis_transform(),
-                )
+                along_the_foot = {"transform": axes.get_xaxis_transform(), "color": colour}
+                axes.plot(lost, [0.02] * len(lost), "x", **along_the_foot)
             axes.set(xlabel=field, ylabel=own["metric"].iloc[0])
             axes.legend()
     return canvas

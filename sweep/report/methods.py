@@ -35,46 +35,32 @@ class Pool:
         self.runs = [own for _, run in given for own in (run, *tests[id(run)])]
         self._names, self._paths = dict[tuple, str](), dict[str, str]()
         self._defaults: dict[str, dict[str, Any]] = collections.defaultdict(dict)
-        for run in self.runs:
-            if run.manifest.is_searching:
-                raise UsageError(
-                    f"{run.path} has no winner: its search was stopped, or every trial failed"
-                )
-            for env, defaults in run.manifest.env_defaults.items():
-                self._defaults[self._name(run, env)] |= defaults
         steps = collections.defaultdict(set)
         for run in self.runs:
+            if run.manifest.is_searching:
+                raise UsageError(f"{run.path} has no winner: it was stopped, or every trial failed")
+            for env, defaults in run.manifest.env_defaults.items():
+                self._defaults[self._name(run, env)] |= defaults
             for cell in (x for x in run.cells if not x.get("is_rule")):
                 steps[self._name(run, cell["env"])].add(_steps(run, cell))
-        self._uneven = {env for env, own in steps.items() if max(own) > 1.05 * min(own)}
-        self.notes += [
-            f"each number of steps on {env} is a task of its own" for env in sorted(self._uneven)
-        ]
-        self.methods, places = self._group(given), dict[str, int]()
-        frames = [
-            self._rows(name, x, metric, places)
-            for name, own in self.methods.items()
-            for run in own
-            for x in (run, *tests[id(run)])
-        ]
+        self._uneven = [env for env, own in steps.items() if max(own) > 1.05 * min(own)]
+        self.notes += [f"each number of steps on {x} is a task of its own" for x in self._uneven]
+        self.methods, places, frames = self._group(given), dict[str, int](), []
+        for name, run in ((name, run) for name, own in self.methods.items() for run in own):
+            frames += [self._rows(name, x, metric, places) for x in (run, *tests[id(run)])]
         if (rows := pd.concat(frames, ignore_index=True)).empty:
             raise UsageError("no run has been trained far enough to have a score")
         again = rows.duplicated(["cell", "seed"])
-        for method, count in rows["method"][again].value_counts().items():
-            self.notes.append(
-                f"{method} repeats {count:,} run(s) among its folders; each counts once"
-            )
-        self.rows = stats.with_failures(
-            rows[~again].sort_values(["cell", "seed"], ignore_index=True), sign
-        )
+        for name, count in rows["method"][again].value_counts().items():
+            self.notes.append(f"{name} repeats {count:,} run(s) in its folders; each counts once")
+        rows = rows[~again].sort_values(["cell", "seed"], ignore_index=True)
+        self.rows = stats.with_failures(rows, sign)
         self._note_differences()
 
     def swept(self, method: str) -> list[str]:
         """The settings that a method swept, or that differ between its folders on one task."""
-        names, first = (
-            [name for run in self.methods[method] for name in run.manifest.swept],
-            dict[str, dict](),
-        )
+        names = [name for run in self.methods[method] for name in run.manifest.swept]
+        first: dict[str, dict] = {}
         for cell in (x for x in self.cells if x.method == method and len(self.methods[method]) > 1):
             other = first.setdefault(task_name(cell.task), cell.settings)
             names += [name for name, x in cell.settings.items() if other.get(name) != x]
@@ -99,73 +85,52 @@ class Pool:
         for label, run in given:
             key = (label, "", 0) if label else ("", self._fixed(run), 0)
             while not label and not all(self._agree(run, x) for x in groups.get(key, ())):
-                self.notes.append(
-                    f"{run.path} and {groups[key][0].path} stay apart: their code, data or libraries differ"
-                )
+                both = f"{run.path} and {groups[key][0].path}"
+                self.notes.append(f"{both} stay apart: their code, data or libraries differ")
                 key = (*key[:2], key[2] + 1)
             groups.setdefault(key, []).append(run)
         names = [key[0] or _shared_name([run.path for run in own]) for key, own in groups.items()]
-        methods = collections.defaultdict(list)
+        methods: dict[str, list[Run]] = collections.defaultdict(list)
         for name, (key, own) in zip(names, groups.items(), strict=True):
             methods[name if key[0] or names.count(name) == 1 else str(own[0].path)] += own
         return dict(methods)
 
     def _fixed(self, run: Run) -> str:
-        manifest, swept = (
-            run.manifest,
-            {x.removeprefix(ENV_PREFIX) for x in run.manifest.swept} - {"env"},
-        )
-        cells = (self.task(run, cell) | _settings(cell) for cell in manifest.cells)
-        fixed = {
-            json.dumps({k: x for k, x in own.items() if k not in swept}, sort_keys=True)
-            for own in cells
-        }
-        others = (
-            manifest.algorithm,
-            manifest.log_points,
-            manifest.init_from,
-            manifest.search and manifest.search.digest,
-        )
-        return repr((sorted(fixed), sorted(swept), others))
+        own = run.manifest
+        swept = {name.removeprefix(ENV_PREFIX): None for name in own.swept if name != "env"}
+        cells = (self.task(run, cell) | _settings(cell) | swept for cell in own.cells)
+        fixed = sorted({json.dumps(cell, sort_keys=True) for cell in cells})
+        search = own.search and own.search.digest
+        return repr((fixed, own.algorithm, own.log_points, own.init_from, search))
 
-    def _agree(self, *runs: Run) -> bool:
+    def _agree(self, one: Run, other: Run) -> bool:
         """By the digests of the programs that both ran. With none in common, by their sources."""
-        digests: list[dict] = [{}, {}]
-        for own, run in zip(digests, runs, strict=True):
-            for block, cell in ((x, run.cells[x.cells[0]]) for x in run.manifest.blocks):
-                named = _settings(cell) | cell["env_params"] | {"env": self._name(run, cell["env"])}
-                own[repr(sorted((k, type(x) is float or x) for k, x in named.items()))] = (
-                    block.digest
-                )
-        shared = digests[0].keys() & digests[1].keys()
-        first, second = (
-            ([own[x] for x in shared] or run.manifest.code, [*run.manifest.env_digests.values()])
-            for own, run in zip(digests, runs, strict=True)
-        )
-        return first == second
+        if [*one.manifest.env_digests.values()] != [*other.manifest.env_digests.values()]:
+            return False
+        ours, theirs = self._digests(one), self._digests(other)
+        same = [ours[name] == theirs[name] for name in ours.keys() & theirs.keys()]
+        return all(same) if same else one.manifest.code == other.manifest.code
+
+    def _digests(self, run: Run) -> dict[str, str]:
+        """By all the settings but the floats."""
+        digests = {}
+        for block in run.manifest.blocks:
+            cell = run.cells[block.cells[0]]
+            own = _settings(cell) | cell["env_params"] | {"env": self._name(run, cell["env"])}
+            digests[repr(sorted((k, type(x) is float or x) for k, x in own.items()))] = block.digest
+        return digests
 
     def _rows(self, label: str, run: Run, metric: str, places: dict) -> pd.DataFrame:
-        own = [
-            Cell(label, self.task(run, x), _settings(x), run, i) for i, x in enumerate(run.cells)
-        ]
-        cells = [
-            places.setdefault(json.dumps(cell[:3], sort_keys=True), len(places)) for cell in own
-        ]
-        for cell, place in zip(own, cells, strict=True):
+        each = []
+        for index, own in enumerate(run.cells):
+            cell = Cell(label, self.task(run, own), _settings(own), run, index)
+            place = places.setdefault(json.dumps(cell[:3], sort_keys=True), len(places))
             self.cells += [cell] * (place == len(self.cells))
-        each = {
-            "task": np.array([task_name(x.task) for x in own], object),
-            "cell": cells,
-            "steps": [x["steps_run"] for x in run.cells],
-        }
-        rows = pd.DataFrame({name: np.repeat(x, run.manifest.seeds) for name, x in each.items()})
-        rows = rows.assign(
-            method=label,
-            seed=run.summary["seed"],
-            score=metrics.scores(run, metric),
-            row=rows.index,
-            **overview.failures(run),
-        )
+            each.append({"task": task_name(cell.task), "cell": place, "steps": own["steps_run"]})
+        rows = pd.DataFrame(each)
+        rows = rows.loc[rows.index.repeat(run.manifest.seeds)].reset_index(drop=True)
+        rows = rows.assign(method=label, seed=run.summary["seed"], **overview.failures(run))
+        rows = rows.assign(score=metrics.scores(run, metric), row=rows.index)
         rows["folder"] = [x is run for x in self.runs].index(True)
         if not run.partial:
             return rows
@@ -176,21 +141,14 @@ class Pool:
 
     def _note_differences(self) -> None:
         """What makes scores on one task less comparable than they look."""
-        digests = {
-            (self._name(x, env), x.manifest.traced_on, own)
-            for x in self.runs
-            for env, own in x.manifest.env_digests.items()
-        }
-        for (env, _), count in collections.Counter(own[:2] for own in digests).items():
-            self.notes += [f"the code or the defaults of {env} differ between the folders"] * (
-                count > 1
-            )
-        for run in (x for x in self.runs if x.cells[0].get("test", {}).get("cut")):
-            self.notes.append(
-                "{cut:.0%} of the episodes of a test were cut at {cap:,} steps".format(
-                    **run.cells[0]["test"]
-                )
-            )
+        digests = collections.defaultdict(set)
+        for run in self.runs:
+            for env, digest in run.manifest.env_digests.items():
+                digests[self._name(run, env), run.manifest.traced_on].add(digest)
+            if cut := run.cells[0].get("test", {}).get("cut"):
+                self.notes.append(f"{cut:.0%} of the episodes of {run.path} were cut short")
+        for env in (env for (env, _), own in digests.items() if len(own) > 1):
+            self.notes.append(f"the code or the defaults of {env} differ between the folders")
         old = [str(run.path) for run in self.runs if run.manifest.scoring == "points"]
         if 0 < len(old) < len(self.runs):
             self.notes.append(

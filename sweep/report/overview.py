@@ -41,10 +41,8 @@ def table(run: Run, printed: Mapping[str, str]) -> str:
     shown, lines, seeds = _best_cells(run, MOST_TABLE_ROWS), [], run.manifest.seeds
     failed = failures(run)
     for cell in shown:
-        own, scored = (
-            run.summary[run.rows(cell)],
-            ["episodes", *score_columns(run.cells[cell]["env_scores"])],
-        )
+        own = run.summary[run.rows(cell)]
+        scored = ["episodes", *score_columns(run.cells[cell]["env_scores"])]
         line = {"cell": cell, "settings": label(run.swept(cell))} if run.manifest.swept else {}
         line["seeds"] = seeds
         for name in (*score_columns(run.manifest.env_scores[:2]), "episodes"):
@@ -55,6 +53,7 @@ def table(run: Run, printed: Mapping[str, str]) -> str:
 
     totals = {name: x.sum() for name, x in failed.items()}
     in_all = "{diverged:,} runs diverged and {stuck:,} were stuck in all".format(**totals)
+    is_cut = np.any(run.curves.get("eval_cut", 0) > 0)
     notes = {
         "± is the 95% interval of the mean over seeds": seeds > 1,
         **{f"{name} {text}": name in run.curves for name, text in printed.items()},
@@ -62,9 +61,7 @@ def table(run: Run, printed: Mapping[str, str]) -> str:
         f"the best {len(shown)} of {len(run.cells):,} cells by auc; {in_all}": (
             len(shown) < len(run.cells)
         ),
-        f"evaluation cut episodes at {ENDLESS_STEPS:,} steps; the curve eval_cut has their share": (
-            run.curves.get("eval_cut", np.zeros(1)) > 0
-        ).any(),
+        f"evaluation cut episodes at {ENDLESS_STEPS:,} steps; eval_cut has their share": is_cut,
         "a continuing task is scored by its mean reward": any(c["continuing"] for c in run.cells),
         "a stuck run stopped ending episodes, and stopped earning as it did": totals["stuck"],
         "the winner of the search, on seeds that it never used; search.csv has every trial": (

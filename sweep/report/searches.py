@@ -25,9 +25,8 @@ def trials(pool: Pool) -> pd.DataFrame:
             keys = pd.DataFrame({"task": [tasks[env] for env in search.envs] * search.trials})
             keys = keys.assign(method=method, trial=keys.index // len(search.envs))
             outcome = {"metric": search.metric, "score": np.array(search.scores, float)}
-            keys["spent"] = np.multiply(search.steps, search.seeds) + np.multiply(
-                search.rematch_steps or 0, search.rematch_seeds
-            )
+            rematch = np.multiply(search.rematch_steps or 0, search.rematch_seeds)
+            keys["spent"] = np.multiply(search.steps, search.seeds) + rematch
             keys["best"] = search.sign
             frames.append(keys.assign(**outcome, steps=search.steps, seeds=search.seeds).join(rows))
     if not frames:

@@ -35,20 +35,15 @@ def mean_interval(values: Any) -> tuple[Any, Any]:
         parts = np.array_split(values, values.size // _VALUES_AT_ONCE + 1)
         squares = sum(np.sum((part - mean) ** 2, 0, where=np.isfinite(part)) for part in parts)
         infinite = np.sum(values, 0, where=np.isinf(values))
-        return np.where(infinite, infinite, mean)[()], half_width(
-            np.sqrt(squares / (count - 1)), count * (infinite == 0)
-        )
+        spread = half_width(np.sqrt(squares / (count - 1)), count * (infinite == 0))
+        return np.where(infinite, infinite, mean)[()], spread
 
 
-def shown(scores: Any, failed: int = 0) -> str:
+def shown(scores: Any) -> str:
     """A mean with its interval, beside the number that failed. One with no score has failed."""
     unscored = int((~np.isfinite(scores)).sum())
-    return beside_failures(
-        plus_minus(*mean_interval(scores[np.isfinite(scores)])),
-        max(failed, unscored),
-        unscored,
-        len(scores),
-    )
+    rest = plus_minus(*mean_interval(scores[np.isfinite(scores)]))
+    return beside_failures(rest, unscored, unscored, len(scores))
 
 
 def with_failures(runs: "pd.DataFrame", sign: int = 1) -> "pd.DataFrame":

@@ -84,19 +84,20 @@ class Report:
             "the methods compared; --reference fixes the scale": len(self.aggregate)
             and not reference,
         }
-        if unknown := task_names.keys() - {
-            x for task in table["task"] for x in (task, task.split()[0])
-        }:
-            raise UsageError(
-                f"--task-names: no task {(own := unknown.pop())}; {hint(own, table['task'])}"
-            )
-        for frame in (getattr(self, name) for name in _TABLES.split()):
-            if "task" in frame:
-                parts = (task.partition(" ") for task in frame["task"])
-                frame["task"] = [
-                    task_names.get(a + b + c, task_names.get(a, a) + b + c) for a, b, c in parts
-                ]
+        self._rename(task_names)
         self.notes = [*filter(notes.get, notes), *pool.notes]
+
+    def _rename(self, names: Mapping[str, str]) -> None:
+        """A whole task, or an environment in each of its tasks."""
+        parts = {task: task.partition(" ") for task in self._chosen["task"].unique()}
+        for name in names.keys() - parts.keys() - {env for env, _, _ in parts.values()}:
+            raise UsageError(f"--task-names: no task {name}; {hint(name, parts)}")
+        new = {
+            x: names.get(x, names.get(env, env) + gap + rest)
+            for x, (env, gap, rest) in parts.items()
+        }
+        for frame in (x for name in _TABLES.split() if "task" in (x := getattr(self, name))):
+            frame["task"] = [new.get(task, names.get(task, task)) for task in frame["task"]]
 
     @property
     def latex(self) -> str:
@@ -107,9 +108,8 @@ class Report:
         """Matplotlib figures, by the names of their files."""
         drawn = {"curves": figures.curves(self.curves, self.table, self.methods, self._look)}
         for (name,), own in _groups(self.diagnostics, "score"):
-            drawn[f"diagnostic-{name}"] = figures.curves(
-                own, self.table, self.methods, figures.Look(self._look.xlim)
-            )
+            look = figures.Look(self._look.xlim)
+            drawn[f"diagnostic-{name}"] = figures.curves(own, self.table, self.methods, look)
         for (field,), own in _groups(self.sensitivity, "field"):
             drawn[f"sensitivity-{field}"] = figures.sensitivity(
                 own, field, self.metric, self.methods

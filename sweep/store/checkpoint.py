@@ -46,10 +46,8 @@ class Wave:
         whole: list[Self] = []
         for block in blocks:
             with files.reading(folder / "checkpoint"):
-                spans = [
-                    [*map(int, x.stem.split("_")[-2:])]
-                    for x in folder.glob(f"{block.waves}_*[0-9]_*[0-9].npz")
-                ]
+                paths = folder.glob(f"{block.waves}_*[0-9]_*[0-9].npz")
+                spans = [[*map(int, path.stem.split("_")[-2:])] for path in paths]
             end = 0  # A kill during `split` leaves a wave beside some of its parts, and it counts.
             for start, stop in sorted(spans, key=lambda span: (span[0], -span[1])):
                 if start >= end:
@@ -61,10 +59,8 @@ class Wave:
         """Those with a checkpoint keep their runs, and the gaps get new ones."""
         waves, start = [], 0
         for saved in [*cls.saved(folder, block), cls(folder, block, block.runs, block.runs)]:
-            waves += [
-                *cls(folder, block, start, saved.start).parts(block.wave_size or block.runs),
-                saved,
-            ]
+            gap = cls(folder, block, start, saved.start)
+            waves += [*gap.parts(block.wave_size or block.runs), saved]
             start = saved.stop
         return waves[:-1]
 
@@ -95,9 +91,8 @@ def take(waves: Iterable[Wave], cells: Any, seeds: Any) -> Arrays:
     order, joined = [places[run] for run in wanted.tolist()], {}
     for name in set.intersection(*map(set, parts)):
         own = [part[name] for part in parts]
-        joined[name] = (
-            np.concatenate(own, _axis(name)).take(order, _axis(name)) if own[0].ndim else min(own)
-        )
+        axis = _axis(name)
+        joined[name] = np.concatenate(own, axis).take(order, axis) if own[0].ndim else min(own)
     return joined | {"log/seconds": np.sum([part["log/seconds"] for part in parts])}
 
 
@@ -106,24 +101,17 @@ def _axis(name: str) -> int:
 
 
 def save(path: Path, log: Arrays, states: Any) -> None:
-    arrays = {
-        f"state/{name}": as_array(x)[: len(log["log/episodes"])]
-        for name, x in named_leaves(states).items()
-    }
-    # npz has no bfloat16; float32 holds it exactly.
-    files.write_arrays(
-        path, log | {k: x.astype("f4") if x.dtype.kind == "V" else x for k, x in arrays.items()}
-    )
+    arrays, runs = dict(log), len(log["log/episodes"])
+    for name, leaf in named_leaves({"state": states}).items():
+        rows = as_array(leaf)[:runs]
+        arrays[name] = rows.astype("f4") if rows.dtype.kind == "V" else rows  # npz has no bfloat16
+    files.write_arrays(path, arrays)
 
 
 def keep_only(path: Path, leaves: Collection[str]) -> None:
     """Drop all of a saved state but those leaves."""
     arrays = files.read_arrays(path)
-    kept = {
-        k: x
-        for k, x in arrays.items()
-        if k.startswith("log/") or k.removeprefix("state/") in leaves
-    }
+    kept = {k: x for k, x in arrays.items() if k[:4] == "log/" or k.partition("/")[2] in leaves}
     if len(kept) < len(arrays):
         files.write_arrays(path, kept)
 

@@ -57,14 +57,12 @@ class Algorithm:
         """If `names` lacks `make_task` or `policy_step`, they are those that `update` sees."""
         if rule := None if "update" in names else names.get("rule"):
             try:
-                names = (modules[0] if modules else common).as_algorithm(rule) | {
-                    "policy_step": None
-                }
+                names = (*modules, common)[0].as_algorithm(rule)
             except ValueError as error:
                 raise UsageError(error) from error
         seen = collections.ChainMap(dict(names), *homes(names))
         parts = {name: (names if name == "act" else seen).get(name) for name in PARTS}
-        algorithm = cls(*parts.values(), *modules, rule=rule)  # type: ignore[arg-type]
+        algorithm = cls(*parts.values(), *modules, rule=rule)  # type: ignore[arg-type, misc]
         if algorithm.library.BaseConfig not in getattr(algorithm.Config, "__mro__", ()):
             raise UsageError("an algorithm needs a Config, a dataclass under common.BaseConfig")
         for name, part in list(parts.items())[1:]:
@@ -86,9 +84,8 @@ class Algorithm:
         if not self.make_task:
             network = getattr(config, "network", None)
             env = self.envs.make(config.env, **config.env_params)
-            return self.library.Task(
-                *env, network if network in ("mlp", "cnn", "nature") else "auto"
-            )
+            network = network if network in ("mlp", "cnn", "nature") else "auto"
+            return self.library.Task(*env, network)
         if not isinstance(task := self.make_task(config), self.library.Task):
             raise UsageError(f"make_task must return a common.Task, not a {type(task).__name__}")
         return task
@@ -129,12 +126,9 @@ class Algorithm:
         init = Traced(self.init, config, key)
         step = Traced(advance, jax.ShapeDtypeStruct((), "int32"), config, init.shapes)
         acting = Traced(self.two_actions, config, init.shapes, key)
-        _, is_read = partial_eval.dce_jaxpr(
-            acting.program.jaxpr, [True] * len(acting.program.out_avals)
-        )
-        leaves = itertools.compress(
-            named_leaves(init.shapes), is_read[len(jax.tree.leaves(config)) :]
-        )
+        program, floats = acting.program.jaxpr, len(jax.tree.leaves(config))
+        _, is_read = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))
+        leaves = itertools.compress(named_leaves(init.shapes), is_read[floats:])
         digests = " ".join(traced.digest() for traced in (init, step, acting))
         return Programs(init, step, set(leaves), files.digest(digests.encode()))
 

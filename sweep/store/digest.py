@@ -48,9 +48,8 @@ def _of_program(closed: Any, seen: dict[int, str], inputs: list[str] | None = No
     """Each value is known by how it is computed, so the order of the steps does not matter."""
     program = getattr(closed, "jaxpr", closed)
     variables, constants = [*program.invars, *program.constvars], getattr(closed, "consts", ())
-    known = {
-        x: f"{inputs[i] if inputs and i < len(inputs) else i}" for i, x in enumerate(variables)
-    }
+    known = {x: str(index) for index, x in enumerate(variables)}
+    known |= dict(zip(program.invars, inputs or (), strict=False))
     known |= {x: _of_constant(c) for x, c in zip(program.constvars, constants, strict=False)}
 
     def read(x: Any) -> str:

@@ -84,13 +84,8 @@ class Log:
             self._add_geometric_mean(name, prefix)
         rule = self.scores if scoring == "windows" else self._scores_by_points
         auc, final, stuck = rule(score)
-        scores = {
-            "episodes": self.episodes,
-            "auc": auc,
-            "final_return": final,
-            "diverged": self.diverged,
-            "stuck": stuck,
-        }
+        scores: dict[str, Any] = {"auc": auc, "final_return": final, "stuck": stuck}
+        scores |= {"episodes": self.episodes, "diverged": self.diverged}
         for name in cell["env_scores"]:
             scores[f"{name}_auc"], scores[f"{name}_final"], _ = rule(name)
         scores |= {"progress": self.updates / self.goal, "seconds": self.seconds / runs}

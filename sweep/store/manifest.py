@@ -24,15 +24,8 @@ FORMAT_VERSION = 4
 ENV_PREFIX = "env_params."  # only needed for a parameter that shares a name with a Config field
 LIBRARIES = "purepg jax jaxlib optax distrax gymnax numpy flax chex"
 # A cell holds these beside its settings.
-_DERIVED = (
-    "steps_run",
-    "updates",
-    "continuing",
-    "env_scores",
-    "geometric_means",
-    "is_rule",
-    "test",
-)
+_DERIVED = {"steps_run", "updates", "continuing", "env_scores"}
+_DERIVED |= {"geometric_means", "is_rule", "test"}  # only where they apply
 
 Cell = dict[str, Any]
 
@@ -113,16 +106,13 @@ class Manifest:
 
     def as_dict(self) -> dict[str, Any]:
         record = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return record | {
-            "blocks": [*map(vars, self.blocks)],
-            "search": self.search and vars(self.search),
-        }
+        search = self.search and vars(self.search)
+        return record | {"blocks": [*map(vars, self.blocks)], "search": search}
 
     def write(self, folder: Path) -> None:
         self.format_version = FORMAT_VERSION
-        files.write_bytes(
-            folder / "config.json", json.dumps(self.as_dict(), indent=1).encode() + b"\n"
-        )
+        text = json.dumps(self.as_dict(), indent=1)
+        files.write_bytes(folder / "config.json", text.encode() + b"\n")
 
     @property
     def runs(self) -> int:
@@ -137,6 +127,15 @@ class Manifest:
     def all_seeds(self) -> range:
         return range(self.first_seed, self.first_seed + self.seeds)
 
+    def block_of(self, cell: int) -> Block:
+        """The first that a cell was trained in."""
+        return next(block for block in self.blocks if cell in block.cells)
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether the same code and data would give its digests here."""
+        return self.traced_on == tracer(self.env_defaults)
+
     def keep_winners(self) -> None:
         """Become the run of the search's winners, on their own seeds."""
         assert self.search
@@ -150,7 +149,7 @@ class Manifest:
         windows = min(updates, WINDOWS)
         return -(-tenths * windows // WINDOWS) * updates // windows
 
-    def config(self, cell: int, kind: type[BaseConfig], envs: Mapping[str, str]) -> BaseConfig:
+    def config(self, cell: int, kind: Any, envs: Mapping[str, str]) -> BaseConfig:
         own = _tupled(self.cells[cell])
         fields = {name: own[name] for name in kind.field_types()}
         return kind(**fields | {"env": envs[own["env"]], "env_params": own["env_params"]})
@@ -162,7 +161,7 @@ class Manifest:
             name: own.get(name, params.get(name.removeprefix(ENV_PREFIX))) for name in self.swept
         }
 
-    @functools.cached_property
+    @property
     def env_scores(self) -> list[str]:
         return list(dict.fromkeys(name for c in self.cells for name in c["env_scores"]))
 

@@ -26,19 +26,17 @@ def manifest(record: dict[str, Any], within: str) -> dict[str, Any]:
     groups: dict[int, list[int]] = {}
     for index, cell in enumerate(record["cells"]):
         groups.setdefault(cell.pop("group", 0), []).append(index)
-        cell.setdefault(
-            "updates", cell["steps_run"] // (cell.get("num_envs", 1) * cell.get("num_steps", 1))
-        )
+        batch = cell.get("num_envs", 1) * cell.get("num_steps", 1)
+        cell.setdefault("updates", cell["steps_run"] // batch)
         cell.setdefault("env_scores", [])
     if "blocks" not in record:  # a group has all the seeds, so its checkpoints keep their names
         sizes = record["wave_sizes"] or [None] * len(groups)
         seeds = {"first_seed": record["first_seed"], "seeds": record["seeds"]}
         record["blocks"] = [
-            seeds | {"cells": groups[g], "wave_size": sizes[g]} for g in sorted(groups)
+            seeds | {"cells": x, "wave_size": sizes[g]} for g, x in sorted(groups.items())
         ]
-    record.setdefault(
-        "scoring", "points" if record.setdefault("began_in_format", 1) == 1 else "windows"
-    )
+    began = record.setdefault("began_in_format", 1)
+    record.setdefault("scoring", "points" if began == 1 else "windows")
 
     def digest(names: Any, *more: Any) -> str:
         """The source stands in for the programs. `traced_on` keeps it from meeting a real one."""
@@ -49,20 +47,13 @@ def manifest(record: dict[str, Any], within: str) -> dict[str, Any]:
     own, copies = record.get("algorithm_code", record["code"]), record["env_copies"] or {}
     for index, block in enumerate(record["blocks"]):
         block |= {"waves": Path(within, "checkpoint", str(index)).as_posix(), "digest": digest(own)}
+    parent, envs = record.get("init_from"), record.get("env_code", {}).items()
     return record | {
         "traced_on": "source",
-        "init_from": (parent := record.get("init_from"))
-        and {x: parent[x] for x in ("run", "cell")},
-        "env_digests": {
-            env: digest({*x} - {*own}, record["env_rules"][env])
-            for env, x in record.get("env_code", {}).items()
-        },
+        "init_from": parent and {"run": parent["run"], "cell": parent["cell"]},
+        "env_digests": {env: digest({*x} - {*own}, record["env_rules"][env]) for env, x in envs},
         "env_copies": {env: copy for env, copy in copies.items() if ".py:" in env},
-        "code": {
-            name: x
-            for name, x in record["code"].items()
-            if not name.startswith(("common/", "envs/"))
-        },
+        "code": {k: x for k, x in record["code"].items() if not k.startswith(("common/", "envs/"))},
     }
 
 
@@ -100,9 +91,7 @@ def exported(
         table = tables.read(folder / "summary.csv", dict.fromkeys([*keys, *numbers]), numbers)
         table["stuck"] = table["auc"].isna() & (table["diverged"] == 0)
         if began_in_format > 1:
-            table["stuck"] = tables.read(folder / "summary.csv", ["seed", "stuck"], ["stuck"])[
-                "stuck"
-            ]
+            table["stuck"] = tables.read(folder / "summary.csv", ["stuck"], ["stuck"])["stuck"]
         wanted, found = (x[list(keys)].map(_as_key).apply(tuple, axis=1) for x in (keys, table))
         if found.duplicated().any() or set(wanted) - set(found):
             raise ValueError("it should have one row for each setting and seed in config.json")

@@ -48,18 +48,13 @@ def source(names: Mapping[str, Any], patches: Mapping[tuple[str, str], Any]) -> 
 
 class _Writer:
     def __init__(self) -> None:
-        self.names, self.lines, self.begun = (
-            vars(sys.modules["__main__"]),
-            dict[str, None](),
-            set[str](),
-        )
-        cells = [
-            entry[2] for entry in list(linecache.cache.values()) if len(entry) == 4 and not entry[1]
-        ]
+        self.names = vars(sys.modules["__main__"])
+        self.lines = dict[str, None]()
+        self.begun = set[str]()
+        cells = [x[2] for x in list(linecache.cache.values()) if len(x) == 4 and not x[1]]
         script = linecache.getlines(self.names.get("__file__", ""))
-        self.history = [
-            x for cell in (*cells, script, *self.names.get("In", ())) for x in _parsed(cell)
-        ]
+        texts = *cells, script, *self.names.get("In", ())
+        self.history = [statement for text in texts for statement in _parsed(text)]
 
     def add(self, line: str) -> None:
         self.lines[line] = None
@@ -75,25 +70,23 @@ class _Writer:
             return f"dict({self.text([*value.items()])})"
         if isinstance(value, np.ndarray | np.generic | jax.Array):
             array = f"_numpy.array({as_array(value).tolist()}, '{as_array(value).dtype}')[()]"
-            wrap = (
-                "_jax.random.wrap_key_data" if "key" in str(value.dtype) else "_jax.numpy.asarray"
-            )
-            return f"{wrap}({array})" if isinstance(value, jax.Array) else array
+            wrap = "random.wrap_key_data" if "key" in str(value.dtype) else "numpy.asarray"
+            return f"_jax.{wrap}({array})" if isinstance(value, jax.Array) else array
         if kind is types.ModuleType:
-            self.add(
-                f"import {value.__name__} as {(alias := '_' + value.__name__.replace('.', '_'))}"
-            )
+            alias = "_" + value.__name__.replace(".", "_")
+            self.add(f"import {value.__name__} as {alias}")
             return alias
         if isinstance(value, tuple):
             return f"{self.text(kind)}(*{self.text([*value])})"
         if kind is functools.partial:
-            return f"_functools.partial(*{self.text([value.func, *value.args])}, **{self.text(value.keywords)})"
+            arguments = self.text([value.func, *value.args])
+            return f"_functools.partial(*{arguments}, **{self.text(value.keywords)})"
         if not isinstance(value, type) and not hasattr(value, "__qualname__"):
             return f"_rebuilt({self.text(kind)}, {self.text(vars(value))})"
         return self._named(value)
 
     def _named(self, value: Any) -> str:
-        """A function or a class: from its module, or else by a name that the notebook has for it."""
+        """A function or a class: from its module, or else by the notebook's name for it."""
         modules = [sys.modules.get(value.__module__), *list(sys.modules.values())]
         for module in modules if not holds(value) else ():
             names = getattr(module, "__dict__", {})
@@ -108,7 +101,7 @@ class _Writer:
         return self._code([x for x in nodes if x.lineno == code.co_firstlineno][0])
 
     def _define(self, name: str, by_value: bool = True) -> None:
-        """Bind one of the notebook's names: to its value, or else by the last statement that did."""
+        """Bind a name of the notebook: to its value, or else by the last statement that did."""
         if name not in self.names or name in self.begun:
             return
         value = self.names[name]

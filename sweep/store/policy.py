@@ -52,16 +52,15 @@ class Policy:
 
     @functools.cached_property
     def _choose(self) -> Any:
-        return jax.jit(
-            functools.partial(self.algorithm.choose, self.config), static_argnames="greedy"
-        )
+        choose = functools.partial(self.algorithm.choose, self.config)
+        return jax.jit(choose, static_argnames="greedy")
 
     @functools.cached_property
     def _carry_shapes(self) -> Any:
-        return jax.eval_shape(
-            lambda key: self._choose(self.state, None, self.task.reset(key).obs, key)[0],
-            jax.random.key(0),
-        )
+        def carry(key: jax.Array) -> Any:
+            return self._choose(self.state, None, self.task.reset(key).obs, key)[0]
+
+        return jax.eval_shape(carry, jax.random.key(0))
 
     @property
     def step_cap(self) -> int:
@@ -71,20 +70,13 @@ class Policy:
 
     def start(self, key: jax.Array) -> Rollout:
         reset_key, key = jax.random.split(key)
-        return Rollout(
-            self.task.reset(reset_key),
-            self.first_carry(),
-            jnp.int32(0),
-            jnp.zeros(()),
-            jnp.bool(False),
-            key,
-        )
+        blank = jnp.int32(0), jnp.zeros(()), jnp.bool(False)
+        return Rollout(self.task.reset(reset_key), self.first_carry(), *blank, key)
 
     def advance(self, rollout: Rollout, greedy: bool) -> Rollout:
         key, action_key, env_key = jax.random.split(rollout.key, 3)
-        carry, action = self._choose(
-            self.state, rollout.carry, rollout.episode.obs, action_key, greedy=greedy
-        )
+        seen = rollout.carry, rollout.episode.obs
+        carry, action = self._choose(self.state, *seen, action_key, greedy=greedy)
         episode, step = self.task.step(env_key, rollout.episode, action)
         return Rollout(episode, carry, rollout.steps + 1, step.score, step.done, key)
 
@@ -111,7 +103,6 @@ class Policy:
 
         # Whole batches, since a remainder would be compiled a second time.
         batch = min(episodes, EPISODES_AT_ONCE)
-        outcomes = jax.lax.map(
-            one_batch, jnp.arange(episodes + -episodes % batch).reshape(-1, batch)
-        )
+        indices = jnp.arange(episodes + -episodes % batch).reshape(-1, batch)
+        outcomes = jax.lax.map(one_batch, indices)
         return tuple(x.ravel()[:episodes] for x in outcomes)

@@ -8,6 +8,7 @@ import numpy as np
 from common import point_ends
 from sweep.store import files, migration
 from sweep.store.checkpoint import Arrays, Wave
+from sweep.store.digest import named_leaves
 from sweep.store.log import COUNTS, Log
 from sweep.store.manifest import Block, Manifest, score_name
 
@@ -16,11 +17,8 @@ if TYPE_CHECKING:
 
 
 def score_columns(env_scores: list[str]) -> list[str]:
-    return [
-        "auc",
-        "final_return",
-        *(f"{x}_{kind}" for x in env_scores for kind in ("auc", "final")),
-    ]
+    own = (f"{name}_{kind}" for name in env_scores for kind in ("auc", "final"))
+    return ["auc", "final_return", *own]
 
 
 def load_log(wave: Wave, manifest: Manifest) -> Log:
@@ -31,39 +29,31 @@ def load_log(wave: Wave, manifest: Manifest) -> Log:
 
 
 def of_block(folder: Path, manifest: Manifest, block: Block) -> Arrays:
-    """Its arrays under `scores/` and `curves/`, with a row for each run, as far as it is trained."""
+    """Its arrays under `scores/` and `curves/`, a row for each run, as far as it is trained."""
     if (folder / block.results).exists():
         return files.read_arrays(folder / block.results)
     cell, parts = manifest.cells[block.cells[0]], []
     for wave in Wave.saved(folder, block):
         log = load_log(wave, manifest)
         ends = point_ends(log.goal, manifest.log_points)
-        scores, curves = log.results(
-            ends[ends <= log.updates], score_name(cell), cell, manifest.scoring
-        )
+        done = ends[ends <= log.updates]
+        scores, curves = log.results(done, score_name(cell), cell, manifest.scoring)
         curves["steps"] *= cell["steps_run"] // log.goal
-        arrays = {f"scores/{k}": x for k, x in scores.items()} | {
-            f"curves/{k}": x for k, x in curves.items()
-        }
+        arrays = named_leaves({"scores": scores, "curves": curves})
         parts.append((np.arange(wave.start, wave.stop), arrays))
     return _stacked(block.runs, parts)
 
 
 def gather(folder: Path, manifest: Manifest) -> tuple[Arrays, Arrays]:
     """The scores, with each run's `progress` and `seconds`, and the curves."""
-    blank = {
-        f"scores/{x}": np.empty(0) for x in (*columns(manifest), "progress", "seconds", "earned")
-    }
+    names = *columns(manifest), "progress", "seconds", "earned"
+    blank = {f"scores/{name}": np.empty(0) for name in names}
     blank |= {f"curves/{name}": np.empty((0, 1), "f4") for name in ("return", "mean_reward")}
     parts = [(np.arange(0), blank | {"curves/steps": np.empty((0, 1), "i4")})]
     for block in manifest.blocks:
         cells, seeds = block.locate(0, block.runs)
-        parts.append(
-            (
-                cells * manifest.seeds + seeds - manifest.first_seed,
-                of_block(folder, manifest, block),
-            )
-        )
+        rows = cells * manifest.seeds + seeds - manifest.first_seed
+        parts.append((rows, of_block(folder, manifest, block)))
     with files.reading(folder / "results"):
         arrays = _stacked(manifest.runs, parts)
     return files.under(arrays, "scores/"), files.under(arrays, "curves/")
@@ -71,7 +61,7 @@ def gather(folder: Path, manifest: Manifest) -> tuple[Arrays, Arrays]:
 
 def _stacked(runs: int, parts: list[tuple[np.ndarray, Arrays]]) -> Arrays:
     """Arrays for some rows each, as arrays for all. What none has is NaN, or 0 if it is a count."""
-    whole = {}
+    whole: dict[str, Any] = {}
     for name in dict.fromkeys(name for _, arrays in parts for name in arrays):
         own = [(rows, arrays[name]) for rows, arrays in parts if name in arrays]
         is_count = name.partition("/")[2] in (*COUNTS, "steps", "progress", "seconds")
@@ -100,8 +90,7 @@ def keys(manifest: Manifest) -> "pd.DataFrame":
         return str(value) if isinstance(value, list) else value
 
     cells = range(len(manifest.cells))
-    rows = pd.DataFrame(
-        [{k: plain(x) for k, x in manifest.swept_values(i).items()} for i in cells], cells
-    )
+    values = [{k: plain(x) for k, x in manifest.swept_values(cell).items()} for cell in cells]
+    rows = pd.DataFrame(values, cells)
     rows = rows.loc[rows.index.repeat(manifest.seeds)].reset_index(drop=True)
     return rows.assign(seed=manifest.first_seed + np.arange(manifest.runs) % manifest.seeds)

@@ -15,7 +15,7 @@ from sweep.errors import UsageError
 from sweep.store import checkpoint, files, migration, results
 from sweep.store.checkpoint import Arrays, Wave
 from sweep.store.contract import Algorithm
-from sweep.store.manifest import Manifest, score_name, tracer
+from sweep.store.manifest import Manifest, score_name
 from sweep.store.policy import Policy
 from sweep.store.snapshot import Snapshot
 from sweep.text import say
@@ -38,9 +38,8 @@ class Source:
             cause = "it was trained from objects in memory, whose source could not be recovered"
             raise UsageError(f"{self.path} cannot run: {cause}; its scores and curves still load")
         try:
-            return Snapshot.read(self.path, self.manifest, self.within).run(
-                self.manifest.env_defaults
-            )
+            snapshot = Snapshot.read(self.path, self.manifest, self.within)
+            return snapshot.run(self.manifest.env_defaults)
         except (SyntaxError, ImportError, OSError, ValueError, KeyError) as error:
             raise UsageError(f"cannot run the code in {self.path}: {error}") from error
 
@@ -54,15 +53,10 @@ class Source:
     def config(self, cell: int) -> BaseConfig:
         """Refused unless the code still computes what the cell was trained with."""
         config, manifest = self.config_of(self.manifest, cell), self.manifest
-        trained = [x.digest for x in manifest.blocks if cell in x.cells][0]
-        if (
-            manifest.traced_on == tracer(manifest.env_defaults)
-            and self.algorithm.programs(config).digest != trained
-        ):
+        trained = manifest.block_of(cell).digest
+        if manifest.is_comparable and self.algorithm.programs(config).digest != trained:
             cause = "its copies, or data or a package that they use, have changed"
-            raise UsageError(
-                f"the code in {self.path} no longer computes what was trained: {cause}"
-            )
+            raise UsageError(f"{self.path} no longer computes what was trained: {cause}")
         return config
 
 
@@ -101,14 +95,10 @@ class Run:
     @property
     def tests(self) -> list["Run"]:
         """What `sweep.play --env-params` found of the policies that it now has."""
-        found, own = (
-            map(load, sorted(x.parent for x in self.path.glob("tests/*/config.json"))),
-            [x.waves for x in self.manifest.blocks],
-        )
-        return sorted(
-            (x for x in found if x.manifest.blocks[0].digest in own),
-            key=lambda x: sorted(x.cells[0]["env_params"].items()),
-        )
+        own = {block.waves for block in self.manifest.blocks}
+        found = [load(file.parent) for file in self.path.glob("tests/*/config.json")]
+        found.sort(key=lambda test: sorted(test.cells[0]["env_params"].items()))
+        return [test for test in found if test.manifest.blocks[0].digest in own]
 
     def rows(self, cell: int) -> slice:
         return slice(cell * self.manifest.seeds, (cell + 1) * self.manifest.seeds)
@@ -135,9 +125,8 @@ class Run:
         # --policies-only keeps no more than acting reads.
         if lacking := programs.policy_leaves - files.under(arrays, "state/").keys():
             raise UsageError(f"{self.path / 'checkpoint'} is damaged: it lacks {min(lacking)}")
-        blank = jax.tree.map(
-            lambda x: jnp.zeros((len(seeds), *x.shape), x.dtype), programs.init.shapes
-        )
+        shapes = programs.init.shapes
+        blank = jax.tree.map(lambda x: jnp.zeros((len(seeds), *x.shape), x.dtype), shapes)
         state, algorithm = checkpoint.restore(arrays, blank, jax.device_put), self.source.algorithm
         return Policy(config, state, algorithm, algorithm.task(config))
 
@@ -162,7 +151,6 @@ def load(path: str | Path) -> Run:
     if not manifest.finished:
         say(f"note: {path} is partial: {scores['progress'].mean():.0%} of its steps are trained")
     elif (scores["progress"] < 1).any():
-        scores, curves = migration.exported(
-            path, manifest.began_in_format, results.keys(manifest), results.columns(manifest)
-        )
+        wanted = results.keys(manifest), results.columns(manifest)
+        scores, curves = migration.exported(path, manifest.began_in_format, *wanted)
     return Run(path, manifest, results.table(manifest, scores), curves)

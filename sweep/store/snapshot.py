@@ -1,4 +1,4 @@
-"""The source of a run, read once: taking it, storing it, and running it apart from what is loaded."""
+"""The source of a run, read once: taking it, storing it, and running it by itself."""
 
 import ast
 import contextlib
@@ -22,7 +22,7 @@ from sweep.store.contract import PARTS, Algorithm, homes
 from sweep.store.manifest import Manifest
 
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-_LIBRARY = ("code/common.py", "code/envs/")
+LIBRARY = ("code/common.py", "code/envs/")
 _loads = itertools.count()
 
 
@@ -42,9 +42,7 @@ class Snapshot:
         """algorithm.py is the first file that holds all the parts, `home` before the others."""
         snapshot, parts = cls(), {name: getattr(algorithm, name) for name in PARTS}
         spaces = [x for x in (*homes(parts), vars(common)) if x.get("__name__") != "__main__"]
-        patches = {
-            (own["__name__"], k): x for own in spaces for k, x in own.items() if notebook.holds(x)
-        }
+        patches = {(x["__name__"], k): v for x in spaces for k, v in x.items() if notebook.holds(v)}
         is_script = home.get("__name__") == "__main__"  # running it again makes its patches again
         for own in [home] * is_script if patches else [home, *spaces]:
             by_value = {id(x): name for name, x in own.items()}
@@ -63,13 +61,11 @@ class Snapshot:
 
     def _add_environment(self, env: str, folder: str) -> None:
         source, name = registry.source_of(env), env.rpartition(":")[2]
-        maker = getattr(env, "maker", None)
+        maker, found = getattr(env, "maker", None), getattr(sys.modules.get(source), name, None)
         if source.endswith(".py"):
             self.env_copies[str(env)] = f"{folder}/{Path(source).name}"
             self._add(self.env_copies[env], Path(source), folder)
-        elif maker is not None and (
-            source == "__main__" or getattr(sys.modules.get(source), name, None) is not maker
-        ):
+        elif maker is not None and (source == "__main__" or found is not maker):
             self.env_copies[str(env)] = f"{folder}/notebook.py"
             self._add(self.env_copies[env], notebook.source({name: maker}, {}), folder)
         elif source:
@@ -105,9 +101,8 @@ class Snapshot:
             return
         for stem in itertools.accumulate(parts, lambda a, b: f"{a}/{b}"):
             for name in (f"{stem}/__init__.py", f"{stem}.py"):
-                if (
-                    file := Path(place).parent / name
-                ).is_file() and f"{to}/{name}" not in self.texts:
+                file = Path(place).parent / name
+                if file.is_file() and f"{to}/{name}" not in self.texts:
                     self._add(f"{to}/{name}", file, to, ".".join(Path(name).parent.parts), beside)
 
     @classmethod
@@ -116,9 +111,7 @@ class Snapshot:
         for name in manifest.code:
             with files.reading(folder / within / name):
                 texts[name] = (folder / within / name).read_bytes()
-        origins = {
-            name: Path(os.path.abspath(folder / at)) for name, at in manifest.origins.items()
-        }
+        origins = {k: Path(os.path.abspath(folder / x)) for k, x in manifest.origins.items()}
         return cls(texts, origins, manifest.names, manifest.env_copies, folder / within)
 
     def write(self, folder: Path, before: Mapping[str, str]) -> None:
@@ -128,21 +121,13 @@ class Snapshot:
     def run(self, envs: Iterable[str]) -> tuple[Algorithm, dict[str, str]]:
         """The algorithm, and each of those environments under the name to give its `Config`."""
         stand_ins = migration.missing_modules(self.texts)
-        library = {
-            x: Path(common.__file__).parent / x.removeprefix("code/")
-            for x in self.texts
-            if x.startswith(_LIBRARY)
-        }
-        # An unchanged library is kept, so that a policy's state is made of the caller's own classes.
-        if self.folder and all(
-            x.is_file() and x.read_bytes() == self.texts[name] for name, x in library.items()
-        ):
+        library = {name for name in self.texts if name.startswith(LIBRARY)}
+        # An unchanged library is kept, so that a policy's state has the caller's own classes.
+        if self.folder and all(map(self.is_installed, library)):
             self.texts = {name: text for name, text in self.texts.items() if name not in library}
         with self._importing("code", stand_ins):
-            names, modules = (
-                self._names_of("algorithm.py"),
-                (__import__("common"), __import__("envs")),
-            )
+            names = self._names_of("algorithm.py")
+            modules = (__import__("common"), __import__("envs"))
             pinned = {env: self._environment(env) for env in envs}
             for env in pinned.values():
                 modules[1].make(env)
@@ -151,14 +136,17 @@ class Snapshot:
         parts = {part: names[name] for part, name in zip(PARTS, self.names, strict=False)}
         return Algorithm.of(names | {"act": None} | parts if parts else names, *modules), pinned
 
+    def is_installed(self, name: str) -> bool:
+        file = Path(common.__file__).parent / name.removeprefix("code/")
+        return file.is_file() and file.read_bytes() == self.texts[name]
+
     def _environment(self, env: str) -> str:
         if not (copy := self.env_copies.get(env)):
             return registry.pin(str(env))
         with self._importing(os.path.dirname(copy), {}):
             name = env.rpartition(":")[2]
-            return registry.Pinned(
-                f"{Path(self.folder or '', copy)}:{name}", self._names_of(copy)[name]
-            )
+            maker = self._names_of(copy)[name]
+            return registry.Pinned(f"{Path(self.folder or '', copy)}:{name}", maker)
 
     @contextlib.contextmanager
     def _importing(self, root: str, stand_ins: dict[str, Any]) -> Iterator[None]:

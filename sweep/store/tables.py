@@ -44,9 +44,8 @@ def read(
     for line, row in by_line.items():
         if "".join(row[len(header) :]).strip():
             raise ValueError(f"line {line} has more values than its header has names")
-    cells = [
-        [x.strip() for x in [*row, *[""] * len(header)][: len(header)]] for row in by_line.values()
-    ]
+    blanks = [""] * len(header)
+    cells = [[x.strip() for x in (row + blanks)[: len(header)]] for row in by_line.values()]
     table = pd.DataFrame(cells, [*by_line], header, object)
     table = table.loc[:, ~table.columns.astype(str).str.fullmatch(r"|Unnamed: \d+")]  # an index
     if table.columns.has_duplicates:
@@ -65,20 +64,16 @@ def read(
 
 def _with_points(table: "pd.DataFrame", delimiter: str) -> "pd.DataFrame":
     """A number that can be read only one way, such as 0,5, settles what the marks mean."""
-    found = {
-        x: re.sub(r"['’\s]", "", x).replace("−", "-")
-        for x in table.to_numpy().ravel()
-        if _NUMBER.fullmatch(x)
-    }
+    numbers = filter(_NUMBER.fullmatch, table.to_numpy().ravel())
+    found = {x: re.sub(r"['’\s]", "", x).replace("−", "-") for x in numbers}
     unsure = [x for x, plain in found.items() if re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", plain)]
     sure = {re.sub(r"[^.,]", "", found[x]) for x in found.keys() - unsure} - {""}
     points = {x[-1] if x.count(x[-1]) == 1 else ",."[x[-1] == ","] for x in sure}
     usual = {",": ".", ";": ","}.get(delimiter, ".")
     for text in (x for x in unsure if len(points) != 1 and usual not in x):
         line = table.index[(table == text).any(axis=1)][0]
-        raise ValueError(
-            f"line {line}: {text} is ambiguous; write it with no mark for thousands, and with one more decimal"
-        )
+        remedy = "leave out marks for thousands, or add a decimal place"
+        raise ValueError(f"line {line}: {text} is ambiguous; {remedy}")
     point = points.pop() if len(points) == 1 else usual
     group = re.escape(",."[point == ","])
     for text, plain in found.items():

@@ -35,6 +35,10 @@ class Search:
     rematch: list[float | None] = dataclasses.field(default_factory=list)
 
     @property
+    def identity(self) -> tuple:
+        return self.digest, self.metric, self.each_env, self.seeds, self.rounds, self.sign
+
+    @property
     def is_shared(self) -> bool:
         """Whether several environments pick one setting."""
         return len(self.envs) > 1 and not self.each_env
@@ -54,9 +58,7 @@ class Search:
     def settings_table(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(self.settings).rename(
-            columns=lambda x: f"config.{x}" if x in _COLUMNS else x
-        )
+        return pd.DataFrame(self.settings).rename(columns={x: f"config.{x}" for x in _COLUMNS})
 
     def table(self) -> "pd.DataFrame":
         rows = self.settings_table()
@@ -71,11 +73,8 @@ class Search:
         scores, sums = self.by_trial(self.scores), rows.groupby("trial")[["steps", "failed"]].sum()
         rows = rows[:: len(self.envs)].drop(columns="env").reset_index(drop=True)
         own = {f"score_{env}": column for env, column in zip(self.envs, scores.T, strict=True)}
-        own |= (
-            {"rematch": across_envs(self.sign * self.by_trial(self.rematch))}
-            if self.rematch
-            else {}
-        )
+        if self.rematch:
+            own["rematch"] = across_envs(self.sign * self.by_trial(self.rematch))
         return rows.assign(score=across_envs(self.sign * scores), **sums, **own)
 
 

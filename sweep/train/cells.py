@@ -28,10 +28,8 @@ def listed(cells: Any, fields: Collection[str]) -> list[Point]:
         cells = [row.dropna().to_dict() for _, row in cells.astype(object).iterrows()]
     if not (isinstance(cells, Sequence) and cells and all(isinstance(x, Mapping) for x in cells)):
         raise ValueError('needs a list of settings, such as [{"lr": 0.1}, {"lr": 0.01}]')
-    return [
-        {tables.spelled(str(k), fields): x for k, x in cell.items() if x is not None}
-        for cell in cells
-    ]
+    names = {key: tables.spelled(str(key), fields) for key in {k for cell in cells for k in cell}}
+    return [{names[k]: x for k, x in cell.items() if x is not None} for cell in cells]
 
 
 def count(axes: Axes) -> float:
@@ -56,8 +54,10 @@ def trials(axes: Axes, most: int) -> list[Point]:
     for shares in qmc.Sobol(len(axes), rng=0).random_base2(most.bit_length() + 3):
         if len(points) < most:
             pairs = zip(axes.items(), shares, strict=True)
-            point = {
-                k: x.at(u) if isinstance(x, Range) else x[int(u * len(x))] for (k, x), u in pairs
-            }
+            point = {name: _at(axis, share) for (name, axis), share in pairs}
             points[repr(point)] = point
     return list(points.values())
+
+
+def _at(axis: list[Any] | Range, share: float) -> Any:
+    return axis.at(share) if isinstance(axis, Range) else axis[int(share * len(axis))]

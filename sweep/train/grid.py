@@ -1,6 +1,5 @@
 """Settings, given as values or as text, made into a checked grid before anything is compiled."""
 
-import collections
 import contextlib
 import dataclasses
 import json
@@ -50,17 +49,15 @@ def make_grid(algorithm: Algorithm, request: Request, options: Options) -> Grid:
     for name, value in (settings | dict(request.settings)).items():
         with blaming(flag(name)):
             if name not in reader.types:
-                raise ValueError(
-                    f"no such setting; {hint(name, [*reader.types, *Options.kinds()])}"
-                )
+                nearest = hint(name, [*reader.types, *Options.kinds()])
+                raise ValueError(f"no such setting; {nearest}")
             is_replaced = name == "env" and "env" in request.sweep
             settings[name] = None if is_replaced else reader.read(name, value, None)
     varied = _points(reader, request, options, settings["env"])
     first = FIRST_SEARCH_SEED if options.search else options.first_seed
     seeds = range(first, first + (options.search_seeds if options.search else options.seeds))
-    if options.first_seed + options.seeds > (
-        limit := FIRST_SEARCH_SEED if options.search else 2**31
-    ):
+    limit = FIRST_SEARCH_SEED if options.search else 2**31
+    if options.first_seed + options.seeds > limit:
         raise UsageError(f"--first-seed: seeds must stay below {limit}")
     env_params: dict[str, dict] = {point.get("env", settings["env"]): {} for point in varied}
     for env, own in env_params.items():
@@ -74,21 +71,15 @@ def make_grid(algorithm: Algorithm, request: Request, options: Options) -> Grid:
         for point in varied:
             own = settings | {name: point[name] for name in point if name in reader.types}
             parameters = {x.removeprefix(ENV_PREFIX): point[x] for x in point if x not in own}
-            configs.append(
-                config := algorithm.Config(**own, env_params=env_params[own["env"]] | parameters)
-            )
-            check(config)
-        _check_room(
-            max(len(configs) * len(seeds), len(env_params) * options.seeds),
-            min(options.log_points, max(x.num_updates for x in configs)),
-        )
+            configs.append(algorithm.Config(**own, env_params=env_params[own["env"]] | parameters))
+            check(configs[-1])
+        runs = max(len(configs) * len(seeds), len(env_params) * options.seeds)
+        _check_room(runs, min(options.log_points, max(x.num_updates for x in configs)))
         for config in configs:
             if (structure := jax.tree.structure(config)) not in derived:
                 derived[structure] = _derived(algorithm, config, options)
-            cells.append(
-                {x.name: getattr(config, x.name) for x in dataclasses.fields(config)}
-                | derived[structure]
-            )
+            fields = {x.name: getattr(config, x.name) for x in dataclasses.fields(config)}
+            cells.append(fields | derived[structure])
     except SettingError as error:
         name = error.field.removeprefix(ENV_PREFIX)
         source = flag(name) if name == error.field else f"--env-params {name}"
@@ -103,17 +94,15 @@ class Reader:
     """Reads a value as the type of the setting, or of the environment's parameter, of its name."""
 
     types: dict[str, Any]
-    makers: dict[str, list] = dataclasses.field(
-        default_factory=lambda: collections.defaultdict(list)
-    )
+    makers: dict[str, list] = dataclasses.field(default_factory=dict)
 
     def read(self, name: str, value: Any, env: Any) -> Any:
         if name != "env":
             return values.read(value, self.type_of(name, env))
-        envs.make(env := pin(value.strip() if isinstance(value, str) else value))
+        envs.make(env := pin(value.strip() if type(value) is str else value))
         if not isinstance(env, Pinned):
             return env
-        known = self.makers[str(env)]  # two instances of one class need two names
+        known = self.makers.setdefault(str(env), [])  # two instances need two names
         known += [env] * (env not in known)
         return Pinned(f"{env}-{place + 1}", env.maker) if (place := known.index(env)) else env
 
@@ -131,9 +120,7 @@ class Reader:
             nearest = hint(own, [*fields, *(self.types if own == name else ())])
             raise ValueError(f"no such setting, nor a parameter of {env}; {nearest}")
         if not isinstance(default := getattr(params, own), int | float | str | tuple):
-            raise ValueError(
-                "only numbers, text and tuples can be set here; subclass the environment"
-            )
+            raise ValueError("only numbers, text and tuples can be set here; write a subclass")
         if own == "max_steps_in_episode":  # one gymnax environment declares it a float
             return int
         return float if fields[own].type in (float, "float") else type(default)
@@ -143,25 +130,18 @@ def _points(reader: Reader, request: Request, options: Options, env: str) -> lis
     """What varies in each cell, as values of the right types."""
     parameters = getattr(env and envs.make(env)[1], "__dataclass_fields__", ())
     with blaming("--cells"):
-        listed = (
-            [{}]
-            if request.cells is None
-            else points.listed(request.cells, [*reader.types, *parameters])
-        )
+        names = [*reader.types, *parameters]
+        listed = [{}] if request.cells is None else points.listed(request.cells, names)
         if both := {name for cell in listed for name in cell} & request.sweep.keys():
             raise ValueError(f"{both.pop()} is in --sweep too")
     with blaming("--sweep env"):
-        tasks = (
-            reader.read_list("env", request.sweep["env"], None) if "env" in request.sweep else [env]
-        )
+        tasks = reader.read_list("env", request.sweep.get("env", [env]), None)
     axes: dict[str, Any] = dict.fromkeys(request.sweep, tasks)
     for cell in listed:
         for name in sorted(cell, key="env".__ne__):
             with blaming(f"--cells {name}"):
-                cell[name] = [
-                    reader.read(name, cell[name], x)
-                    for x in ([cell["env"]] if "env" in cell else tasks)
-                ][0]
+                for own in [cell["env"]] if "env" in cell else tasks:
+                    cell[name] = reader.read(name, cell[name], own)
     for own in {cell["env"] for cell in listed if "env" in cell} or tasks:
         for name in axes.keys() - {"env"}:
             with blaming(f"--sweep {name}"):
@@ -169,9 +149,7 @@ def _points(reader: Reader, request: Request, options: Options, env: str) -> lis
                 if isinstance(axes[name], values.Range) and not options.search:
                     raise ValueError("a range needs a count, FIRST:LAST:COUNT, or --search N")
                 if options.search and name not in reader.types:
-                    raise ValueError(
-                        "a search would pick the easiest task; give this with --env-params"
-                    )
+                    raise ValueError("a search would pick the easiest task; use --env-params")
     if not options.search:
         _check_size(len(listed) * int(points.count(axes)), options.seeds)
         return [cell | point for cell in listed for point in points.combinations(axes)]
@@ -188,9 +166,7 @@ def _check_size(cells: int, seeds: int) -> None:
         culprit = "--seeds times --sweep" if cells > 1 else "--seeds"
         raise UsageError(f"{culprit}: {runs:,} runs is past the limit of {MAX_RUNS:,}")
     if cells > MAX_CELLS:
-        raise UsageError(
-            f"--sweep: {cells:,} cells is past the limit of {MAX_CELLS:,}; use --search"
-        )
+        raise UsageError(f"--sweep: {cells:,} cells is past {MAX_CELLS:,}; use --search")
 
 
 def _check_room(runs: int, points: int) -> None:
@@ -217,9 +193,10 @@ def _derived(algorithm: Algorithm, config: BaseConfig, options: Options) -> Cell
         raise UsageError(f"--search-metric: {name} is not one of {', '.join(known)}")
     if ":" in config.env:
         checks.try_out(task)
-    # Tracing also raises what only the algorithm knows, such as an action space that it cannot take.
+    # Tracing also raises what only the algorithm knows, such as actions that it cannot take.
     optional = {"geometric_means": means, "is_rule": not algorithm.programs(config).policy_leaves}
-    own = {"updates": config.num_updates, "steps_run": config.num_updates * config.steps_per_update}
+    own: Cell = {"updates": config.num_updates}
+    own["steps_run"] = config.num_updates * config.steps_per_update
     own |= {"continuing": task.continuing, "env_scores": scores}
     return own | {name: x for name, x in optional.items() if x}
 

@@ -19,7 +19,7 @@ Cells = dict[str, dict[str, Any]]  # by each cell's label: its settings, or its 
 
 
 class TensorBoard:
-    """It writes in this thread: the thread of a `SummaryWriter` dies on a full disk, and hangs us."""
+    """It writes in this thread: a `SummaryWriter`'s own dies on a full disk, and hangs us."""
 
     def __init__(self, folder: Path, wave: str, first_step: int, cells: Cells) -> None:
         from tensorboardX import event_file_writer  # slow to import, and seldom wanted
@@ -36,9 +36,8 @@ class TensorBoard:
             for cell, own in means.items()
             for name, mean in own.items()
         ]
-        self._writer.write_event(
-            self._event(wall_time=time.time(), step=step, summary={"value": values})
-        )
+        event = self._event(wall_time=time.time(), step=step, summary={"value": values})
+        self._writer.write_event(event)
         self._writer.flush()
 
 

@@ -74,9 +74,8 @@ class Options:
             raise UsageError(
                 f"{flag('resume' if options.resume else 'distributed')}: needs --out DIR"
             )
-        if not options.search and (
-            spare := [n for n in read if n.startswith(("search_", "lower_"))]
-        ):
+        spare = [name for name in read if name.startswith(("search_", "lower_"))]
+        if spare and not options.search:
             raise UsageError(f"{flag(spare[0])}: needs --search N")
         by_hand = [options.coordinator, options.num_processes, options.process_id]
         if by_hand != [None] * 3 and (None in by_hand or not options.distributed):

@@ -20,6 +20,7 @@ TILE_BYTES = 2**20  # a core trains this much state at a time, so that it stays 
 ONLINE_TILE_BYTES = 2**23  # an update of one step is so small that launching it costs more
 MAX_TILE = 256
 CONTINUING_EVAL_STEPS = 1000
+EVAL_KEY = np.uint32(2**31 + 1)
 CPU_WAVE_BYTES = 2**27  # for each core; a larger wave is no faster, and slower to checkpoint
 MAX_CPU_WAVE = 1024  # for each core, so that a signal is answered within seconds
 WORKING_MEMORY_GUESS = 16  # times the state, until the compiler has said
@@ -60,7 +61,7 @@ class Lanes:
 
 
 class Program:
-    """An algorithm's traced programs, compiled for `size` runs and so many `episodes` of evaluation."""
+    """Traced programs, compiled for `size` runs and so many `episodes` of evaluation."""
 
     def __init__(
         self, algorithm: Algorithm, config: BaseConfig, size: int, episodes: int = 0
@@ -71,35 +72,30 @@ class Program:
         init = lanes.spread(lambda _, config, seed: traced.init(config, jax.random.key(seed)))
         init.__name__ = "first_states"
         configs, seeds = self.stack([config]), self.place(np.zeros(1, np.int32))
+        by_lane = functools.partial(jax.ShapeDtypeStruct, sharding=lanes.sharding)
         self.state_shapes = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(
-                (lanes.count, *x.shape), x.dtype, sharding=lanes.sharding
-            ),
-            traced.init.shapes,
+            lambda x: by_lane((lanes.count, *x.shape), x.dtype), traced.init.shapes
         )
         with ThreadPoolExecutor(1) as background:
-            compiling = background.submit(
-                jax.jit(init).lower(None, configs, seeds).compile, options
-            )
+            lowered = jax.jit(init).lower(None, configs, seeds)
+            compiling = background.submit(lowered.compile, options)
             advance = jax.jit(lanes.spread(traced.advance), donate_argnums=2)
             self._advance = advance.lower(np.int32(1), configs, self.state_shapes).compile(options)
             self._init = compiling.result()
         usage: list[Any] = [self._advance.memory_analysis()]
         if episodes:
             evaluate = jax.jit(lanes.spread(functools.partial(_evaluate, algorithm, episodes)))
-            self._evaluate = evaluate.lower(np.int32(1), configs, self.state_shapes, seeds).compile(
-                options
-            )
+            lowered = evaluate.lower(np.int32(1), configs, self.state_shapes, seeds)
+            self._evaluate = lowered.compile(options)
             usage.append(self._evaluate.memory_analysis())
         # Twice the state: a checkpoint copies it.
-        self.memory = len(lanes.devices) * max(
-            2 * x.argument_size_in_bytes + x.temp_size_in_bytes for x in usage
-        )
+        most = max(2 * x.argument_size_in_bytes + x.temp_size_in_bytes for x in usage)
+        self.memory = len(lanes.devices) * most
 
     def stack(self, configs: Sequence[BaseConfig]) -> BaseConfig:
         return jax.tree.map(lambda *floats: self.place(np.array(floats, float)), *configs)
 
-    def init(self, configs: BaseConfig, seeds: Sequence[int]) -> Any:
+    def init(self, configs: BaseConfig, seeds: Any) -> Any:
         return self._init(None, configs, self.place(np.array(seeds, np.int32)))
 
     def advance(self, configs: BaseConfig, states: Any, updates: int) -> tuple[Any, Metrics, Any]:
@@ -116,9 +112,7 @@ def _evaluate(
     algorithm: Algorithm, episodes: int, updates: Any, config: Any, state: Any, seed: Any
 ) -> Metrics:
     """On episodes of a key that no training has. A file with no `policy_step` can only sample."""
-    key = functools.reduce(
-        jax.random.fold_in, (seed, updates), jax.random.key(np.uint32(2**31 + 1))
-    )
+    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(EVAL_KEY), seed), updates)
     policy = Policy(config, state, algorithm, algorithm.task(config))
     cap = CONTINUING_EVAL_STEPS if policy.task.continuing else policy.step_cap
     scores, _, is_cut = policy.play(key, episodes, cap, bool(algorithm.policy_step))
@@ -131,9 +125,8 @@ def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int, episodes: i
     _require_room(2 * state, budget)
     most = budget // (WORKING_MEMORY_GUESS * state)
     if devices.on_cpu():
-        most = min(
-            most, int(np.clip(CPU_WAVE_BYTES // state, 1, MAX_CPU_WAVE)) * jax.local_device_count()
-        )
+        per_core = int(np.clip(CPU_WAVE_BYTES // state, 1, MAX_CPU_WAVE))
+        most = min(most, per_core * jax.local_device_count())
     may_grow = not devices.on_cpu()  # the guess is cautious, and a card should be full
     while True:
         size = even_wave_size(runs, max(most, 1))

@@ -18,10 +18,8 @@ FORMAT = (
 
 
 def announce(algorithm: Algorithm, configs: list[Any], manifest: Manifest, path: Path) -> None:
-    kinds, size = (
-        devices.describe(),
-        f"{len(manifest.cells):,} cell(s) × {manifest.seeds:,} seed(s)",
-    )
+    kinds = devices.describe()
+    size = f"{len(manifest.cells):,} cell(s) × {manifest.seeds:,} seed(s)"
     say(f"{manifest.algorithm}: {size} on {len(kinds)} × {kinds[0]}, in {path}")
     for asked, steps in sorted({(c["total_steps"], c["steps_run"]) for c in manifest.cells}):
         if asked != steps:
@@ -33,9 +31,8 @@ def announce(algorithm: Algorithm, configs: list[Any], manifest: Manifest, path:
             say(f"the tuned row for {env} sets {label(row)}")
         if getattr(config, "network", None) == "auto":
             task = algorithm.task(config)
-            say(
-                f"--network is {task.network} for {env}, on inputs of {'×'.join(map(str, task.feature_shape))}"
-            )
+            shape = "×".join(map(str, task.feature_shape))
+            say(f"--network is {task.network} for {env}, on inputs of {shape}")
 
 
 class Progress:

@@ -20,7 +20,7 @@ from sweep.store import checkpoint, files, results
 from sweep.store.checkpoint import Wave
 from sweep.store.contract import Algorithm
 from sweep.store.log import WINDOWS, Log, finite_mean
-from sweep.store.manifest import Block, Manifest, score_name, settings_of, tracer
+from sweep.store.manifest import Block, Manifest, score_name, settings_of
 from sweep.text import label, number, say
 from sweep.train import devices, loggers
 from sweep.train.options import Options
@@ -43,22 +43,10 @@ def make_blocks(
         groups[jax.tree.structure(config_of(manifest, cell)), seeds].append(cell)
     for (_, seeds), cells in groups.items():
         digest = algorithm.programs(config_of(manifest, cells[0])).digest
-        own = (
-            [manifest.cells[x] for x in cells],
-            seeds,
-            digest,
-            manifest.init_from,
-            manifest.search and manifest.search.round,
-        )
-        blocks.append(
-            Block(
-                cells,
-                seeds.start,
-                len(seeds),
-                digest,
-                f"checkpoint/{files.digest(repr(own).encode())}",
-            )
-        )
+        stage = manifest.search and manifest.search.round
+        own = [manifest.cells[x] for x in cells], seeds, digest, manifest.init_from, stage
+        waves = f"checkpoint/{files.digest(repr(own).encode())}"
+        blocks.append(Block(cells, seeds.start, len(seeds), digest, waves))
     return [block for block in blocks if block.runs]
 
 
@@ -83,25 +71,20 @@ class Job:
                 block.wave_size = size
 
         def mine(index: int) -> list[Wave]:
-            waves = Wave.planned(self.path, manifest.blocks[index])[
-                (jax.process_index() - index) % count :: count
-            ]
-            return [wave for wave in waves if wave.updates < manifest.updates_due(wave.block)]
+            block, first = manifest.blocks[index], (jax.process_index() - index) % count
+            waves = Wave.planned(self.path, block)[first::count]
+            return [wave for wave in waves if wave.updates < manifest.updates_due(block)]
 
-        waves = [
-            (x, self._config(x.block).steps_per_update)
-            for i in range(len(manifest.blocks))
-            for x in mine(i)
-        ]
-        if step := max((wave.updates * batch for wave, batch in waves), default=0) * (
-            not self._programs
-        ):
-            manifest.resumed_from_step = step
-            say(f"resuming from step {step:,}")
-        progress = Progress(
-            sum(len(wave) * manifest.updates_due(wave.block) * batch for wave, batch in waves),
-            sum(len(wave) * wave.updates * batch for wave, batch in waves),
-        )
+        total = done = furthest = 0
+        for wave in (wave for index in range(len(manifest.blocks)) for wave in mine(index)):
+            batch = self.config(wave.block).steps_per_update
+            total += len(wave) * manifest.updates_due(wave.block) * batch
+            done += len(wave) * (step := wave.updates * batch)
+            furthest = max(furthest, step)
+        if furthest and not self._programs:
+            manifest.resumed_from_step = furthest
+            say(f"resuming from step {furthest:,}")
+        progress = Progress(total, done)
         kinds = [] if manifest.is_searching else loggers.chosen(self.options)
         with self.stop.catching(), contextlib.closing(progress):
             for index, block in enumerate(manifest.blocks):
@@ -115,7 +98,7 @@ class Job:
         if jax.process_index() == 0:
             self.manifest.write(self.path / self.within)
 
-    def _config(self, block: Block) -> BaseConfig:
+    def config(self, block: Block) -> BaseConfig:
         return self.config_of(self.manifest, block.cells[0])
 
     def _size(self, block: Block) -> int:
@@ -128,15 +111,11 @@ class Job:
         return block.wave_size or self._compile(block, fit_program, runs).size
 
     def _compile(self, block: Block, build: Callable[..., Program], runs: int) -> Program:
-        config, start, manifest = self._config(block), time.monotonic(), self.manifest
+        config, start, manifest = self.config(block), time.monotonic(), self.manifest
         if known := self._programs.get((jax.tree.structure(config), runs)):
             return known
-        if self.algorithm.programs(config).digest != block.digest and manifest.traced_on == tracer(
-            manifest.env_defaults
-        ):
-            raise UsageError(
-                f"{self.path} was another experiment: its code or its data has changed"
-            )
+        if manifest.is_comparable and self.algorithm.programs(config).digest != block.digest:
+            raise UsageError(f"{self.path} was another experiment: its code or data has changed")
         say(f"compiling {manifest.blocks.index(block) + 1} of {len(manifest.blocks)}")
         if len(self._programs) >= (SEARCH_PROGRAMS if manifest.search else 1):
             self._programs.popitem()
@@ -151,12 +130,9 @@ class Job:
         while queue and not self.stop.code:
             wave = queue.popleft()
             try:
-                self._train_wave(
-                    wave,
-                    self._compile(block, Program, max(len(wave), block.wave_size or 0)),
-                    progress,
-                    kinds,
-                )
+                program = self._compile(block, Program, max(len(wave), block.wave_size or 0))
+                self._train_wave(wave, program, progress, kinds)
+                del program  # before the next is compiled
             except Exception as error:
                 devices.require_smaller_may_fit(error, len(wave))
                 size = block.wave_size = -(-len(wave) // 2)
@@ -166,11 +142,10 @@ class Job:
 
     def _begin(self, wave: Wave, program: Program, configs: Any) -> tuple[Log, Any]:
         if wave.path.exists():
-            states = checkpoint.restore(
-                files.read_arrays(wave.path), program.state_shapes, program.place
-            )
+            arrays = files.read_arrays(wave.path)
+            states = checkpoint.restore(arrays, program.state_shapes, program.place)
             return results.load_log(wave, self.manifest), states
-        config, seeds = self._config(wave.block), wave.runs[1]
+        config, seeds = self.config(wave.block), wave.runs[1]
         log = Log.start(len(wave), config.num_updates)
         if self.manifest.init_from:
             return log, self._parent.bequeath(self.algorithm, config, program, configs, seeds)
@@ -180,11 +155,7 @@ class Job:
     def _parent(self) -> Parent:
         record = self.manifest.init_from or {}
         if not record.items() <= (parent := Parent(record["run"], record["cell"])).record.items():
-            raise UsageError(
-                "--init-from: cell {cell} of {run} has changed since this run began".format(
-                    **record
-                )
-            )
+            raise UsageError(f"--init-from: {record['run']} has changed since this run began")
         return parent
 
     def _train_wave(
@@ -197,32 +168,24 @@ class Job:
         log, states = self._begin(wave, program, configs)
         batch, score = cell["steps_run"] // cell["updates"], score_name(cell)
         scored = {score, "mean_reward", SO_FAR, *cell["env_scores"]}
-        is_watched = not (
-            manifest.search and manifest.is_searching
-        ) or manifest.search.metric.startswith("eval_")
+        search = manifest.search if manifest.is_searching else None
+        is_watched = manifest.eval_episodes and (not search or search.metric.startswith("eval_"))
         points, windows = (point_ends(log.goal, count) for count in (manifest.log_points, WINDOWS))
-        stops = np.union1d(points, windows)
-        runs = [
-            (label(manifest.swept_values(i)), settings_of(manifest.cells[i]))
-            for i in cells
-            if kinds
-        ]
+        stops, shown = np.union1d(points, windows), cells[: len(cells) if kinds else 0]
+        runs = [(label(manifest.swept_values(i)), settings_of(manifest.cells[i])) for i in shown]
         live = loggers.Loggers(kinds, runs, self.path, wave.path.stem, log.updates * batch)
         progress.start()
         with contextlib.closing(live):
             while True:
-                index, stop = (
-                    np.searchsorted(points, log.updates, "right"),
-                    stops[np.searchsorted(stops, log.updates, "right")],
-                )
+                index = int(np.searchsorted(points, log.updates, "right"))
+                stop = stops[np.searchsorted(stops, log.updates, "right")]
                 updates = int(min(stop - log.updates, max(SEGMENT_STEPS // batch, 1)))
                 states, sums, diverged = program.advance(configs, states, updates)
-                if manifest.eval_episodes and is_watched and log.updates + updates == stop:
+                if is_watched and log.updates + updates == stop:
                     sums |= program.evaluate(configs, states, seeds, stop)
-                # Only the evaluation that ends a window is scored, so that --log-points does not matter.
-                log.add(
-                    updates, sums, diverged, scored if stop in windows else scored - {"eval_return"}
-                )
+                # Evaluation is scored where a window ends, so that --log-points does not matter.
+                own = scored if stop in windows else scored - {"eval_return"}
+                log.add(updates, sums, diverged, own)
                 if log.updates == points[index]:
                     live.add(log.updates * batch, point := log.close_point(index, len(points)))
                     mean = finite_mean(point[score])
@@ -231,34 +194,27 @@ class Job:
                     self.stop.code = self.stop.code or BROKEN_PIPE
                 now = time.monotonic()
                 log.seconds, clock = log.seconds + now - clock, now
-                if (
-                    log.updates == goal
-                    or self.stop.code
-                    or now - last_save >= self.options.checkpoint_seconds
-                ):
+                is_over = log.updates == goal or self.stop.code
+                if is_over or now - last_save >= self.options.checkpoint_seconds:
                     checkpoint.save(wave.path, log.as_arrays(), states)
                     last_save = time.monotonic()
-                    if log.updates == goal or self.stop.code:
-                        return self._slim(wave)
+                if is_over:
+                    return self._slim(wave)
 
     def _slim(self, wave: Wave) -> None:
-        if (
-            self.options.policies_only
-            and not self.manifest.is_searching
-            and self._is_finished(wave)
-        ):
-            checkpoint.keep_only(
-                wave.path, self.algorithm.programs(self._config(wave.block)).policy_leaves
-            )
+        is_asked = self.options.policies_only and not self.manifest.is_searching
+        if is_asked and self._is_finished(wave):
+            programs = self.algorithm.programs(self.config(wave.block))
+            checkpoint.keep_only(wave.path, programs.policy_leaves)
 
     def _close(self, block: Block) -> None:
-        """Wait for any other process to finish its waves of a block, and write the block's results."""
+        """Wait for any other process to finish its waves of a block, and write the results."""
         while not all(map(self._is_finished, waves := Wave.planned(self.path, block))):
             if self.stop.code:
                 self.save_manifest()
-                resume = f"--out {shlex.quote(str(self.path))} --resume"
+                flags = f"--out {shlex.quote(str(self.path))} --resume"
                 raise Stopped(
-                    self.stop.code, f"saved; to carry on, repeat the command with {resume}"
+                    self.stop.code, f"saved; to carry on, repeat the command with {flags}"
                 )
             time.sleep(1)
         if jax.process_index() == 0 and not self.manifest.is_searching:

@@ -1,0 +1,89 @@
+"""How far one policy acts from another, and fitting it to act the same."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from common import descend, where
+from sweep.store.digest import named_leaves
+from sweep.store.policy import Policy
+
+EPISODES, STEPS, STRETCH = 32, 256, 64  # of a sample
+FIT_STEPS, FIT_BATCH, FIT_RATE = 3000, 256, 5e-3
+
+
+def gap(parent: Policy, new: Policy) -> jax.Array:
+    """The share of their actions that differ, or their distance in the parent's half-ranges."""
+
+    def distance(obs: Any, key: jax.Array, carries: list) -> tuple:
+        (old, a), (own, b) = parent.step(carries[0], obs, key), new.step(carries[1], obs, key)
+        a, b = (jnp.concatenate([*map(jnp.ravel, jax.tree.leaves(x))]) for x in (a, b))
+        span = parent.task.actions.range
+        return [old, own], (a != b).any() if new.task.discrete else abs(a - b) / span[1]
+
+    return _mean(distance, parent, new, _sample(parent, new, jax.random.key(0)))
+
+
+def fitted(parent: Policy, new: Policy, blank: Any, needed: set[str]) -> Policy:
+    """With `blank`'s scales set from a sample, and its other `needed` leaves fitted."""
+    sample = _sample(parent, new, jax.random.key(1))
+
+    def is_scale(node: Any) -> bool:
+        return isinstance(node, new.algorithm.library.FeatureScale)
+
+    def scaled(fresh: Any, own: Any) -> Any:
+        return fresh.including(new.task.features(sample[0])) if is_scale(fresh) else own
+
+    state = jax.tree.map(scaled, blank, new.state, is_leaf=is_scale)
+    leaves = named_leaves(state, is_scale)
+    structure: Any = jax.tree.structure(state, is_scale)
+
+    def loss(weights: Any, batch: Any) -> tuple:
+        both: Any = (parent, parent.state), (new, structure.unflatten((leaves | weights).values()))
+
+        def divergence(obs: Any, _: jax.Array, carries: list) -> tuple:
+            pairs = zip(both, carries, strict=True)
+            (old, a), (own, b) = (
+                x.algorithm.policy_step(x.config, s, c, obs) for (x, s), c in pairs
+            )
+            return [old, own], a.kl_divergence(b)
+
+        return _mean(divergence, parent, new, batch), {}
+
+    weights = {
+        k: x for k, x in leaves.items() if k in needed and jnp.issubdtype(x.dtype, jnp.floating)
+    }
+    optimizer = optax.adam(optax.cosine_decay_schedule(FIT_RATE, FIT_STEPS))
+    stretches, length = sample[1].shape
+    order = jax.random.randint(jax.random.key(2), (FIT_STEPS, FIT_BATCH // length), 0, stretches)
+    weights = descend(loss, optimizer, weights, optimizer.init(weights), sample, order)[0]
+    return dataclasses.replace(new, state=structure.unflatten((leaves | weights).values()))
+
+
+def _sample(parent: Policy, new: Policy, key: jax.Array) -> Any:
+    """What the parent sees on the new task, where episodes begin, and keys: all in stretches."""
+    player = dataclasses.replace(parent, task=new.task)
+
+    def step(now: Any, _: None) -> tuple:
+        now = now._replace(carry=where(now.ended, player.first_carry(), now.carry))
+        return player.advance(now, greedy=False), (now.episode.obs, now.ended, now.key)
+
+    def play(key: jax.Array) -> Any:
+        return jax.lax.scan(step, player.start(key), length=STEPS)[1]
+
+    length = 1 if parent.first_carry() is None and new.first_carry() is None else STRETCH
+    seen = jax.vmap(play)(jax.random.split(key, EPISODES))
+    return jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[2:]), seen)
+
+
+def _mean(measure: Any, parent: Policy, new: Policy, sample: Any) -> jax.Array:
+    """Of `measure(obs, key, carries)`, which also gives the two policies' next carries."""
+    first = [parent.first_carry(), new.first_carry()]
+
+    def step(carries: list, now: tuple) -> tuple:
+        return measure(now[0], now[2], where(now[1], first, carries))
+
+    return jnp.mean(jax.vmap(lambda stretch: jax.lax.scan(step, first, stretch)[1])(sample))
