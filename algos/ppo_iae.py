@@ -63,7 +63,7 @@ class Config(common.BaseConfig):
     twins: int = setting(2, "environments that share their luck", at_least=1)
     hindsight: float = setting(1.0, "how far λ may rise once luck is gone", at_least=0, at_most=1)
 
-    printed = {"gradient_noise": "is beside GAE's; the twins are helping if it is under 0.4"}
+    printed = {"gradient_noise": "is beside GAE's; the twins are helping if it is under 0.3"}
 
     # Only tasks too large for the defaults have a row. The banner lists what a row has set.
     tuned = {
@@ -375,14 +375,16 @@ def without_luck(
 ) -> tuple[State, jax.Array, jax.Array, common.Metrics]:
     """The critic's errors and the actor's advantages, from GAE at the given λ and at the raised."""
     luck, level = state.luck, short.mean()
-    errors = level + iae(short - level, luck.slope, config.twins)
+    steady = iae(short - level, luck.slope, config.twins)
+    # What twins share may also be the critic's own error, which it must see unless luck drowns it.
+    errors = short + luck.calm * (level + steady - short)
     advantage = iae(long, luck.slope, config.twins)
     if make_task(config).discrete:
         probs = getattr(policy, "distribution", policy).probs  # of each head, if it has several
         score = (jax.nn.one_hot(steps.action, probs.shape[-1]) - probs).reshape(*short.shape, -1)
     else:
         score = (steps.action - policy.mean()) / policy.stddev()
-    noise = gradient_noise(score, errors, config.twins), gradient_noise(score, short, 1)
+    noise = gradient_noise(score, steady, config.twins), gradient_noise(score, short, 1)
     luck = optax.incremental_update(luck_in(short, config.twins), luck, 0.5)
     return state._replace(luck=luck), errors, advantage, {"gradient_noise": common.Pooled(*noise)}
 

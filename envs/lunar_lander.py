@@ -2,7 +2,7 @@
 
 Observation: x, y, their speeds, angle, spin, and a contact flag for the right and the left leg.
 Actions: 0 nothing, 1 turn anticlockwise, 2 main engine, 3 turn clockwise.
-docs/lunar-lander.md says how close it is to the Box2D original.
+docs/environments.md says how close it is to the Box2D original.
 """
 
 from typing import Any

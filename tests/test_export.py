@@ -58,7 +58,7 @@ def test_it_acts_as_the_policy_does(tmp_path, module, env, settings):
 def test_it_balances_gymnasiums_cart_pole_with_no_jax(tmp_path, optimised):
     run = sweep.run(ppo_gae, env="CartPole-v1", seeds=2, total_steps=5e4, out=tmp_path / "run")
     exported(run, tmp_path / "policy.onnx")
-    page = (Path(__file__).parents[1] / "docs" / "policies.md").read_text()
+    page = (Path(__file__).parents[1] / "docs" / "run-folder.md").read_text()
     (block,) = (x for x in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "onnx" in x)
     script = f"{block}\nimport sys\nassert 'jax' not in sys.modules"
     assert float(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) == 500

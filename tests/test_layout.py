@@ -1,6 +1,7 @@
 """Imports run one way, as docs/architecture.md draws them."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -42,4 +43,12 @@ def test_the_architecture_page_names_all_of_common():
     import common
 
     page = (REPOSITORY / "docs" / "architecture.md").read_text()
-    assert not [name for name in common.__all__ if f"`{name}" not in page]
+    assert not [name for name in common.__all__ if not re.search(rf"\b{name}\b", page)]
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")):
+        for path, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            assert (target := page.parent / path if path else page).exists(), (page.name, path)
+            titles = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE) if heading else [""]
+            assert heading in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles]

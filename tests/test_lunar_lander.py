@@ -74,7 +74,7 @@ def test_hull_crashes_at_box2ds_speed(angle):
     theirs = fidelity.crash_speed(box2d_episode, Drop(angle=angle))
     ours = fidelity.crash_speed(our_episode, Drop(angle=angle))
     assert theirs > 0.1
-    if angle == 0.15:  # the limit that docs/lunar-lander.md states
+    if angle == 0.15:  # the limit that docs/environments.md states
         assert (ours, theirs) == pytest.approx((0.70, 1.27), abs=0.05)
     else:
         assert ours == pytest.approx(theirs, abs=0.05)

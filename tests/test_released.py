@@ -43,10 +43,9 @@ def assert_as_exported(run, folder, rtol=1e-6):
 
 def test_it_loads_as_the_docs_show(released):
     names = {}
-    for page in ("run-folder.md", "policies.md"):
-        text = (Path(__file__).parents[1] / "docs" / page).read_text()
-        example = re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0]
-        exec(example.replace('"runs/ipg"', repr(str(released / "format-1"))), names)
+    text = (Path(__file__).parents[1] / "docs" / "run-folder.md").read_text()
+    example = re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0]
+    exec(example.replace('"runs/ipg"', repr(str(released / "format-1"))), names)
     run = names["run"]
     assert run.config["format_version"] == 1 and run.curves["return"].shape == (8, 10)
     assert run.summary["auc"].to_numpy() == pytest.approx(run.curves["return"].mean(1))

@@ -210,7 +210,7 @@ def test_evaluation_is_greedy_and_changes_nothing_that_is_learned(tmp_path):
 @pytest.mark.slow
 def test_the_manuals_optuna_loop(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[1] / "docs" / "search.md").read_text()
+    page = (Path(__file__).parents[1] / "docs" / "sweeps.md").read_text()
     (block,) = (x for x in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "optuna" in x)
     exec(block, names := {})
     study, run = names["study"], names["run"]

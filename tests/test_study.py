@@ -3,34 +3,44 @@
 import importlib
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from sweep import report
+import sweep
+from tests import toy_algorithm
 from tests.commands import command
 
-PAGE = Path(__file__).parents[1] / "docs" / "study.md"
+PAGE = (Path(__file__).parents[1] / "docs" / "study.md").read_text()
+
+
+@pytest.fixture(autouse=True)
+def its_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    for name, text in re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.DOTALL):
+        Path(name).write_text(text)
 
 
 @pytest.mark.slow
-def test_the_study(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (block,) = re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
-    *searches, last = block.replace("\\\n", "").replace("20000", "2000").splitlines()
-    for line in searches:
-        _, program, flags = line.split(" ", 2)
-        command(flags, importlib.import_module(f"algos.{Path(program).stem}"))
-    report.main(shlex.split(last.removeprefix("python -m sweep.report")))
+def test_the_study():
+    (block,) = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
+    for line in block.replace("\\\n", "").replace("--seeds 16", "--seeds 2").splitlines():
+        _, program, *words = shlex.split(line.replace("2e5", "1e4"))
+        if program == "-m":
+            importlib.import_module(words[0]).main(words[1:])
+        else:
+            command(shlex.join(words), importlib.import_module(f"algos.{Path(program).stem}"))
+    table = pd.read_csv("study/report/table.csv")
+    assert table["method"].tolist() == ["IAE", "Base stock"] * 4
+    # The best base stock costs 7.27 a step, exactly.
+    assert table["mean"][[1, 5]].tolist() == pytest.approx([-7.27] * 2, abs=0.3)
+    assert table["mean"][[3, 7]].max() < -9 and Path("study/report/curves.pdf").exists()
 
-    out = Path("study/report")
-    for name in re.findall(r"^\| `(\S+)` \|", PAGE.read_text(), re.MULTILINE):
-        assert (out / name).stat().st_size > 300
-    table = pd.read_csv(out / "table.csv")
-    assert table["method"].tolist() == ["IPG", "AC(λ)"] * 3 and set(table["seeds"]) == {16}
-    assert set(table["trials"]) == {16} and len(searches) == 2
-    own = pd.read_csv("study/ipg/summary.csv").groupby("env")["auc"].mean()
-    reported = table.query("method == 'IPG'").set_index("task")["mean"]
-    assert reported.to_dict() == pytest.approx(own.to_dict(), abs=1e-5)
-    assert all(task in (out / "table.tex").read_text() for task in table["task"])
+
+def test_its_recipe_draws_a_demand_for_each_episode():
+    run = sweep.run(toy_algorithm, env="varied.py:Varied", seeds=4, total_steps=400)
+    demands = run.policies().state.episodes.env_state.demand.ravel().tolist()
+    assert len({*demands}) == 4 and 3 < min(demands) < max(demands) < 7

@@ -1,1 +1,1 @@
-"""Where hindsight wins, and what it costs elsewhere: docs/credit-assignment.md."""
+"""Where IAE wins, and what it costs elsewhere: docs/iae.md."""

@@ -1,1 +1,1 @@
-"""Online learning with one setting: docs/streaming.md."""
+"""Online learning with one setting: docs/online.md."""
