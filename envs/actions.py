@@ -67,7 +67,8 @@ class Actions:
             is_whole = jnp.issubdtype(space.dtype, jnp.integer)
             return jnp.round(action).astype(space.dtype) if is_whole else action
         action, parts = jnp.asarray(action), []
-        numbers = iter(jnp.moveaxis(action, -1, 0)) if self.has_heads else self._digits(action)
+        each = (action[..., place] for place in range(len(self.choices)))
+        numbers = each if self.has_heads else self._digits(action)
         for counts, starts in self._parts:
             own = jnp.stack([next(numbers) for _ in range(counts.size)], axis=-1)
             parts.append(own.reshape(own.shape[:-1] + counts.shape) + starts)
@@ -115,7 +116,7 @@ class Actions:
         parts = None
         if self._marks_parts(shapes):
             if len(shapes[0]) == 2:
-                parts = list(jnp.moveaxis(mask, -2, 0))
+                parts = [mask[..., place, :] for place in range(len(choices))]
             else:
                 parts = jnp.split(jnp.concatenate(found, -1), np.cumsum(choices)[:-1], axis=-1)
         described = f"its {MASK} of shape {' and '.join(map(str, shapes))}"

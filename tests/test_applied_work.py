@@ -123,7 +123,7 @@ def test_a_gradient_through_training_matches_finite_differences(float64, module)
         return module.train(config, jax.random.key(0))[1]["mean_reward"].mean()
 
     compiled = common.jit(jax.value_and_grad(mean_return))
-    both = lambda lr: [*map(float, compiled(lr))]  # noqa: E731
+    both = lambda lr: [*map(float, compiled(np.float64(lr)))]  # noqa: E731
     slope, step = both(1e-3)[1], 1e-9
     assert abs(slope) > 1 and slope == pytest.approx(
         (both(1e-3 + step)[0] - both(1e-3 - step)[0]) / (2 * step), 1e-3

@@ -5,7 +5,6 @@ import json
 import re
 import runpy
 import shutil
-import types
 from pathlib import Path
 
 import jax

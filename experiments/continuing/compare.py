@@ -1,6 +1,6 @@
-"""Five methods on three tasks that never end, for 300,000 steps, with and without an offset.
+"""Five methods on three tasks that never end, for 300,000 steps.
 
-Each runs as it ships, and as the winner of a search of 16 trials with no offset. `share` is the
+Each runs as it ships, and as the winner of a search of 16 trials. `share` is the
 part of the gap from uniform play to the optimum that a run's last tenth closes. The pendulum's
 optimum is taken as 0.
 """
@@ -28,7 +28,6 @@ METHODS: dict[str, tuple[ModuleType, dict[str, Any], dict[str, str]]] = {
     "ipg --baseline": (ipg, {"baseline": True}, {"lr": "log:1e-6:1", "gamma": "0.5:0.99"}),
     "ppo_gae": (ppo_gae, {}, {"lr": "log:1e-4:1e-2", "gamma": "0.8:0.99", "gae_lambda": "0:1"}),
 }
-OFFSET = 100
 
 
 def ends(env: str, steps: int) -> tuple[float, float]:
@@ -45,10 +44,10 @@ def lines(args: argparse.Namespace, env: str, method: str, steps: int) -> compar
     module, settings, ranges = METHODS[method]
     own = settings | {"env": env, "total_steps": steps, "wave_size": 16} | harness.fresh_seeds(args)
     out = args.out / env / module.__name__
-    shipped = harness.train(module, out / "shipped", own, sweep={"reward_offset": [0, OFFSET]})
+    shipped = harness.train(module, out / "shipped", own)
     own["search_metric"] = "final_return"
     best = harness.search(args, module, out / "search", own, ranges, 16)
-    return {"shipped": (shipped, 0), "offset": (shipped, 1), "searched": (best, 0)}
+    return {"shipped": (shipped, 0), "searched": (best, 0)}
 
 
 def share_of_steps(run: sweep.Run) -> float:
@@ -66,7 +65,7 @@ def draw_task(args: argparse.Namespace, axes: Any, env: str) -> list[dict[str, A
         own = lines(args, env, method, steps)
         comparing.draw_mean(axes, *own["searched"][0].score_curves(0), method)
         for setting, (run, cell) in own.items():
-            rewards = comparing.values(run, "final_return")[cell] - OFFSET * cell
+            rewards = comparing.values(run, "final_return")[cell]
             shares = (rewards - low) / (high - low)
             mean, spread = stats.mean_interval(shares)
             row = {"task": env, "method": method, "setting": setting, "uniform": low, "best": high}

@@ -157,9 +157,16 @@ class Opening:
     def _may_stand(self, saved: Manifest, asked: Manifest) -> bool:
         """A finished run that gains nothing stands, whatever has become of purepg's library."""
         changed = _changed(saved, asked)
-        is_whole = saved.finished and sum(map(len, Wave.saved(self.path, *saved.blocks))) == saved.runs
+        is_whole = (
+            saved.finished and sum(map(len, Wave.saved(self.path, *saved.blocks))) == saved.runs
+        )
         is_same = (asked.cells, asked.runs) == (saved.cells, saved.runs)
-        if stands := is_whole and is_same and changed and all(x.startswith(LIBRARY) for x in changed):
+        if (
+            stands := is_whole
+            and is_same
+            and changed
+            and all(x.startswith(LIBRARY) for x in changed)
+        ):
             say(f"note: the results in {self.path} are from older code of purepg's;")
             say("      for new ones, delete the folder or pick another --out")
         return bool(stands)
