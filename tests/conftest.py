@@ -33,6 +33,7 @@ def optimised(monkeypatch):
 def private_compilation_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     cache = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
+    cache = os.environ.get("JAX_COMPILATION_CACHE_DIR", cache)
     jax.config.update("jax_compilation_cache_dir", cache)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
