@@ -63,7 +63,7 @@ class Config(common.BaseConfig):
     twins: int = setting(2, "environments that share their luck", at_least=1)
     hindsight: float = setting(1.0, "how far λ may rise once luck is gone", at_least=0, at_most=1)
 
-    printed = {"gradient_noise": "is beside GAE's; the twins are helping if it is under 0.3"}
+    printed = {"gradient_noise": "is beside GAE's; the twins are helping if it is under 0.25"}
 
     # Only tasks too large for the defaults have a row. The banner lists what a row has set.
     tuned = {

@@ -15,11 +15,14 @@ from pathlib import Path
 import sweep
 
 CHAIN = "ipg --env AdaptChain"
-BREAKOUT = "--env Breakout-MinAtar --seeds 4 --total-steps 1e6"
+BREAKOUT = "--env Breakout-MinAtar --seeds 4 --total-steps 5e5"
 COMMANDS = {
     "main": ["ppo_iae --seeds 64"],
     "main-gae": ["ppo_gae --seeds 64"],
     "start": ["ppo_iae --seeds 64 --total-steps 1000"] * 2,
+    "memory": [
+        f"{name} --env CartPole-v1 --seeds 16 --total-steps 1e5" for name in ("ppo_gae", "ppo_gru")
+    ],
     "minatar": [f"ppo_iae {BREAKOUT}"],
     "minatar-gae": [f"ppo_gae {BREAKOUT}"],
     "chain": [f"{CHAIN} --seeds 1000"] * 2,
@@ -54,6 +57,9 @@ def measure(command: str, folder: Path, cache: Path) -> str:
 def main() -> None:
     if set(sys.argv[1:]) - COMMANDS.keys():
         sys.exit(f"{__doc__}\nNames: {', '.join(COMMANDS)}")
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import jax, optax"], check=True)
+    print(f"importing jax and optax takes {time.perf_counter() - start:.2f} s")
     print(" wall s  compile s  train s  peak MB   return  command")
     for name in sys.argv[1:] or COMMANDS:
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,10 +1,11 @@
-"""Seconds from a command's start until the median of 64 seeds passes 475 on CartPole-v1.
+"""Seconds from a command's start until the median of 64 seeds solves a task, beside rejax.
 
     python benchmarks/time_to_solve.py
 
-Each contender has the settings that it ships, a budget of 100,000 steps and an empty cache. Ours is
-the whole command, less the training after its curve passes; the curve lags by an episode.
-rejax is stopped when its policy passes, and is not charged for playing it. Keep the machine idle.
+Each contender has the settings that it ships, and an empty cache. rejax ships none for MinAtar.
+Ours is the whole command on rejax's budget of steps, less the training after its curve passes; the
+curve lags by an episode. rejax is stopped when its policy passes, even past that budget, and is not
+charged for playing it. Keep the machine idle.
 """
 
 import multiprocessing
@@ -18,14 +19,28 @@ from typing import Any
 
 import numpy as np
 
-SEEDS, STEPS, BAR = 64, 100_000, 475
-REJAX = {"num_envs": 5, "num_steps": 100, "num_epochs": 5, "num_minibatches": 5}  # its own config
-REJAX_FLOATS = {"learning_rate": 7.5e-4, "max_grad_norm": 0.5}
+SEEDS = 64
+# The return that solves each, and the budget.
+TASKS = {
+    "CartPole-v1": (475, 100_000),
+    "Acrobot-v1": (-100, 100_000),
+    "Pendulum-v1": (-250, 150_000),
+}
+SMALL: dict[str, Any] = {"num_envs": 5, "num_steps": 100, "num_epochs": 5, "num_minibatches": 5}
+SMALL |= {"learning_rate": 7.5e-4, "max_grad_norm": 0.5, "agent_kwargs": {"activation": "tanh"}}
+LARGE: dict[str, Any] = {"num_envs": 100, "num_steps": 100, "num_epochs": 10, "num_minibatches": 10}
+LARGE |= {"learning_rate": 1e-3, "max_grad_norm": 10.0, "agent_kwargs": {"activation": "swish"}}
+REJAX = {
+    "CartPole-v1": SMALL,
+    "Acrobot-v1": SMALL | {"normalize_observations": True},
+    "Pendulum-v1": LARGE | {"normalize_observations": True, "gamma": 0.995, "ent_coef": 0.0},
+}
 
 
-def ours() -> tuple[float, int]:
+def ours(name: str) -> tuple[float, int]:
+    bar, budget = TASKS[name]
     with tempfile.TemporaryDirectory() as folder:
-        flags = f"-m algos.ppo_gae --env CartPole-v1 --seeds {SEEDS} --total-steps {STEPS} --out"
+        flags = f"-m algos.ppo_gae --env {name} --seeds {SEEDS} --total-steps {budget} --out"
         variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
         start = time.time()
         command = [sys.executable, *flags.split(), f"{folder}/run"]
@@ -35,11 +50,11 @@ def ours() -> tuple[float, int]:
 
         run = sweep.load(f"{folder}/run")
     steps, curves = run.score_curves(0)
-    passed = steps[np.median(curves, 0) > BAR][0]
+    passed = steps[np.median(curves, 0) > bar][0]
     return wall - run.config["run_seconds"] * (1 - passed / steps[-1]), passed
 
 
-def rejax(start: float) -> tuple[float, int]:
+def rejax(name: str, start: float) -> tuple[float, int]:
     import gymnax
     import jax
     from gymnax.wrappers import LegacyStepAPIWrapper
@@ -50,30 +65,36 @@ def rejax(start: float) -> tuple[float, int]:
         def __deepcopy__(self, memo: dict) -> "FiveValues":
             return self
 
-    env, params = gymnax.make("CartPole-v1")
+    env, params = gymnax.make(name)
     task = {"env": FiveValues(env), "env_params": params}
-    peer = PPO.create(**task, agent_kwargs={"activation": "tanh"}, **REJAX, **REJAX_FLOATS)
+    peer = PPO.create(**task, **REJAX[name])
+    (bar, budget), batch = TASKS[name], peer.num_envs * peer.num_steps
+    updates, limit = max(1000 // batch, 1), params.max_steps_in_episode
 
     def train(state: Any) -> Any:
-        return jax.lax.fori_loop(0, 2, lambda _, state: peer.train_iteration(state), state)
+        return jax.lax.fori_loop(0, updates, lambda _, state: peer.train_iteration(state), state)
 
     def play(state: Any) -> jax.Array:
-        return evaluate(peer.make_act(state), state.rng, *task.values(), 2, 500)[1].mean()
+        return evaluate(peer.make_act(state), state.rng, *task.values(), 2, limit)[1].mean()
 
     states = jax.jit(jax.vmap(peer.init_state))(jax.random.split(jax.random.key(0), SEEDS))
     train_all, play_all = jax.jit(jax.vmap(train)), jax.jit(jax.vmap(play))
-    for steps in range(1000, STEPS + 1, 1000):
+    for steps in range(updates * batch, 3 * budget + 1, updates * batch):
         states = jax.block_until_ready(train_all(states))
         paused = time.time()
-        if np.median(play_all(states)) > BAR:
+        if np.median(play_all(states)) > bar:
             return paused - start, steps
         start += time.time() - paused
-    return float("inf"), STEPS
+    return float("inf"), 3 * budget
 
 
 if __name__ == "__main__":
-    for _ in range(3):
-        print("purepg: {:.1f} s, at step {:,}".format(*ours()), flush=True)
+    ratios = []
+    for name in TASKS:
+        own = ours(name)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            result = process.submit(rejax, time.time()).result()
-        print("rejax: {:.1f} s, at step {:,}".format(*result), flush=True)
+            peer = process.submit(rejax, name, time.time()).result()
+        both = ("{:.1f} s, at step {:,}".format(*result) for result in (own, peer))
+        print("{}: purepg {}; rejax {}".format(name, *both), flush=True)
+        ratios.append(peer[0] / own[0])
+    print(f"rejax takes {np.exp(np.log(ratios).mean()):.1f} times as long, by the geometric mean")
