@@ -32,15 +32,16 @@ def configs(policy: Policy, given: dict[str, str]) -> list[Any]:
     return [dataclasses.replace(config, env_params=params) for params in tests]
 
 
-def play(policies: Policy, tests: list[Any], *how: Any) -> list[tuple]:
-    """`Policy.play` for each config, as [seeds, episodes]. Floats are vmapped."""
+def play(policies: Policy, tests: list[Any], keys: jax.Array, *how: Any) -> list[tuple]:
+    """`Policy.play` for each config, as [seeds, episodes]. Each seed has one of the `keys`."""
 
-    def one(config: Any, state: Any) -> tuple:
-        return Policy(config, state, policies.algorithm, policies.algorithm.task(config)).play(*how)
+    def one(config: Any, state: Any, key: jax.Array) -> tuple:
+        task = policies.algorithm.task(config)
+        return Policy(config, state, policies.algorithm, task).play(key, *how)
 
     def each(count: int, configs: Any, states: Any) -> tuple:
-        together = jax.vmap(one, (0, None), axis_size=count)
-        return jax.lax.map(lambda state: together(configs, state), states)
+        together = jax.vmap(one, (0, None, None), axis_size=count)
+        return jax.lax.map(lambda own: together(configs, *own), (states, keys))
 
     groups, outcomes = collections.defaultdict(list), {}
     for index, config in enumerate(tests):

@@ -69,7 +69,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             say(f"note: {lost} of {len(seeds)} run(s) diverged, so the actions may mean nothing")
 
         tests = held_out.configs(policies, given) if given else [policies.config]
-        how = jax.random.key(KEY), args.episodes, args.max_steps, args.greedy
+        keys = jax.numpy.full(len(seeds), jax.random.key(KEY))
+        if given:  # each seed has its own episodes, so that a report's interval counts their luck
+            keys = jax.vmap(jax.random.fold_in)(keys, np.array(seeds))
+        how = keys, args.episodes, args.max_steps, args.greedy
         whose = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
         print(f"{run.manifest.algorithm} on {env}, {whose}", label(run.swept(args.cell)))
         for config, outcome in zip(tests, held_out.play(policies, tests, *how), strict=True):

@@ -30,6 +30,8 @@ def test_a_rule_is_swept_and_ranked_beside_a_learner(tmp_path):
     assert made.table["task"].nunique() == 1
     assert made.table.iloc[1][["settings", "mean", "p_improvement"]].tolist() == ["chance=1", 10, 1]
     assert made.curves.query("method == 'rule'")["mean"].tolist() == [10, 10]
+    play.main([str(ruled.path), "--cell", "1", "--env-params", "goal_reward=2"])
+    assert report.compare([ruled]).curves["mean"].tolist() == [10, 10, 2]
     assert ruled.policy(cell=1)(0, jax.random.key(0)) == 1
 
 
@@ -49,7 +51,7 @@ def test_a_held_out_test_is_a_task_of_its_own_until_the_policies_change(tmp_path
     assert "goal_reward=3 length=4 over 2 seeds: 3 ± 0" in capsys.readouterr().out
     table = report.compare([tmp_path]).table.set_index("task")
     assert table["mean"].tolist() == [10, 3, 3, 10, 10] and set(table["seeds"]) == {2}
-    assert table.index[1] == "AdaptChain goal_reward=3.0 length=2 test=sampled"
+    assert table.index[1] == "AdaptChain goal_reward=3.0 length=2 (test)"
     assert "at least 1" in refusal(play.main, [str(tmp_path), "--env-params", "length=0"])
     sweep.run(toy, **settings, total_steps=300)
     assert len(report.compare([tmp_path]).table) == 1

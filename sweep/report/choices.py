@@ -115,7 +115,7 @@ def curves(pool: Pool, chosen: pd.DataFrame, metric: str) -> pd.DataFrame:
                 values = np.array([np.interp(steps, its_steps, x, right=np.nan) for x in values])
             stacked.append(values)
         values = np.concatenate(stacked)
-        if run.cells[cell].get("is_rule"):  # it does not learn, so it is one level all the way
+        if run.cells[cell].get("is_rule") and len(its_steps) > 1:  # it is one level all the way
             steps = np.array([0, chosen["steps"][chosen["task"] == task].max()])
             values = np.tile(finite_mean(values, 1)[:, None], 2)
         mean, spread = stats.mean_interval(values)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -118,8 +119,8 @@ def trials(rows: pd.DataFrame, field: str, labels: list[str]) -> Any:
     rows = rows.dropna(subset=field).sort_values(["task", "steps"], ascending=[True, False])
     is_number = all(type(x) in (int, float) for x in rows[field].tolist())
     rows["x"] = rows[field].astype(float if is_number else str)
-    rows["panel"] = rows["task"] + rows["steps"].map(": stopped at {:,} steps".format)
-    with _panels(rows, "panel", None, "× failed") as (canvas, panels):
+    rows["panel"] = rows["task"] + rows["steps"].map(", {:,} steps".format)
+    with _panels(rows, "panel", None, "trials by where they stopped; × failed") as (canvas, panels):
         for axes, _, own in panels:
             level = np.full(len(rows), own["score"].mean())
             axes.plot(rows["x"], level, alpha=0)  # so that every panel has the same range
@@ -133,7 +134,7 @@ def trials(rows: pd.DataFrame, field: str, labels: list[str]) -> Any:
                 along_the_foot = {"transform": axes.get_xaxis_transform(), "color": colour}
                 axes.plot(lost, [0.02] * len(lost), "x", **along_the_foot)
             axes.set(xlabel=field, ylabel=own["metric"].iloc[0])
-            axes.legend()
+            axes.legend(frameon=True)  # or its dots would pass for trials
     return canvas
 
 
@@ -178,7 +179,7 @@ def _panels(
     }
     with plots.figure(panels=len(shown), size=COLUMN, style=plots.PAPER) as axes:
         for panel, (title, _) in zip(axes, shown, strict=True):
-            panel.set_title(textwrap.fill(str(title), 45))
+            panel.set_title(textwrap.fill(re.sub(r"(=\d+)\.0\b", r"\1", str(title)), 45))
         canvas = axes[0].figure
         caption = textwrap.fill(
             "; ".join(filter(notes.get, notes)), int(20 * canvas.get_figwidth())

@@ -69,7 +69,7 @@ class Pool:
     def task(self, run: Run, cell: dict[str, Any]) -> dict[str, Any]:
         env = self._name(run, cell["env"])
         steps = {"total_steps": _steps(run, cell)} if env in self._uneven else {}
-        test = {"test": "greedy" if cell["test"]["greedy"] else "sampled"} if "test" in cell else {}
+        test = {"": f"({'greedy ' * cell['test']['greedy']}test)"} if "test" in cell else {}
         return {"env": env, **self._defaults[env], **cell["env_params"], **steps, **test}
 
     def _name(self, run: Run, env: str) -> str:
@@ -169,8 +169,10 @@ def _settings(cell: dict[str, Any]) -> dict[str, Any]:
 
 def task_name(task: dict[str, Any], without: Sequence[str] = ()) -> str:
     # Not `label`: it rounds, and two close values are two tasks.
-    names = sorted(task.keys() - {"env", *without})
-    return " ".join([task["env"], *(f"{name}={task[name]}" for name in names)])
+    names = sorted(task.keys() - {"env", "", *without})
+    return " ".join(
+        [task["env"], *(f"{name}={task[name]}" for name in names), task.get("", "")]
+    ).strip()
 
 
 def _shared_name(paths: list[Path]) -> str:
