@@ -368,6 +368,8 @@ def _check_if_known(config: BaseConfig) -> None:
 
 def recurrence(decay: jax.Array, drive: jax.Array, first: Any = 0.0) -> jax.Array:
     """hₜ = decayₜ·hₜ₋₁ + driveₜ along axis 0, where `first` comes before h₀."""
+    if len(drive) == 1:  # as in an online file, which needs no loop
+        return decay * first + drive
     first = jnp.broadcast_to(first, drive.shape[1:]).astype(drive.dtype)
     decay = jnp.broadcast_to(decay, drive.shape).astype(drive.dtype)
     return jax.lax.platform_dependent(decay, drive, first, cpu=_in_turn, default=_in_parallel)

@@ -124,9 +124,9 @@ class Actions:
             cause = "may mark the action's parts or their combinations; make it a tuple of masks"
             raise SettingError("env", f"{described} {cause}, or the actions one Discrete")
         if parts and self.has_heads:
-            whole = [(0, 0)] * len(batch)
-            padded = [jnp.pad(x, [*whole, (0, max(choices) - x.shape[-1])]) for x in parts]
-            return jnp.concatenate(padded, axis=-1)
+            places = np.arange(max(choices))  # the padding repeats each part's last entry
+            pairs = zip(parts, choices, strict=True)
+            return jnp.concatenate([x[..., places.clip(max=n - 1)] for x, n in pairs], axis=-1)
         if parts:
             indices = np.unravel_index(np.arange(self.size), choices)
             rows = (part[..., index] for part, index in zip(parts, indices, strict=True))

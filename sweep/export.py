@@ -6,6 +6,7 @@ export only folders that you trust.
     python -m sweep.export runs/lander --seed 3 --out policy.onnx
 """
 
+import collections
 import dataclasses
 import importlib.util
 import logging
@@ -87,7 +88,7 @@ def _sample(policy: Policy, env: Any, read: Callable) -> dict[str, Any]:
     for own in keys[1:]:
         seen.append(step(own, *seen[-1]))
     obs, carry = jax.tree.map(lambda *x: jnp.concatenate(x), *(x[::2] for x in seen))
-    return {"obs": obs, "carry": carry}
+    return collections.OrderedDict(obs=obs, carry=carry)  # a plain dict would be sorted
 
 
 def _check(model: Any, inputs: dict[str, Any], expected: dict[str, Any]) -> None:

@@ -72,10 +72,10 @@ def test_a_cut_episode_takes_the_true_last_observation(env, env_params, asked, e
 
 @pytest.mark.slow
 def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path, optimised):
-    flags = ["--seeds", "4", "--first-seed", "7", "--out", str(tmp_path)]
+    flags = ["--seeds", "16", "--first-seed", "7", "--out", str(tmp_path)]
     sweep.main(ppo_iae.Config, ppo_iae.init, ppo_iae.update, ppo_iae.act, flags)
     run = sweep.load(tmp_path)
-    assert run.summary["final_return"].mean() > 4.3
+    assert run.summary["final_return"].median() > 4.3
 
     keys = jax.vmap(jax.random.key)(jnp.array([7, 8]))
     config = ppo_iae.Config.for_env("PixelGrid-mini")

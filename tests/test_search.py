@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from pathlib import Path
 
 import numpy as np
@@ -119,16 +118,14 @@ def test_a_search_resumes_exactly(searched, tmp_path, saves):
         finish.main([str(tmp_path)])
     resumed = train(tmp_path, f"{SEARCH} --resume")
     assert resumed.search.equals(searched.search) and resumed.summary.equals(searched.summary)
-    assert not [*tmp_path.glob("round-*")]
+    assert len([*tmp_path.glob("checkpoint/*")]) == len([*searched.path.glob("checkpoint/*")])
 
 
 @pytest.mark.slow
 def test_a_search_resumes_exactly_after_kill_9(tmp_path):
     flags = f"{SEARCH} --total-steps 20000"
     with process(f"{flags} --checkpoint-seconds 0 --out {tmp_path}/killed") as child:
-        while not (tmp_path / "killed" / "round-1").exists():
-            assert child.poll() is None
-            time.sleep(0.01)
+        assert next(line for line in child.stdout if "search round 2" in line)
     whole, resumed = (train(tmp_path / name, f"{flags} --resume") for name in ("whole", "killed"))
     assert resumed.search.equals(whole.search) and resumed.summary.equals(whole.summary)
 

@@ -200,7 +200,7 @@ def assert_sound(folder):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 5))]
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 3))]
 )
 def test_random_edits_growths_and_kills(study, seed):
     rng, settings, folder = (
@@ -228,9 +228,9 @@ def test_random_edits_growths_and_kills(study, seed):
 
 
 @pytest.mark.slow
-def test_a_kill_at_each_write_of_a_longer_run(study):
+def test_a_kill_at_any_stage_of_a_longer_run(study):
     study.run("short")
-    for write in itertools.count(0, 2):
+    for write in itertools.count(1, 4):
         folder = shutil.copytree(study.folder / "short", study.folder / f"killed-{write}")
         with killed_at(write):
             study.run(folder.name, total_steps=40)

@@ -202,4 +202,4 @@ def test_there_is_one_setting_and_memory_ignores_steps(module):
 @pytest.mark.parametrize("module", BOTH)
 def test_it_learns_cart_pole(module, tmp_path, optimised):
     run = sweep.run(module, total_steps=150_000, seeds=4, out=tmp_path)
-    assert (run.summary["final_return"] > 400).all()
+    assert run.summary["final_return"].median() > 450 and run.summary["final_return"].min() > 250

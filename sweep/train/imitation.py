@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from common import descend, where
+from envs.spaces import centre_and_radius
 from sweep.store.digest import named_leaves
 from sweep.store.policy import Policy
 
@@ -21,8 +22,10 @@ def gap(parent: Policy, new: Policy) -> jax.Array:
     def distance(obs: Any, key: jax.Array, carries: list) -> tuple:
         (old, a), (own, b) = parent.step(carries[0], obs, key), new.step(carries[1], obs, key)
         a, b = (jnp.concatenate([*map(jnp.ravel, jax.tree.leaves(x))]) for x in (a, b))
-        span = parent.task.actions.range
-        return [old, own], (a != b).any() if new.task.discrete else abs(a - b) / span[1]
+        if new.task.discrete:
+            return [old, own], (a != b).any()
+        box = parent.task.action_space
+        return [old, own], abs(a - b) / centre_and_radius(box, box.shape)[1].ravel()
 
     return _mean(distance, parent, new, _sample(parent, new, jax.random.key(0)))
 
