@@ -17,7 +17,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "navix": {"env": "navix/Navix-Empty-8x8-v0", "total_steps": 100_000},
     "jumanji": {"env": "jumanji/Snake-v1", "total_steps": 1_000_000},
     "brax": {"env": "brax/hopper", "env_params": {"backend": "spring"}},
-    "playground": {"env": "playground/CartpoleBalance", "total_steps": 100_000},
+    "playground": {"env": "playground/CartpoleBalance", "total_steps": 50_000},
 }
 QUICK = {"total_steps": 16_384, "hidden_size": 4, "hidden_layers": 1, "update_epochs": 1}
 

@@ -21,6 +21,33 @@ if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 
+# `pytest -m slow` runs these too. CI leaves them out, to stay under 30 minutes.
+LONG = (
+    "test_every_seed_of_the_papers_estimator_learns_cart_pole",
+    "test_idle_actions_and_a_long_run_lose_nothing",
+    "test_a_task_that_needs_memory_stays_solved",
+    "test_every_seed_learns_what_gae_cannot[Aim",
+    "test_every_seed_learns_what_gae_cannot[KeyToDoor",
+    "test_it_acts_as_the_policy_does[algos.ppo_gae-PixelGrid",
+    "test_it_acts_as_the_policy_does[algos.ppo_gae-experiments",
+    "test_weights_that_would_act_otherwise_are_fitted[change1",
+    "test_a_run_of_an_earlier_release_is_a_parent[format-3",
+    "test_mean_return_is_box2ds[heuristic",
+    "test_the_manuals_optuna_loop",
+    "test_quick_size[iae_paper/figure4",
+    "test_quick_size[iae_paper/ablation",
+    "test_quick_size[ipg/figure3b",
+    "test_quick_size[credit/compare",
+    "test_quick_size[credit/applied",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in (item for item in items if item.name.startswith(LONG)):
+        item.add_marker(pytest.mark.long)
+
+
 @pytest.fixture
 def optimised(monkeypatch):
     """A sweep compiles as it does for users. Tests that train for long take this."""

@@ -100,12 +100,17 @@ class Program:
 
     def advance(self, configs: BaseConfig, states: Any, updates: int) -> tuple[Any, Metrics, Any]:
         """The new states (the old are consumed), and on the host the sums and the diverged."""
-        states, sums, diverged = self._advance(np.int32(updates), configs, states)
+        states, sums, diverged = self._advance(np.int32(updates), configs, self._laid(states))
         return states, *jax.device_get((sums, diverged))
 
     def evaluate(self, configs: Any, states: Any, seeds: Any, updates: int) -> Metrics:
         seeds = self.place(np.array(seeds, np.int32))
-        return jax.device_get(self._evaluate(np.int32(updates), configs, states, seeds))
+        return jax.device_get(self._evaluate(np.int32(updates), configs, self._laid(states), seeds))
+
+    def _laid(self, states: Any) -> Any:
+        """XLA returns an empty array, as MuJoCo's state has, whole on every device."""
+        put = functools.partial(jax.device_put, device=self.lanes.sharding)
+        return jax.tree.map(lambda leaf: leaf if leaf.size else put(leaf), states)
 
 
 def _evaluate(
