@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 import itertools
 import os
@@ -24,6 +25,7 @@ from sweep.store.manifest import Manifest
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
 LIBRARY = ("code/common.py", "code/envs/")
 _loads = itertools.count()
+_parse = functools.lru_cache(256)(ast.parse)  # the library is the same for every sweep
 
 
 @dataclasses.dataclass(eq=False)
@@ -79,7 +81,7 @@ class Snapshot:
             self.origins[name], source = source.absolute(), source.read_bytes()
             beside = beside if package or name.startswith("code/") else self.origins[name].parent
         self.texts[name] = source
-        for node in ast.walk(ast.parse(source)):
+        for node in ast.walk(_parse(source)):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 level, stem = getattr(node, "level", 0), getattr(node, "module", None) or ""
                 stem = importlib.util.resolve_name("." * level + stem, package or "__main__")
