@@ -42,8 +42,8 @@ from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where  # noqa: E402
 __all__ = [
     "BaseConfig", "Curves", "Episode", "FeatureScale", "Metrics", "Moments", "Params", "Pooled",
     "ReturnScale", "SettingError", "Step", "Task", "Torso", "action_distribution", "action_noise",
-    "actor", "advance", "dense", "descend", "encode", "episode_metrics", "fixed_explorer",
-    "init_dense", "init_encoder", "init_network", "init_spread", "jit", "minibatches", "network",
+    "actor", "advance", "dense", "descend", "episode_metrics", "fixed_explorer",
+    "init_dense", "init_network", "init_spread", "jit", "minibatches", "network",
     "pension", "recurrence", "run", "sample", "select", "setting", "trainer", "uniform", "where",
 ]  # fmt: skip
 
@@ -429,8 +429,6 @@ def descend(
 # Networks
 
 ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu, "leaky_relu": jax.nn.leaky_relu}
-NATURE_CONVOLUTIONS = ((8, 4, 32), (4, 2, 64), (3, 1, 64))  # kernel, stride, channels
-NATURE_WIDTH = 512
 
 
 def init_dense(key: jax.Array, inputs: int, outputs: int, scale: float = math.sqrt(2)) -> Params:
@@ -496,19 +494,7 @@ class Torso(NamedTuple):
         return ACTIVATIONS[self.activation](x)
 
 
-_NATURE = Torso(NATURE_CONVOLUTIONS, (NATURE_WIDTH,), "relu")
-
-
-def init_encoder(key: jax.Array, task: Task, width: int, depth: int) -> tuple[Params, int]:
-    """An MLP, or the Nature CNN for an image of 36×36 or more. Also returns its output size."""
-    torso = _NATURE if task.network == "nature" else Torso((), (width,) * depth, "")
-    return torso.init(key, task.feature_shape)
-
-
-def encode(encoder: Params, x: jax.Array, activation: str, dtype: str = "float32") -> jax.Array:
-    """`Torso.apply` for the parameters of an `init_encoder`."""
-    torso = _NATURE if encoder["convolutions"] else Torso((), (), activation)
-    return torso.apply(encoder, x, dtype)
+NATURE = Torso(((8, 4, 32), (4, 2, 64), (3, 1, 64)), (512,), "relu")
 
 
 def _convolve(layer: Params, x: jax.Array, kernel: int, stride: int) -> jax.Array:
@@ -537,7 +523,7 @@ def convolve_by_patches(x: jax.Array, weights: jax.Array, stride: int) -> jax.Ar
 def init_network(
     key: jax.Array, task: Task, kind: str, width: int, depth: int, outputs: int
 ) -> Params:
-    """A whole network for the online algorithms; "auto" is a table where there can be one.
+    """A `Torso` and its head, for the online files; "auto" is a table where there can be one.
 
     A table and a linear map start at zero. An MLP's weights are N(0, 1/fan-in).
     """
@@ -551,7 +537,8 @@ def init_network(
         return {"layers": [], "convolutions": [], "out": {"w": jnp.zeros((inputs, outputs))} | bias}
 
     encoder_key, *keys = jax.random.split(key, depth + 3)
-    params, size = init_encoder(encoder_key, task, width, depth)
+    torso = NATURE if task.network == "nature" else Torso((), (width,) * depth, "tanh")
+    params, size = torso.init(encoder_key, task.feature_shape)
     params["out"] = init_dense(key, size, outputs)
     for layer, key in zip([*params["layers"], params["out"]], keys, strict=False):
         layer["w"] = jax.random.normal(key, layer["w"].shape) / math.sqrt(len(layer["w"]))
@@ -560,8 +547,8 @@ def init_network(
 
 def network(params: Params, task: Task, obs: jax.Array) -> jax.Array:
     """The outputs of an `init_network` for one observation."""
-    x = task.features(obs)
-    return dense(params["out"], encode(params, x, "tanh").reshape(-1))
+    torso = NATURE if params["convolutions"] else Torso((), (), "tanh")
+    return dense(params["out"], torso.apply(params, task.features(obs)).reshape(-1))
 
 
 # Policies: softmax for discrete actions, a diagonal Gaussian for continuous ones

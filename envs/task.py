@@ -70,7 +70,7 @@ class Task:
         obs = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
         self.actions = Actions(self.action_space, heads, obs)
         self.discrete, self.action_size = bool(self.actions.choices), self.actions.size
-        self.observations = self.read_observations(obs, env.observation_space(params), network)
+        self.observations = Observations(obs, env.observation_space(params), network)
         self.network, self.feature_shape = self.observations.network, self.observations.shape
         first, *others = self.observations.entries
         self.num_states = (
@@ -81,9 +81,6 @@ class Task:
             getattr(type(env), name, None) is getattr(environment.Environment, name)
             for name in ("step", "is_truncated")
         )
-
-    def read_observations(self, example: Any, space: Any, network: str) -> Observations:
-        return Observations(example, space, network)
 
     @property
     def time_limit(self) -> int:

@@ -21,7 +21,7 @@ from sweep.train import devices, loggers, matching
 from sweep.train.grid import Grid, Request, make_grid
 from sweep.train.opening import Opening, name_of
 from sweep.train.options import Options
-from sweep.train.progress import announce
+from sweep.train.progress import announce, announce_choices
 from sweep.train.runner import Job
 from sweep.train.warm_start import Parent
 
@@ -86,6 +86,7 @@ def start(algorithm: Algorithm, home: Names, request: Request) -> tuple[Path, Ru
     opening = Opening(path, algorithm, home, grid, options, record)
     with contextlib.ExitStack() as held:
         manifest = Manifest.read(path, growth := _claim(held, path, opening.open))
+        announce_choices(algorithm, grid.configs)
         return path, _train(Job(algorithm, opening.config, manifest, path, growth, options))
 
 
@@ -121,7 +122,7 @@ def _claim(held: contextlib.ExitStack, path: Path, open_run: Callable[[], int]) 
 
 
 def _train(job: Job) -> Run | None:
-    announce(job.algorithm, [*map(job.config, job.manifest.blocks)], job.manifest, job.path)
+    announce(job.manifest, job.path)
     search.halve(job)
     job.train()
     devices.from_first_process([0])  # the others must have stopped reading what may now be moved

@@ -146,19 +146,21 @@ def test_points_are_nan_then_pooled_then_held():
 @pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-4), ("bfloat16", 0.05)])
 def test_nature_cnn_matches_naive_convolutions(dtype, tolerance):
     task = common.Task(*envs.make("PixelGrid", size=5, cell_pixels=9))
-    encoder, size = jax.jit(lambda key: common.init_encoder(key, task, 8, 2))(jax.random.key(0))
+    encoder, size = jax.jit(lambda key: common.NATURE.init(key, task.feature_shape))(
+        jax.random.key(0)
+    )
     images = x = np.random.default_rng(0).random((2, 45, 45, 3), np.float32)
     for layer, kernel, stride in zip(encoder["convolutions"], (8, 4, 3), (4, 2, 1), strict=True):
         windows = np.lib.stride_tricks.sliding_window_view(x, (kernel, kernel), (1, 2))
         windows = np.moveaxis(windows[:, ::stride, ::stride], 3, -1)
         x = np.maximum(windows.reshape(*windows.shape[:3], -1) @ np.asarray(layer["w"]), 0)
     expected = np.maximum(x.reshape(2, -1) @ np.asarray(encoder["layers"][0]["w"]), 0)
-    encoded = common.encode(encoder, jnp.asarray(images), "tanh", dtype)
+    encoded = common.NATURE.apply(encoder, jnp.asarray(images), dtype)
     assert size == 512 and encoded.dtype == jnp.float32
     np.testing.assert_allclose(encoded, expected, atol=tolerance)
 
 
-@pytest.mark.parametrize(("kernel", "stride", "channels"), common.NATURE_CONVOLUTIONS)
+@pytest.mark.parametrize(("kernel", "stride", "channels"), common.NATURE.convolutions)
 def test_the_convolutions_of_both_backends_agree(float64, kernel, stride, channels):
     rng = np.random.default_rng(0)
     x, weights = rng.normal(size=(2, 19, 22, 3)), rng.normal(size=(kernel, kernel, 3, channels))

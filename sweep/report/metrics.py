@@ -25,7 +25,7 @@ def scores(run: Run, metric: str) -> np.ndarray:
         if column in run.summary and run.summary[column].dtype.kind in "if":
             return run.summary[column].to_numpy(float)
     if name := curve_of(metric, run):
-        auc, final, _ = point_scores(run.curves[name])
+        auc, final = point_scores(run.curves[name])
         return final if metric == f"{name}_final" else auc
     known = [*_PLAIN_SCORES, *(run.curves.keys() - {"steps"})]
     raise UsageError(f"--metric: {run.path} has no {metric}; {hint(metric, sorted(known))}")

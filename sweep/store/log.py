@@ -39,7 +39,7 @@ class Log:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
-        counts = arrays["episodes"], arrays["diverged"], int(arrays.get("goal", 0))
+        counts = arrays["episodes"], arrays["diverged"], int(arrays["goal"])
         tables = (under(arrays, f"{table}/") for table in _TABLES)
         return cls(int(arrays["updates"]), float(arrays["seconds"]), *counts, *tables)
 
@@ -76,18 +76,17 @@ class Log:
         self.sums = {}
         return point
 
-    def results(self, ends: np.ndarray, score: str, cell: dict, scoring: str) -> tuple[dict, dict]:
+    def results(self, ends: np.ndarray, score: str, cell: dict) -> tuple[dict, dict]:
         """Each run's scores, and its curves at the points that end after so many updates."""
         runs = len(self.episodes)
         curves = self.curves = {name: x[:, : len(ends)] for name, x in self.curves.items()}
         for name, prefix in cell.get("geometric_means", {}).items():
             self._add_geometric_mean(name, prefix)
-        rule = self.scores if scoring == "windows" else self._scores_by_points
-        auc, final, stuck = rule(score)
+        auc, final, stuck = self.scores(score)
         scores: dict[str, Any] = {"auc": auc, "final_return": final, "stuck": stuck}
         scores |= {"episodes": self.episodes, "diverged": self.diverged}
         for name in cell["env_scores"]:
-            scores[f"{name}_auc"], scores[f"{name}_final"], _ = rule(name)
+            scores[f"{name}_auc"], scores[f"{name}_final"], _ = self.scores(name)
         scores |= {"progress": self.updates / self.goal, "seconds": self.seconds / runs}
         scores["earned"] = self.scores(SO_FAR).auc
         # A curve repeats its last return between episodes, but not once they have stopped.
@@ -104,10 +103,6 @@ class Log:
         self.windows[name] = np.stack([means * events[0], events[0]])
         if curves := [curve for key, curve in self.curves.items() if key.startswith(prefix)]:
             self.curves[name] = np.expm1(np.log1p(curves).mean(0))
-
-    def _scores_by_points(self, name: str) -> Scores:
-        auc, final, _ = point_scores(self.curves.get(name, np.empty((len(self.episodes), 0))))
-        return Scores(auc, final, np.isnan(auc) & ~self.diverged & (self.updates == self.goal))
 
     def scores(self, name: str) -> Scores:
         """Over the windows that are complete. A diverged run has no score."""
@@ -149,16 +144,12 @@ def window_scores(returns: np.ndarray, rewards: np.ndarray, so_far: np.ndarray) 
     return Scores(np.where(np.isnan(final), np.nan, auc), final, stuck)
 
 
-def point_scores(curves: np.ndarray) -> Scores:
-    """For curves [runs, points]: the mean of the finite points, and of their last tenth.
-
-    These are the scores of a diagnostic, and of a run whose `scoring` is "points".
-    """
+def point_scores(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For curves [runs, points]: the mean of the finite points, and of their last tenth."""
     finite = np.isfinite(curves)
     from_end = np.cumsum(finite[:, ::-1], axis=1, dtype=np.int32)[:, ::-1]
     last_tenth = from_end <= np.maximum(finite.sum(1, keepdims=True) // 10, 1)
-    final = finite_mean(np.where(last_tenth, curves, np.nan), 1)
-    return Scores(finite_mean(curves, 1), final, np.zeros(len(curves), bool))
+    return finite_mean(curves, 1), finite_mean(np.where(last_tenth, curves, np.nan), 1)
 
 
 def finite_mean(values: Any, axis: int = 0) -> Any:

@@ -10,13 +10,14 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 import common
 from envs.spaces import NATURE_SIDE, Entry, Observations
 from sweep.errors import UsageError
 from sweep.store import files, tables
-from sweep.store.log import WINDOWS, Log, finite_mean
+from sweep.store.log import WINDOWS, Log, Scores, finite_mean, point_scores
 
 
 def manifest(record: dict[str, Any], within: str) -> dict[str, Any]:
@@ -57,11 +58,23 @@ def manifest(record: dict[str, Any], within: str) -> dict[str, Any]:
     }
 
 
-def lay_out(log: Log, goal: int, points: int) -> None:
-    """Format 1 kept no goal, and format 2 let it rise: each old span is shared by its overlap."""
-    old_goal, log.goal = log.goal, goal
-    if old_goal in (0, goal):
-        return
+def log(arrays: dict[str, Any], goal: int, points: int, scoring: str) -> Log:
+    """A wave's log. Format 1 kept no goal, and format 2 let it rise."""
+    own = (Log if scoring == "windows" else _ScoredByPoints).from_arrays({"goal": goal} | arrays)
+    if own.goal not in (0, goal):
+        _lay_out(own, own.goal, goal, points)
+    own.goal = goal
+    return own
+
+
+class _ScoredByPoints(Log):
+    def scores(self, name: str) -> Scores:
+        auc, final = point_scores(self.curves.get(name, np.empty((len(self.episodes), 0))))
+        return Scores(auc, final, np.isnan(auc) & ~self.diverged & (self.updates == self.goal))
+
+
+def _lay_out(log: Log, old_goal: int, goal: int, points: int) -> None:
+    """Each old window and point is shared among the new ones that it overlaps."""
     old, new = (common.point_ends(updates, WINDOWS) for updates in (old_goal, goal))
     starts = np.maximum.outer(np.append(0, old[:-1]), np.append(0, new[:-1]))
     overlap = np.maximum(np.minimum.outer(old.clip(max=log.updates), new) - starts, 0)
@@ -111,8 +124,19 @@ def missing_modules(code: Container[str]) -> dict[str, types.ModuleType]:
         return {}
     library = types.ModuleType("common")
     vars(library).update(vars(common), Task=_Task, Moments=_Moments, ReturnScale=_ReturnScale)
+    vars(library).update(init_encoder=_init_encoder, encode=_encode)
     parts = "config descent loop networks normalise online policies task trees"
     return dict.fromkeys(["common", *(f"common.{part}" for part in parts.split())], library)
+
+
+def _init_encoder(key: Any, task: common.Task, width: int, depth: int) -> tuple:
+    torso = common.NATURE if task.network == "nature" else common.Torso((), (width,) * depth, "")
+    return torso.init(key, task.feature_shape)
+
+
+def _encode(encoder: Any, x: Any, activation: str, dtype: str = "float32") -> Any:
+    torso = common.NATURE if encoder["convolutions"] else common.Torso((), (), activation)
+    return torso.apply(encoder, x, dtype)
 
 
 class _Observations(Observations):
@@ -128,9 +152,11 @@ class _Observations(Observations):
 
 
 class _Task(common.Task):
-    def read_observations(self, example: Any, space: Any, network: str) -> Observations:
-        is_image = len(example.shape) == 3 and min(example.shape[:2]) >= NATURE_SIDE
-        return _Observations(example, space, "auto" if is_image else "mlp")
+    def __init__(self, env: Any, params: Any, network: str = "auto") -> None:
+        obs = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
+        is_image = len(obs.shape) == 3 and min(obs.shape[:2]) >= NATURE_SIDE
+        super().__init__(env, params, "auto" if is_image else "mlp")
+        self.observations = _Observations(obs, env.observation_space(params), self.network)
 
     def past_the_limit(self, key: Any, state: Any, action: Any, done: Any, obs: Any) -> tuple:
         return done, obs

@@ -22,10 +22,10 @@ def score_columns(env_scores: list[str]) -> list[str]:
 
 
 def load_log(wave: Wave, manifest: Manifest) -> Log:
+    goal = manifest.cells[wave.block.cells[0]]["updates"]
     with files.reading(wave.path):
-        log = Log.from_arrays(files.read_arrays(wave.path, "log/"))
-    migration.lay_out(log, manifest.cells[wave.block.cells[0]]["updates"], manifest.log_points)
-    return log
+        arrays = files.read_arrays(wave.path, "log/")
+        return migration.log(arrays, goal, manifest.log_points, manifest.scoring)
 
 
 def of_block(folder: Path, manifest: Manifest, block: Block) -> Arrays:
@@ -37,7 +37,7 @@ def of_block(folder: Path, manifest: Manifest, block: Block) -> Arrays:
         log = load_log(wave, manifest)
         ends = point_ends(log.goal, manifest.log_points)
         done = ends[ends <= log.updates]
-        scores, curves = log.results(done, score_name(cell), cell, manifest.scoring)
+        scores, curves = log.results(done, score_name(cell), cell)
         curves["steps"] *= cell["steps_run"] // log.goal
         arrays = named_leaves({"scores": scores, "curves": curves})
         parts.append((np.arange(wave.start, wave.stop), arrays))

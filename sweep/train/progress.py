@@ -17,16 +17,19 @@ FORMAT = (
 )
 
 
-def announce(algorithm: Algorithm, configs: list[Any], manifest: Manifest, path: Path) -> None:
+def announce(manifest: Manifest, path: Path) -> None:
     kinds = devices.describe()
     size = f"{len(manifest.cells):,} cell(s) × {manifest.seeds:,} seed(s)"
     say(f"{manifest.algorithm}: {size} on {len(kinds)} × {kinds[0]}, in {path}")
     for asked, steps in sorted({(c["total_steps"], c["steps_run"]) for c in manifest.cells}):
         if asked != steps:
             say(f"--total-steps {asked:,} is rounded down to {steps:,}, whole updates")
+
+
+def announce_choices(algorithm: Algorithm, configs: list[Any]) -> None:
+    """What was chosen for the user, on each environment."""
     for env, config in {config.env: config for config in configs}.items():
-        # A folder's own older `Config` may not say what its row is.
-        row = config.row_for(vars(config)) if hasattr(config, "row_for") else {}
+        row = config.row_for(vars(config))
         if row := {name: value for name, value in row.items() if getattr(config, name) == value}:
             say(f"the tuned row for {env} sets {label(row)}")
         if getattr(config, "network", None) == "auto":
