@@ -60,7 +60,8 @@ def manifest(record: dict[str, Any], within: str) -> dict[str, Any]:
 
 def log(arrays: dict[str, Any], goal: int, points: int, scoring: str) -> Log:
     """A wave's log. Format 1 kept no goal, and format 2 let it rise."""
-    own = (Log if scoring == "windows" else _ScoredByPoints).from_arrays({"goal": goal} | arrays)
+    kind = Log if scoring == "windows" else _ScoredByPoints
+    own = kind.from_arrays({"goal": np.array(goal)} | arrays)
     if own.goal not in (0, goal):
         _lay_out(own, own.goal, goal, points)
     own.goal = goal
