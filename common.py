@@ -42,7 +42,7 @@ from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where  # noqa: E402
 __all__ = [
     "BaseConfig", "Curves", "Episode", "FeatureScale", "Metrics", "Moments", "Params", "Pooled",
     "ReturnScale", "SettingError", "Step", "Task", "Torso", "action_distribution", "action_noise",
-    "actor", "advance", "dense", "descend", "episode_metrics", "fixed_explorer",
+    "actor", "advance", "constant", "dense", "descend", "episode_metrics", "fixed_explorer",
     "init_dense", "init_network", "init_spread", "jit", "minibatches", "network",
     "pension", "recurrence", "run", "sample", "select", "setting", "trainer", "uniform", "where",
 ]  # fmt: skip
@@ -277,8 +277,9 @@ def advance(
 def has_diverged(state: Any, sums: Metrics) -> jax.Array:
     """Whether the state holds a NaN, or the rewards were not finite."""
     leaves = [x.ravel() for x in jax.tree.leaves(state) if jnp.issubdtype(x.dtype, jnp.floating)]
-    is_nan = jnp.concatenate([*map(jnp.isnan, leaves), jnp.zeros(1, bool)]).any()
-    return is_nan | ~jnp.isfinite(sums["mean_reward"].total)
+    # Without the barrier, XLA compiles three kernels for each leaf.
+    whole = jax.lax.optimization_barrier(jnp.concatenate([*leaves, jnp.zeros(1)]))
+    return jnp.isnan(whole).any() | ~jnp.isfinite(sums["mean_reward"].total)
 
 
 def next_point(sums: Metrics, last: Curves, diverged: Any, xp: Any = jnp) -> Curves:
@@ -358,6 +359,17 @@ def _with_gradients(function: Callable, *arguments: Any) -> Any:
     call.defjvp(derivative, symbolic_zeros=True)
     has_floats = any(jnp.issubdtype(x.dtype, jnp.floating) for x in traced.values())
     return call(traced) if has_floats else plain(traced)
+
+
+@jax.custom_jvp
+def constant(x: jax.Array) -> jax.Array:
+    """`stop_gradient` for a loss's own gradient alone: one through training still passes."""
+    return x
+
+
+@functools.partial(constant.defjvp, symbolic_zeros=True)
+def _(primals: tuple, tangents: tuple) -> tuple:
+    return primals[0], jax.custom_derivatives.zero_from_primal(primals[0], symbolic_zeros=True)
 
 
 def _check_if_known(config: BaseConfig) -> None:
@@ -553,10 +565,28 @@ def network(params: Params, task: Task, obs: jax.Array) -> jax.Array:
 
 # Policies: softmax for discrete actions, a diagonal Gaussian for continuous ones
 
+ILLEGAL = -1e30  # a logit: finite, so that a difference of two is not NaN
+
 
 def init_spread(task: Task, deviation: float = 1.0) -> Params:
     """A Gaussian's log standard deviation, the same in every state. Empty if discrete."""
     return {} if task.discrete else {"log_std": jnp.zeros(task.action_size) + jnp.log(deviation)}
+
+
+class Softmax(distrax.Categorical):
+    """distrax normalises its logits again for each use. This does so once, and not to `sample`."""
+
+    def __init__(self, outputs: jax.Array) -> None:
+        self.outputs = jnp.maximum(outputs, ILLEGAL)
+        super().__init__(self.outputs)
+
+    def entropy(self) -> jax.Array:
+        return -(jnp.exp(self.logits) * self.logits).sum(-1)
+
+    def kl_divergence(self, other_dist: Any, **options: Any) -> Any:
+        if not isinstance(other_dist, Softmax):
+            return super().kl_divergence(other_dist, **options)
+        return (jnp.exp(self.logits) * (self.logits - other_dist.logits)).sum(-1)
 
 
 def action_distribution(
@@ -567,12 +597,11 @@ def action_distribution(
     `span` is `task.actions.range`. A Gaussian is measured from its centre, in units of its radius.
     """
     if "log_std" not in params:
-        # Finite, so that a difference of two illegal actions' logits is not NaN.
-        logits = outputs if mask is None else jnp.where(mask, outputs, -1e30)
+        logits = outputs if mask is None else jnp.where(mask, outputs, ILLEGAL)
         if not isinstance(span, Heads):
-            return distrax.Categorical(logits)
+            return Softmax(logits)
         logits = logits.reshape(*logits.shape[:-1], *span.allowed.shape)
-        return distrax.Independent(distrax.Categorical(jnp.where(span.allowed, logits, -1e30)), 1)
+        return distrax.Independent(Softmax(jnp.where(span.allowed, logits, ILLEGAL)), 1)
     centre, radius = span or (0, 1)
     normal = distrax.Normal(centre + radius * outputs, radius * jnp.exp(params["log_std"]))
     return distrax.Independent(normal, 1)
@@ -588,7 +617,7 @@ def sample(policy: distrax.Distribution, noise: jax.Array) -> jax.Array:
     """An action of `policy`, by the Gumbel-max trick or by scaling a standard normal."""
     if isinstance(own := getattr(policy, "distribution", policy), distrax.Categorical):
         noise = noise if own is policy else noise.reshape(*noise.shape[:-1], *own.logits.shape[-2:])
-        return jnp.argmax(own.logits + noise, axis=-1).astype(jnp.int32)
+        return jnp.argmax(getattr(own, "outputs", own.logits) + noise, axis=-1).astype(jnp.int32)
     return policy.mean() + own.scale * noise
 
 

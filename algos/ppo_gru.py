@@ -325,6 +325,8 @@ def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[Sta
 def time_limit_value(config: Config, state: State, steps: common.Step, after: Memory) -> jax.Array:
     """V(final_obs) where an episode is cut short and its future counts, else 0, as [T]."""
     task = make_task(config)
+    if task.only_limit_cuts and not config.bootstrap_limit:
+        return jnp.zeros_like(steps.reward)
     cut_short = steps.truncated & ~steps.terminated
     cut_short &= config.bootstrap_limit | ~task.at_limit(steps)
     _, candidates = jax.lax.top_k(cut_short, task.most_truncations(len(cut_short)))

@@ -194,7 +194,7 @@ def dependency_loss(
     # At k = 1 the TD target is the posterior at k = 0, which is aₜ itself.
     mc_weight = jnp.where(jnp.eye(size, dtype=bool), 1, powers(mc_decay, size))
     target = valid * (mc_weight * taken + (1 - mc_weight) * earlier)
-    return -(jax.lax.stop_gradient(target) * log_posterior).sum() / size
+    return -(common.constant(target) * log_posterior).sum() / size
 
 
 class Slice(NamedTuple):
@@ -399,7 +399,7 @@ def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predicti
 
 def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
     """The losses of all IAE's models on one slice, in one sum."""
-    constant = jax.lax.stop_gradient
+    constant = common.constant
     pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
     out = predict(config, state, data, pairs)
     dependency = dependency_loss(out.log_posterior, data.action, pairs.valid, config.mc_decay)
@@ -525,6 +525,8 @@ def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[Sta
 def time_limit_value(config: Config, state: State, steps: common.Step) -> jax.Array:
     """V(final_obs) where an episode is cut short and its future counts, else 0, as [T]."""
     task = make_task(config)
+    if task.only_limit_cuts and not config.bootstrap_limit:
+        return jnp.zeros_like(steps.reward)
     cut_short = steps.truncated & ~steps.terminated
     cut_short &= config.bootstrap_limit | ~task.at_limit(steps)
     _, candidates = jax.lax.top_k(cut_short, task.most_truncations(len(cut_short)))

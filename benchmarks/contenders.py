@@ -23,12 +23,12 @@ def ours(module: ModuleType, config: Any, seeds: int, updates: int) -> Call:
     devices.start()
     algorithm = Algorithm.of(vars(module))
     compiled = program.Program(algorithm, config, seeds)
-    configs = compiled.stack([config])
-    states = compiled.init(configs, range(seeds))
+    inputs = compiled.inputs([config] * seeds, range(seeds))
+    states = compiled.init(inputs)
 
     def call() -> Any:
         nonlocal states
-        states = compiled.advance(configs, states, updates)[0]
+        states = compiled.advance(inputs, states, updates)[0]
         return states
 
     return call

@@ -19,7 +19,6 @@ from typing import Any
 from unittest import mock
 
 import jax
-import numpy as np
 from jax.experimental import topologies
 
 import common
@@ -117,15 +116,10 @@ def check(name: str, count: int) -> Iterator[str]:
     algorithm = Algorithm.of(vars(module))
     config = module.Config.for_env(env or algorithm.default_env)
 
-    def place(lanes: program.Lanes, rows: np.ndarray) -> jax.ShapeDtypeStruct:
-        dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
-        return jax.ShapeDtypeStruct((lanes.count,), dtype, sharding=lanes.sharding)
-
     with (
         tempfile.TemporaryDirectory() as dump,
         mock.patch.object(jax, "local_devices", lambda: gpus),
         mock.patch.object(devices, "on_cpu", lambda: False),
-        mock.patch.object(program.Lanes, "place", place),
         mock.patch.dict(common.COMPILER_OPTIONS, xla_dump_to=dump),
     ):
         compiled = program.Program(algorithm, config, seeds, episodes)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 import sweep
 from algos import ppo_gae
@@ -74,10 +75,11 @@ def optuna_on_one_compilation(_: Path) -> None:
     lanes, config = program.Lanes(SEEDS, lambda _: 1), ppo_gae.Config(**TIMED)
     spread = lanes.spread(lambda config, seed: ppo_gae.train(config, jax.random.key(seed))[1])
     train = jax.jit(spread, compiler_options=program.compiler_options(config))
-    seeds = lanes.place(jax.device_get(jax.numpy.arange(SEEDS)))
+    turns = lanes.split(np.arange(SEEDS))
 
     def score(_: int, settings: dict[str, Any]) -> float:
-        return float(jax.numpy.nanmean(train(ppo_gae.Config(**TIMED, **settings), seeds)["return"]))
+        config = ppo_gae.Config(**TIMED, **settings)
+        return float(np.nanmean([train(config, seeds)["return"] for seeds in turns]))
 
     one_at_a_time(score)
 

@@ -123,8 +123,7 @@ def time_contender() -> float:
 def mean_age() -> float:
     """Read from gymnax's own clock, so that no contender pays for keeping a score."""
     leaves = jax.tree.leaves_with_path(contender())
-    (clock,) = (leaf for path, leaf in leaves if jax.tree_util.keystr(path).endswith(".time"))
-    return float(clock.mean())
+    return float(np.mean([x for path, x in leaves if jax.tree_util.keystr(path).endswith(".time")]))
 
 
 def peak_bytes() -> int:

@@ -77,7 +77,7 @@ class Task:
             first.categories if first.size == first.categories and not others else None
         )
 
-        self._plain_step = all(
+        self._plain_step = self.only_limit_cuts = all(
             getattr(type(env), name, None) is getattr(environment.Environment, name)
             for name in ("step", "is_truncated")
         )
@@ -130,7 +130,7 @@ class Task:
 
     def at_limit(self, step: Step) -> jax.Array:
         """Whether the time limit ends these steps' episodes, whichever flag reports it."""
-        return step.done & (step.age >= self.time_limit - 1)
+        return step.done & (step.age >= self.time_limit - 1) | step.truncated & self.only_limit_cuts
 
     def most_truncations(self, steps: int) -> int:
         """How many of so many steps in a row can be truncated."""

@@ -12,12 +12,14 @@ import jax
 import numpy as np
 import pandas as pd
 
+import common
 import envs
 import sweep
 from sweep.arguments import Parser, argument
 from sweep.errors import UsageError, one_line_errors
 from sweep.report import plots
 from sweep.store import files, tables
+from sweep.store.digest import joined
 from sweep.store.snapshot import LIBRARY, Snapshot
 from sweep.train import devices
 from sweep.train.program import Lanes
@@ -115,6 +117,6 @@ def save_table(args: argparse.Namespace, name: str, rows: Any, show: bool = True
 def over_seeds(function: Callable[..., Any], seeds: Sequence[int], *shared: Any) -> Any:
     """`function(*shared, key)` for each seed, over all devices, stacked into numpy arrays."""
     lanes = Lanes(len(seeds), lambda _: 1)
-    spread = lanes.spread(lambda shared, seed: function(*shared, jax.random.key(seed)))
-    results = jax.jit(spread)(shared, lanes.place(np.array(seeds, np.int32)))
-    return jax.tree.map(lambda x: np.asarray(x)[: len(seeds)], results)
+    spread = common.jit(lanes.spread(lambda shared, seed: function(*shared, jax.random.key(seed))))
+    results = joined([spread(shared, turn) for turn in lanes.split(np.array(seeds, np.int32))])
+    return common.select(results, slice(len(seeds)))

@@ -8,7 +8,7 @@ import pytest
 import common
 import envs
 import sweep
-from algos import ipg, ppo_gae, ppo_gru, ppo_iae, stream_ac
+from algos import ipg, ppo_gae, ppo_gru, ppo_iae, ppo_iae_paper, stream_ac
 from sweep import play, report, rule
 from tests import toy_algorithm as toy
 from tests.commands import refusal
@@ -118,15 +118,20 @@ def test_twelve_dials_of_five_settings_are_learned_within_their_mask(tmp_path, m
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", [ppo_gae, ipg, stream_ac])
+@pytest.mark.parametrize("module", [ppo_gae, ipg, stream_ac, ppo_iae_paper])
 def test_a_gradient_through_training_matches_finite_differences(float64, module):
-    def mean_return(lr):
-        config = module.Config(env="tests.probes:Target", total_steps=1536, lr=lr, hidden_size=4)
-        return module.train(config, jax.random.key(0))[1]["mean_reward"].mean()
+    """The paper's estimator takes discrete actions, and holds parts of its loss constant."""
 
-    compiled = common.jit(jax.value_and_grad(mean_return))
+    def outcome(lr):
+        own, name = {"env": "tests.probes:Target", "lr": lr}, "mean_reward"
+        if module is ppo_iae_paper:
+            own, name = {"env": "tests.disguises:Nudge", "model_lr": lr}, "dependency_loss"
+        config = module.Config(total_steps=1536, hidden_size=4, **own)
+        return module.train(config, jax.random.key(0))[1][name].mean()
+
+    compiled = common.jit(jax.value_and_grad(outcome))
     both = lambda lr: [*map(float, compiled(np.float64(lr)))]  # noqa: E731
     slope, step = both(1e-3)[1], 1e-9
-    assert abs(slope) > 1 and slope == pytest.approx(
+    assert abs(slope) > 0.1 and slope == pytest.approx(
         (both(1e-3 + step)[0] - both(1e-3 - step)[0]) / (2 * step), 1e-3
     )

@@ -8,8 +8,9 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from common import select
 from sweep.store import files
-from sweep.store.digest import as_array, name_of, named_leaves
+from sweep.store.digest import joined, name_of, named_leaves
 from sweep.store.manifest import Block
 
 Arrays = dict[str, np.ndarray]
@@ -100,10 +101,9 @@ def _axis(name: str) -> int:
     return int(name.startswith(("log/sums/", "log/windows/")))
 
 
-def save(path: Path, log: Arrays, states: Any) -> None:
+def save(path: Path, log: Arrays, states: list) -> None:
     arrays, runs = dict(log), len(log["log/episodes"])
-    for name, leaf in named_leaves({"state": states}).items():
-        rows = as_array(leaf)[:runs]
+    for name, rows in named_leaves({"state": select(joined(states), slice(runs))}).items():
         arrays[name] = rows.astype("f4") if rows.dtype.kind == "V" else rows  # npz has no bfloat16
     files.write_arrays(path, arrays)
 
@@ -116,14 +116,14 @@ def keep_only(path: Path, leaves: Collection[str]) -> None:
         files.write_arrays(path, kept)
 
 
-def restore(arrays: Arrays, like: Any, place: Callable[[np.ndarray], Any]) -> Any:
-    """`like`, with `place(array)` for each leaf that a wave's `arrays` hold."""
+def restore(arrays: Arrays, like: Any, rows: Any, place: Callable[[np.ndarray], Any]) -> Any:
+    """`like`, with `place(array[rows])` for each leaf that a wave's `arrays` hold."""
 
     def one(keys: Any, leaf: Any) -> Any:
         if (array := arrays.get(f"state/{name_of(keys)}")) is None:
             return leaf
         if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            return jax.random.wrap_key_data(place(array), dtype=leaf.dtype)
-        return place(array.astype(leaf.dtype))
+            return jax.random.wrap_key_data(place(array[rows]), dtype=leaf.dtype)
+        return place(array[rows].astype(leaf.dtype))
 
     return jax.tree.map_with_path(one, like)

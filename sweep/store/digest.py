@@ -44,6 +44,11 @@ def as_array(leaf: Any) -> np.ndarray:
     return np.asarray(jax.random.key_data(leaf) if is_key else leaf)
 
 
+def joined(trees: list[Any]) -> Any:
+    """Trees of some rows each, as one on the host. A key becomes its data."""
+    return jax.tree.map(lambda *parts: np.concatenate([*map(as_array, parts)]), *trees)
+
+
 def _of_program(closed: Any, seen: dict[int, str], inputs: list[str] | None = None) -> str:
     """Each value is known by how it is computed, so the order of the steps does not matter."""
     program = getattr(closed, "jaxpr", closed)

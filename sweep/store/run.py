@@ -127,8 +127,8 @@ class Run:
             raise UsageError(f"{self.path / 'checkpoint'} is damaged: it lacks {min(lacking)}")
         shapes = programs.init.shapes
         blank = jax.tree.map(lambda x: jnp.zeros((len(seeds), *x.shape), x.dtype), shapes)
-        state, algorithm = checkpoint.restore(arrays, blank, jax.device_put), self.source.algorithm
-        return Policy(config, state, algorithm, algorithm.task(config))
+        state = checkpoint.restore(arrays, blank, slice(None), jax.device_put)
+        return Policy(config, state, self.source.algorithm, self.source.algorithm.task(config))
 
     def final_arrays(self, cell: int, seeds: Sequence[int]) -> Arrays:
         if not {*seeds} <= {*(known := self.manifest.all_seeds)}:

@@ -6,13 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import common
-from common import BaseConfig, Metrics, Pooled
+from common import BaseConfig, Metrics, Pooled, select
 from sweep.errors import UsageError
 from sweep.store.contract import Algorithm
+from sweep.store.digest import joined
 from sweep.store.policy import Policy
 from sweep.train import devices
 
@@ -32,27 +34,51 @@ def compiler_options(config: BaseConfig) -> dict[str, Any]:
     return common.compiler_options({"xla_backend_optimization_level": 1} if is_free else {})
 
 
+def _options_to_run_once() -> dict[str, Any]:
+    """On CPU these compile in a third of the time. jaxlib 0.11 lost the second."""
+    hasty: dict[str, Any] = {"xla_backend_optimization_level": 0}
+    hasty |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return common.compiler_options(hasty if devices.on_cpu() else {})
+
+
 class Lanes:
-    """The one rule for spreading runs: evenly over the local devices, and there in tiles."""
+    """The one rule for spreading runs: in turns, each of which gives every device a tile of them.
+
+    The host takes the turns, since a compiled loop over them would add a kernel for every array.
+    """
 
     def __init__(self, runs: int, tile_for: Callable[[int], int]) -> None:
         local = jax.local_devices()
         per_device = _ceil_div(runs, len(local))
         self.devices, self.tile = local[: _ceil_div(runs, per_device)], tile_for(per_device)
-        self.count = len(self.devices) * _ceil_div(per_device, self.tile) * self.tile
+        self.count = len(self.devices) * self.tile
         self.sharding = NamedSharding(Mesh(self.devices, "runs"), PartitionSpec("runs"))
 
-    def place(self, rows: np.ndarray) -> jax.Array:
-        """An array with a row for each run, on the devices. Spare lanes repeat its last row."""
-        return jax.device_put(rows[np.minimum(np.arange(self.count), len(rows) - 1)], self.sharding)
+    def turns(self, runs: int) -> np.ndarray:
+        """The run in each lane, as [turns, lanes]. Spare lanes repeat the last."""
+        return np.arange(runs + -runs % self.count).clip(max=runs - 1).reshape(-1, self.count)
+
+    def place(self, lanes: Any) -> Any:
+        return jax.device_put(lanes, self.sharding)
+
+    def split(self, tree: Any) -> list[Any]:
+        """Arrays with a row for each run, as a tree on the devices for each turn."""
+        runs = len(jax.tree.leaves(tree)[0])
+        return [self.place(select(tree, rows)) for rows in self.turns(runs)]
+
+    def shaped(self, tree: Any) -> Any:
+        """The shapes of a turn, from those of one run."""
+        by_lane = functools.partial(jax.ShapeDtypeStruct, sharding=self.sharding)
+        return jax.tree.map(lambda x: by_lane((self.count, *x.shape), x.dtype), tree)
 
     def spread(self, function: Callable) -> Callable:
-        """`function(shared, *one_run)` as `function(shared, *all_lanes)`."""
+        """`function(shared, *one_run)` as `function(shared, *one_turn)`."""
 
         def on_one_device(shared: Any, lanes: tuple) -> Any:
+            if self.tile > 1:
+                return jax.vmap(functools.partial(function, shared))(*lanes)
             # A tile of one has no batch axis, so that its products stay plain ones.
-            tile = self.tile if self.tile > 1 else None
-            return jax.lax.map(lambda lane: function(shared, *lane), lanes, batch_size=tile)
+            return select(jax.tree.map(jnp.asarray, function(shared, *select(lanes, 0))), None)
 
         mesh, by_run = self.sharding.mesh, self.sharding.spec
         specs: Any = {"in_specs": (PartitionSpec(), by_run), "out_specs": by_run}
@@ -61,62 +87,71 @@ class Lanes:
 
 
 class Program:
-    """Traced programs, compiled for `size` runs and so many `episodes` of evaluation."""
+    """Traced programs, compiled for up to `size` runs and so many `episodes` of evaluation.
+
+    Its `inputs` and `states` are lists, with an entry for each turn of its lanes.
+    """
 
     def __init__(
         self, algorithm: Algorithm, config: BaseConfig, size: int, episodes: int = 0
     ) -> None:
         self.size, self.lanes = size, Lanes(size, functools.partial(tile_size, algorithm, config))
         traced, lanes, options = algorithm.programs(config), self.lanes, compiler_options(config)
-        self.place = lanes.place
-        init = lanes.spread(lambda _, config, seed: traced.init(config, jax.random.key(seed)))
+        self._outcome = jax.tree.structure(traced.advance.shapes[1:])
+
+        def advance(updates: jax.Array, inputs: tuple, state: Any) -> tuple:
+            state, *outcome = traced.advance(updates, inputs[0], state)
+            return state, jnp.array(jax.tree.leaves(outcome), float)  # one array is one transfer
+
+        init = lanes.spread(lambda _, inputs: traced.init(inputs[0], jax.random.key(inputs[1])))
         init.__name__ = "first_states"
-        configs, seeds = self.stack([config]), self.place(np.zeros(1, np.int32))
-        by_lane = functools.partial(jax.ShapeDtypeStruct, sharding=lanes.sharding)
-        self.state_shapes = jax.tree.map(
-            lambda x: by_lane((lanes.count, *x.shape), x.dtype), traced.init.shapes
-        )
+        inputs = lanes.shaped(jax.eval_shape(lambda: select(_stacked([config], [0]), 0)))
+        self.state_shapes = lanes.shaped(traced.init.shapes)
+        shapes = np.int32(1), inputs, self.state_shapes
         with ThreadPoolExecutor(1) as background:
-            lowered = jax.jit(init).lower(None, configs, seeds)
-            compiling = background.submit(lowered.compile, options)
-            advance = jax.jit(lanes.spread(traced.advance), donate_argnums=2)
-            self._advance = advance.lower(np.int32(1), configs, self.state_shapes).compile(options)
-            self._init = compiling.result()
+            lowered = jax.jit(init).lower(None, inputs)
+            compiling = background.submit(lowered.compile, _options_to_run_once())
+            lowered = jax.jit(lanes.spread(advance), donate_argnums=2).lower(*shapes)
+            self._advance, self._init = lowered.compile(options), compiling.result()
         usage: list[Any] = [self._advance.memory_analysis()]
         if episodes:
             evaluate = jax.jit(lanes.spread(functools.partial(_evaluate, algorithm, episodes)))
-            lowered = evaluate.lower(np.int32(1), configs, self.state_shapes, seeds)
-            self._evaluate = lowered.compile(options)
+            self._evaluate = evaluate.lower(*shapes).compile(options)
             usage.append(self._evaluate.memory_analysis())
-        # Twice the state: a checkpoint copies it.
-        most = max(2 * x.argument_size_in_bytes + x.temp_size_in_bytes for x in usage)
+        copies = 2 * len(lanes.turns(size))  # twice the state, since a checkpoint copies it
+        most = max(copies * x.argument_size_in_bytes + x.temp_size_in_bytes for x in usage)
         self.memory = len(lanes.devices) * most
 
-    def stack(self, configs: Sequence[BaseConfig]) -> BaseConfig:
-        return jax.tree.map(lambda *floats: self.place(np.array(floats, float)), *configs)
+    def inputs(self, configs: Sequence[BaseConfig], seeds: Any) -> list:
+        return self.lanes.split(_stacked(configs, seeds))
 
-    def init(self, configs: BaseConfig, seeds: Any) -> Any:
-        return self._init(None, configs, self.place(np.array(seeds, np.int32)))
+    def init(self, inputs: list) -> list:
+        return [self._init(None, own) for own in inputs]
 
-    def advance(self, configs: BaseConfig, states: Any, updates: int) -> tuple[Any, Metrics, Any]:
+    def advance(self, inputs: list, states: list, updates: int) -> tuple[list, Metrics, Any]:
         """The new states (the old are consumed), and on the host the sums and the diverged."""
-        states, sums, diverged = self._advance(np.int32(updates), configs, self._laid(states))
-        return states, *jax.device_get((sums, diverged))
+        turns = self._each(self._advance, inputs, states, updates)
+        sums, diverged = jax.tree.unflatten(self._outcome, joined([row for _, row in turns]).T)
+        return [state for state, _ in turns], sums, diverged > 0
 
-    def evaluate(self, configs: Any, states: Any, seeds: Any, updates: int) -> Metrics:
-        seeds = self.place(np.array(seeds, np.int32))
-        return jax.device_get(self._evaluate(np.int32(updates), configs, self._laid(states), seeds))
+    def evaluate(self, inputs: list, states: list, updates: int) -> Metrics:
+        return joined(self._each(self._evaluate, inputs, states, updates))
 
-    def _laid(self, states: Any) -> Any:
-        """XLA returns an empty array, as MuJoCo's state has, whole on every device."""
-        put = functools.partial(jax.device_put, device=self.lanes.sharding)
-        return jax.tree.map(lambda leaf: leaf if leaf.size else put(leaf), states)
+    def _each(self, compiled: Callable, inputs: list, states: list, updates: int) -> list:
+        # XLA returns an empty array, as MuJoCo's state has, whole on every device.
+        states = jax.tree.map(lambda leaf: leaf if leaf.size else self.lanes.place(leaf), states)
+        return [compiled(np.int32(updates), *turn) for turn in zip(inputs, states, strict=True)]
+
+
+def _stacked(configs: Sequence[BaseConfig], seeds: Any) -> tuple[BaseConfig, np.ndarray]:
+    return jax.tree.map(lambda *x: np.array(x, float), *configs), np.array(seeds, np.int32)
 
 
 def _evaluate(
-    algorithm: Algorithm, episodes: int, updates: Any, config: Any, state: Any, seed: Any
+    algorithm: Algorithm, episodes: int, updates: Any, inputs: tuple, state: Any
 ) -> Metrics:
     """On episodes of a key that no training has. A file with no `policy_step` can only sample."""
+    config, seed = inputs
     key = jax.random.fold_in(jax.random.fold_in(jax.random.key(EVAL_KEY), seed), updates)
     policy = Policy(config, state, algorithm, algorithm.task(config))
     cap = CONTINUING_EVAL_STEPS if policy.task.continuing else policy.step_cap

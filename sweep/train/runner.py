@@ -140,16 +140,16 @@ class Job:
                 queue = collections.deque(part for x in (wave, *queue) for part in x.split(size))
                 self.save_manifest()
 
-    def _begin(self, wave: Wave, program: Program, configs: Any) -> tuple[Log, Any]:
+    def _begin(self, wave: Wave, program: Program, inputs: list) -> tuple[Log, list]:
         if wave.path.exists():
-            arrays = files.read_arrays(wave.path)
-            states = checkpoint.restore(arrays, program.state_shapes, program.place)
+            saved, lanes = (files.read_arrays(wave.path), program.state_shapes), program.lanes
+            states = [checkpoint.restore(*saved, x, lanes.place) for x in lanes.turns(len(wave))]
             return results.load_log(wave, self.manifest), states
-        config, seeds = self.config(wave.block), wave.runs[1]
+        config = self.config(wave.block)
         log = Log.start(len(wave), config.num_updates)
         if self.manifest.init_from:
-            return log, self._parent.bequeath(self.algorithm, config, program, configs, seeds)
-        return log, program.init(configs, seeds)
+            return log, self._parent.bequeath(self.algorithm, config, program, inputs, wave.runs[1])
+        return log, program.init(inputs)
 
     @functools.cached_property
     def _parent(self) -> Parent:
@@ -164,8 +164,8 @@ class Job:
         last_save = clock = time.monotonic()
         manifest, (cells, seeds) = self.manifest, wave.runs
         cell, goal = manifest.cells[cells[0]], manifest.updates_due(wave.block)
-        configs = program.stack([self.config_of(manifest, index) for index in cells])
-        log, states = self._begin(wave, program, configs)
+        inputs = program.inputs([self.config_of(manifest, index) for index in cells], seeds)
+        log, states = self._begin(wave, program, inputs)
         batch, score = cell["steps_run"] // cell["updates"], score_name(cell)
         scored = {score, "mean_reward", SO_FAR, *cell["env_scores"]}
         search = manifest.search if manifest.is_searching else None
@@ -180,9 +180,9 @@ class Job:
                 index = int(np.searchsorted(points, log.updates, "right"))
                 stop = stops[np.searchsorted(stops, log.updates, "right")]
                 updates = int(min(stop - log.updates, max(SEGMENT_STEPS // batch, 1)))
-                states, sums, diverged = program.advance(configs, states, updates)
+                states, sums, diverged = program.advance(inputs, states, updates)
                 if is_watched and log.updates + updates == stop:
-                    sums |= program.evaluate(configs, states, seeds, stop)
+                    sums |= program.evaluate(inputs, states, stop)
                 # Evaluation is scored where a window ends, so that --log-points does not matter.
                 own = scored if stop in windows else scored - {"eval_return"}
                 log.add(updates, sums, diverged, own)

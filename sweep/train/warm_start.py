@@ -67,39 +67,41 @@ class Parent:
             raise UsageError(f"--init-from: its policy has {theirs}, and this task has {ours}")
 
     def bequeath(
-        self, algorithm: Algorithm, config: BaseConfig, program: Program, configs: Any, seeds: Any
-    ) -> Any:
+        self, algorithm: Algorithm, config: BaseConfig, program: Program, inputs: list, seeds: Any
+    ) -> list:
         """A wave's first states. If they act otherwise than their parents, they are fitted.
 
         They take what acting reads and its siblings that fit, such as a critic, but no optimiser.
         """
-        lanes, fresh, own = program.lanes, program.init(configs, seeds), self.run.manifest.all_seeds
-        donors = [own[(seed - own[0]) % len(own)] for seed in lanes.place(seeds).tolist()]
-        olds = jax.device_put(self.run.policies(self.cell, donors).state, lanes.sharding)
-        needed = algorithm.programs(config).policy_leaves
-        shapes = {name: x.shape for name, x in named_leaves({"state": fresh}).items()}
-        fields, arrays = {x.split("/")[0] for x in needed}, self.run.final_arrays(self.cell, donors)
-        fitting = {
-            k: x
-            for k, x in arrays.items()
-            if x.shape == shapes.get(k) and k.split("/")[1] in fields
-        }
-        taken = configs, olds, checkpoint.restore(fitting, fresh, lanes.place), fresh
+        lanes, fresh, own = program.lanes, program.init(inputs), self.run.manifest.all_seeds
+        donors = [own[(seed - own[0]) % len(own)] for seed in seeds]
+        olds = lanes.split(self.run.policies(self.cell, donors).state)
+        traced, arrays = algorithm.programs(config), self.run.final_arrays(self.cell, donors)
+        shapes = {name: x.shape for name, x in named_leaves({"state": traced.init.shapes}).items()}
+        fields = {x.split("/")[0] for x in traced.policy_leaves}
+        fitting = {k: x for k, x in arrays.items() if x.shape[1:] == shapes.get(k)}
+        fitting = {k: x for k, x in fitting.items() if k.split("/")[1] in fields}
+        turns = zip(fresh, lanes.turns(len(seeds)), strict=True)
+        taken = [checkpoint.restore(fitting, *turn, lanes.place) for turn in turns]
 
-        def one_run(fit: bool, _: None, config: Any, old: Any, state: Any, blank: Any) -> tuple:
+        def one_run(fit: bool, _: None, inputs: tuple, old: Any, state: Any, blank: Any) -> tuple:
             parent = dataclasses.replace(self.policy, state=old)
-            new = Policy(config, state, algorithm, algorithm.task(config))
-            new = imitation.fitted(parent, new, blank, needed) if fit else new
+            new = Policy(inputs[0], state, algorithm, algorithm.task(inputs[0]))
+            new = imitation.fitted(parent, new, blank, traced.policy_leaves) if fit else new
             # A parent that diverged has no behaviour to keep.
             return new.state, jax.numpy.nan_to_num(imitation.gap(parent, new))
 
-        states, gaps = jit(lanes.spread(functools.partial(one_run, False)))(None, *taken)
-        if gaps.max() <= SAME:
-            return states
+        def all_runs(fit: bool) -> tuple[list, float]:
+            compiled = jit(lanes.spread(functools.partial(one_run, fit)))
+            found = [compiled(None, *x) for x in zip(inputs, olds, taken, fresh, strict=True)]
+            return [states for states, _ in found], max(np.max(np.array(gaps)) for _, gaps in found)
+
+        if all_runs(fit=False)[1] <= SAME:
+            return taken
         if algorithm.policy_step and self.policy.algorithm.policy_step:
-            states, gaps = jit(lanes.spread(functools.partial(one_run, True)))(None, *taken)
-            if gaps.max() <= NEAR:
-                say(f"note: the weights were fitted to act as their parent's, to {gaps.max():.1%}")
+            states, gap = all_runs(fit=True)
+            if gap <= NEAR:
+                say(f"note: the weights were fitted to act as their parent's, to {gap:.1%}")
                 return states
         causes = label(self.differences(config)) or "other code, or other spaces"
         raise UsageError(f"--init-from: this policy cannot act as its parent, which had {causes}")
