@@ -6,7 +6,8 @@ scaled by their running statistics.
 
 Paper: Elsayed, Vasan and Mahmood, arXiv:2410.14606, the version of 2024; its later revision has
 another step. Departures: features, rewards and time limits are read as in ppo_gae.py, a pull
-toward uniform play replaces the entropy bonus, and a Gaussian's spread is the same in every state.
+toward uniform play replaces the entropy bonus, a Gaussian's spread is the same in every state, and
+a policy that is stuck takes full steps.
 
     python algos/stream_ac.py --env CartPole-v1 --seeds 16
 """
@@ -69,6 +70,7 @@ class State(NamedTuple):
     critic_trace: Params
     obs_scale: common.FeatureScale
     reward_moments: common.Moments
+    lifetime_rewards: common.Moments
     return_moments: common.Moments
     discounted_return: jax.Array
     episode: common.Episode
@@ -149,6 +151,15 @@ def criticise(
     return state._replace(critic=critic, critic_trace=trace), td_error
 
 
+def is_stuck(state: State) -> jax.Array:
+    """Whether rewards are steadily worse than they have been, as against a wall.
+
+    The critic soon predicts a steady reward. δ then vanishes, and the pull toward uniform with it.
+    """
+    recent = state.reward_moments
+    return state.lifetime_rewards.mean - recent.mean > 3 * jnp.sqrt(recent.variance)
+
+
 def learn(config: Config, state: State, step: common.Step) -> State:
     """z ← γλ·z + ∇[log π(A | S) − τ·sign(δ)·KL(π ‖ uniform)], then a bounded step along δ·z."""
     task = make_task(config)
@@ -156,6 +167,8 @@ def learn(config: Config, state: State, step: common.Step) -> State:
         step = step._replace(terminated=step.terminated | task.at_limit(step))
     state, reward = scale_reward(config, state, step)
     state, td_error = criticise(config, state, step, reward)
+    state = state._replace(lifetime_rewards=state.lifetime_rewards.including(step.reward))
+    td_error = jnp.where(is_stuck(state), jnp.sign(td_error), td_error)
 
     def objective(params: Params) -> jax.Array:
         distribution = policy(config, state, params, step.obs)
@@ -183,6 +196,7 @@ def init(config: Config, key: jax.Array) -> State:
         critic_trace=optax.tree.zeros_like(critic),
         obs_scale=common.FeatureScale.start(task.feature_shape),
         reward_moments=common.Moments.start(()),
+        lifetime_rewards=common.Moments.start(()),
         return_moments=common.Moments.start(()),
         discounted_return=jnp.zeros(()),
         episode=task.reset(keys[1]),

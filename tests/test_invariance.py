@@ -148,12 +148,8 @@ def test_where_the_horizon_is_part_of_the_task_the_right_policy_is_learned(
     assert finals(module, "tests.disguises:Harvest", tmp_path, 40_000, sweep=both).min() > 7.5
 
 
-CAUSE = "where a wall makes the reward constant, δ vanishes, and the pull toward the centre with it"
-STICKS_AT_A_WALL = pytest.param(stream_ac, marks=pytest.mark.xfail(reason=CAUSE))
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("module", [ppo_gae, STICKS_AT_A_WALL, stream_ipg, ipg_average])
+@pytest.mark.parametrize("module", [ppo_gae, stream_ac, stream_ipg, ipg_average])
 def test_idle_actions_and_a_long_run_lose_nothing(module, tmp_path, optimised):
     """A perfect policy is off by the wind alone, 0.16 a step. Doing nothing costs over 0.5."""
     steps = {"max_steps_in_episode": 10**9}

@@ -188,7 +188,7 @@ def test_the_two_files_differ_only_in_what_the_critic_did():
 
     ac, ipg = map(definitions, BOTH)
     changed = {name for name in ac if ac[name] != ipg.get(name)} - {"bounded_step"}
-    assert changed == {"Config", "State", "value", "criticise", "learn", "init"}
+    assert changed == {"Config", "State", "value", "criticise", "is_stuck", "learn", "init"}
 
 
 @pytest.mark.parametrize("module", BOTH)
