@@ -778,11 +778,11 @@ class ReturnScale(NamedTuple):
         return self.moments.scale(reward)
 
 
-def pension(task: Task, steps: Step, gamma: float, returns: Moments) -> jax.Array:
+def pension(task: Task, steps: Step, gamma: float, typical_return: jax.Array) -> jax.Array:
     """A reward for each episode's last step, which evens out the time limit and favours no policy.
 
     Where staying alive pays, the limit is a cliff that a critic cannot see. So every episode is
     paid a typical return at the limit, and one that ends sooner gets that sum's present value.
     """
     wait = jnp.maximum(task.time_limit - steps.age, 1)
-    return steps.done * gamma**wait * jax.nn.relu(returns.mean)
+    return steps.done * gamma**wait * typical_return

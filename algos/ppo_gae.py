@@ -261,7 +261,7 @@ def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[Sta
         reward -= recent.mean
     scale = state.return_scale.including(steps._replace(reward=reward), config.gamma)
     if not config.bootstrap_limit:
-        reward += common.pension(task, steps, config.gamma, scale.moments)
+        reward += common.pension(task, steps, config.gamma, jax.nn.relu(scale.moments.mean))
     return state._replace(reward_moments=recent, return_scale=scale), scale.scale(reward)
 
 

@@ -73,6 +73,7 @@ class State(NamedTuple):
     lifetime_rewards: common.Moments
     return_moments: common.Moments
     discounted_return: jax.Array
+    full_returns: common.Moments  # of the episodes that reached the time limit
     episode: common.Episode
     key: jax.Array
 
@@ -133,8 +134,6 @@ def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State
     total = config.gamma * state.discounted_return + reward
     moments = state.return_moments.including(total)
     state = state._replace(return_moments=moments, discounted_return=total * ~step.done)
-    if not config.bootstrap_limit:
-        reward += common.pension(task, step, config.gamma, moments)
     return state, moments.scale(reward)
 
 
@@ -142,6 +141,11 @@ def criticise(
     config: Config, state: State, step: common.Step, reward: jax.Array
 ) -> tuple[State, jax.Array]:
     """δ = R + γV(S′) − V(S), and the critic's own bounded step along z ← γλ·z + ∇V(S)."""
+    if not config.bootstrap_limit:
+        # Sums are low early in an episode, so their mean alone would leave a drop at the limit.
+        typical = jnp.maximum(state.return_moments.mean, state.full_returns.mean)
+        typical = state.return_moments.scale(jax.nn.relu(typical))
+        reward += common.pension(make_task(config), step, config.gamma, typical)
     estimate, gradient = jax.value_and_grad(value, 2)(config, state, state.critic, step.obs)
     later = jnp.where(step.terminated, 0, value(config, state, state.critic, step.final_obs))
     td_error = reward + config.gamma * later - estimate
@@ -165,9 +169,13 @@ def learn(config: Config, state: State, step: common.Step) -> State:
     task = make_task(config)
     if not config.bootstrap_limit:
         step = step._replace(terminated=step.terminated | task.at_limit(step))
+    with_this = state.full_returns.including(state.discounted_return)
     state, reward = scale_reward(config, state, step)
     state, td_error = criticise(config, state, step, reward)
-    state = state._replace(lifetime_rewards=state.lifetime_rewards.including(step.reward))
+    state = state._replace(
+        full_returns=common.where(task.at_limit(step), with_this, state.full_returns),
+        lifetime_rewards=state.lifetime_rewards.including(step.reward),
+    )
     td_error = jnp.where(is_stuck(state), jnp.sign(td_error), td_error)
 
     def objective(params: Params) -> jax.Array:
@@ -199,6 +207,7 @@ def init(config: Config, key: jax.Array) -> State:
         lifetime_rewards=common.Moments.start(()),
         return_moments=common.Moments.start(()),
         discounted_return=jnp.zeros(()),
+        full_returns=common.Moments.start(()),
         episode=task.reset(keys[1]),
         key=keys[3],
     )

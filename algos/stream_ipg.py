@@ -142,8 +142,6 @@ def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State
     total = config.gamma * state.discounted_return + reward
     moments = state.return_moments.including(total)
     state = state._replace(return_moments=moments, discounted_return=total * ~step.done)
-    if not config.bootstrap_limit:
-        reward += common.pension(task, step, config.gamma, moments)
     return state, moments.scale(reward)
 
 
@@ -151,6 +149,8 @@ def criticise(
     config: Config, state: State, step: common.Step, reward: jax.Array
 ) -> tuple[State, jax.Array]:
     """δ = R + γb − b, and the baseline's own step b ← b + β·δ."""
+    if not config.bootstrap_limit:
+        reward += common.pension(make_task(config), step, config.gamma, state.baseline)
     td_error = reward + config.gamma * state.baseline * ~step.terminated - state.baseline
     return state._replace(baseline=state.baseline + config.baseline_lr * td_error), td_error
 

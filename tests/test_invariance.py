@@ -140,7 +140,7 @@ def finals(module, env, out, steps, **settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", [ppo_gae, ppo_iae, ppo_gru, stream_ac])
+@pytest.mark.parametrize("module", [ppo_gae, ppo_iae, ppo_gru, stream_ac, stream_ipg])
 def test_where_the_horizon_is_part_of_the_task_the_right_policy_is_learned(
     module, tmp_path, optimised
 ):

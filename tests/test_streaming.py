@@ -108,14 +108,15 @@ def test_learning_matches_a_naive_loop(float64, module):
         action = module.act(config, seeing, state.episode.obs, action_key)
         return task.step(env_key, state.episode, action)[1], module.update(config, state)[0]
 
-    seen, sums, total, traces, endings = [], [], 0, [0, 0], []
+    seen, sums, full, total, traces, endings = [], [], [], 0, [0, 0], []
     for _ in range(150):
         step, state = next_step(state)
         seen.append(step.obs)
         sums.append(total := config.gamma * total + step.reward)
         now, later = inputs(step.obs), inputs(step.final_obs)
-        pension = step.done * config.gamma ** (14 - int(step.age)) * np.mean(sums)
-        reward = (step.reward + pension) / np.sqrt(np.mean(np.square(sums)))
+        scale = np.sqrt(np.mean(np.square(sums)))
+        pension = max(np.mean(sums), np.mean(full or [0])) / scale if has_critic else critic
+        reward = step.reward / scale + step.done * config.gamma ** (14 - int(step.age)) * pension
         discount, fell = config.gamma * ~step.done, bool(step.terminated and step.age < 13)
         decay, ent_coef = config.gamma * config.lam, config.ent_coef
         if has_critic:
@@ -134,6 +135,7 @@ def test_learning_matches_a_naive_loop(float64, module):
         if step.done:
             total, traces = 0, [0, 0]
             endings.append(fell)
+            full += [] if fell else [sums[-2]]
         assert flat(state.trace).any() != step.done
     assert 2 < sum(endings) < len(endings)
     np.testing.assert_allclose(flat(state.params), actor, atol=1e-6)
@@ -202,4 +204,4 @@ def test_there_is_one_setting_and_memory_ignores_steps(module):
 @pytest.mark.parametrize("module", BOTH)
 def test_it_learns_cart_pole(module, tmp_path, optimised):
     run = sweep.run(module, total_steps=150_000, seeds=4, out=tmp_path)
-    assert run.summary["final_return"].median() > 450 and run.summary["final_return"].min() > 250
+    assert (run.summary["final_return"] > 400).all()
