@@ -6,10 +6,12 @@ The first command of each kind compiles into an empty cache. Keep the machine id
 """
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import sweep
@@ -57,9 +59,9 @@ def measure(command: str, folder: Path, cache: Path) -> str:
 def main() -> None:
     if set(sys.argv[1:]) - COMMANDS.keys():
         sys.exit(f"{__doc__}\nNames: {', '.join(COMMANDS)}")
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", "import jax, optax"], check=True)
-    print(f"importing jax and optax takes {time.perf_counter() - start:.2f} s")
+    importing = [sys.executable, "-c", "import jax, optax"]
+    times = timeit.repeat(lambda: subprocess.run(importing, check=True), number=1, repeat=5)
+    print(f"importing jax and optax takes {statistics.median(times):.2f} s")
     print(" wall s  compile s  train s  peak MB   return  command")
     for name in sys.argv[1:] or COMMANDS:
         with tempfile.TemporaryDirectory() as scratch:
