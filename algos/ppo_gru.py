@@ -79,7 +79,8 @@ class Config(common.BaseConfig):
         "Breakout-MinAtar": {"num_steps": 32},
         "SpaceInvaders-MinAtar": {"gamma": 0.998, "gae_lambda": 0.95, "shared_torso": False},
         **dict.fromkeys(("pgx/*", "jumanji/*"), {
-            "lr": 1e-3, "num_envs": 32, "ent_coef": 0.02, "norm_obs": False, "activation": "relu",
+            "lr": 5e-4, "adam_eps": 1e-5, "num_envs": 32, "ent_coef": 0.02, "norm_obs": False,
+            "activation": "relu",
         }),
         "brax/*": {
             "total_steps": 3_000_000, "lr": 1e-3, "num_envs": 32, "update_epochs": 8,

@@ -60,13 +60,14 @@ def learns(command: str, folder: Path, seeds: int) -> bool:
 
 def resumes(folder: Path, seeds: int) -> bool:
     command = f"ppo_gae --seeds {seeds} --checkpoint-seconds 0 --resume"
-    whole, out = train(command, folder / "whole", SHARED_CARD), folder / "broken"
-    child = start(command, out, SHARED_CARD)
+    exact = SHARED_CARD | {"XLA_FLAGS": "--xla_gpu_deterministic_ops=true"}
+    whole, out = train(command, folder / "whole", exact), folder / "broken"
+    child = start(command, out, exact)
     while child.poll() is None and not any(out.glob("checkpoint/*.npz")):
         time.sleep(0.01)
     child.send_signal(signal.SIGTERM)
     was_stopped = child.wait() == 128 + signal.SIGTERM
-    gap = np.abs(train(command, out, SHARED_CARD).summary["auc"] - whole.summary["auc"]).max()
+    gap = np.abs(train(command, out, exact).summary["auc"] - whole.summary["auc"]).max()
     return verdict(was_stopped and gap == 0, f"a resumed run's AUC is off by at most {gap:.2g}")
 
 

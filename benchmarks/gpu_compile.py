@@ -6,6 +6,7 @@
 It fails if a loop of training or evaluation waits for the host, if the seeds communicate, if seeds
 are initialised one by one, or if a convolution is grouped. It shows no times, and with no card to
 tune on, the matrix products' kernels may differ from those of a real run. Suites need their extras.
+A suite whose physics factorises a matrix is only marked, since no CUDA graph can hold cuSOLVER.
 """
 
 import functools
@@ -127,14 +128,16 @@ def check(name: str, count: int) -> Iterator[str]:
         dumps = Path(dump).glob("*after_thunk_passes.txt")
         thunks = "\n".join(file.read_text() for file in dumps if "jit_first" not in file.name)
     hlo, start = compiled._advance.as_text() or "", compiled._init.as_text() or ""
-    state = program.state_bytes(algorithm, config)
+    state, outside = program.state_bytes(algorithm, config), host_loops(thunks)
+    factorises = "/" in config.env and "cusolver" in hlo
     print(
         f"{name:15}{config.env[:19]:20}{count:5}{seeds:7}{launches(hlo):10,}"
-        f"{compiled.memory / seeds / 1e3:12,.0f}{compiled.memory / seeds / state:9.1f}",
+        f"{compiled.memory / seeds / 1e3:12,.0f}{compiled.memory / seeds / state:9.1f}"
+        f"{'  outside a graph' * bool(outside)}",
         flush=True,
     )
     faults = {
-        "a loop waits for the host": host_loops(thunks),
+        "a loop waits for the host": outside and not factorises,
         "the seeds communicate": COLLECTIVE.search(hlo + start),
         "seeds are initialised one by one": f'"n":"{seeds // count}"' in start and seeds == 1024,
         "a convolution is grouped": "feature_group_count" in hlo,
