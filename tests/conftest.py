@@ -24,6 +24,9 @@ if jax.__version_info__ < (0, 11):
 # `pytest -m slow` runs these too. CI leaves them out, to stay under 30 minutes.
 LONG = (
     "test_every_seed_of_the_papers_estimator_learns_cart_pole",
+    "test_idle_actions_and_a_long_run_lose_nothing[algos.ppo_gae",
+    "test_idle_actions_and_a_long_run_lose_nothing[algos.stream_ipg",
+    "test_idle_actions_and_a_long_run_lose_nothing[algos.ipg_average",
     "test_a_task_that_needs_memory_stays_solved",
     "test_every_seed_learns_what_gae_cannot[Aim",
     "test_every_seed_learns_what_gae_cannot[KeyToDoor",
