@@ -77,7 +77,8 @@ class Task:
             first.categories if first.size == first.categories and not others else None
         )
 
-        self._plain_step = self.only_limit_cuts = all(
+        # With gymnax's own `step` and `is_truncated`, nothing but the time limit truncates.
+        self.only_limit_cuts = all(
             getattr(type(env), name, None) is getattr(environment.Environment, name)
             for name in ("step", "is_truncated")
         )
@@ -134,7 +135,7 @@ class Task:
 
     def most_truncations(self, steps: int) -> int:
         """How many of so many steps in a row can be truncated."""
-        return -(-steps // self.time_limit) if self._plain_step else steps
+        return -(-steps // self.time_limit) if self.only_limit_cuts else steps
 
     def features(self, obs: Any) -> jax.Array:
         """Observations [..., *obs] as floats [..., *feature_shape]: one-hot, flat or an image."""
@@ -178,7 +179,7 @@ class Task:
         }
 
     def _step(self, key: jax.Array, episode: Episode, action: jax.Array) -> tuple[Episode, Step]:
-        step_env = self._step_and_reset_lazily if self._plain_step else self._own_step
+        step_env = self._step_and_reset_lazily if self.only_limit_cuts else self._own_step
         obs, env_state, reward, terminated, truncated, info = step_env(
             key, episode.env_state, self.actions.applied(action)
         )
@@ -204,7 +205,7 @@ class Task:
         """Those of (obs, state) after a reset, widened where a step turns whole numbers real."""
 
         def after_step(key: jax.Array, now: tuple) -> tuple:
-            step = self.env.step_env if self._plain_step else self.env.step
+            step = self.env.step_env if self.only_limit_cuts else self.env.step
             later = step(key, now[1], self.actions.applied(self.any_action), self.params)[:2]
             return jax.tree.map(_widened, now, tuple(later))
 
