@@ -132,6 +132,5 @@ def test_a_gradient_through_training_matches_finite_differences(float64, module)
     compiled = common.jit(jax.value_and_grad(outcome))
     both = lambda lr: [*map(float, compiled(np.float64(lr)))]  # noqa: E731
     slope, step = both(1e-3)[1], 1e-9
-    assert abs(slope) > 0.1 and slope == pytest.approx(
-        (both(1e-3 + step)[0] - both(1e-3 - step)[0]) / (2 * step), 1e-3
-    )
+    assert abs(slope) > (0.1 if module is ppo_iae_paper else 1)
+    assert slope == pytest.approx((both(1e-3 + step)[0] - both(1e-3 - step)[0]) / (2 * step), 1e-3)
