@@ -116,7 +116,7 @@ def check(name: str, count: int) -> Iterator[str]:
     file, env, seeds, episodes = CASES[name]
     module, gpus = importlib.import_module(f"algos.{file}"), cards(count)
     algorithm = Algorithm.of(vars(module))
-    config = module.Config.for_env(env or algorithm.default_env)
+    config = module.Config.for_env(env or module.Config.env)
 
     with (
         tempfile.TemporaryDirectory() as dump,

@@ -28,7 +28,7 @@ import numpy as np
 
 from algos import ipg, ppo_gae, ppo_iae
 from sweep.arguments import Parser, argument
-from sweep.errors import UsageError, one_line_errors
+from sweep.messages import UsageError, one_line_errors
 from sweep.train import devices
 
 HEADINGS = " seeds      steps/s  compile s  peak MB   kFLOP      kB  × floor   age"
@@ -180,8 +180,8 @@ def race(
 def main() -> None:
     parser = Parser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=["ppo", "ipg", "pixels"])
-    parser.add_argument("--seeds", type=argument(int, 1), nargs="+")
-    parser.add_argument("--repeats", type=argument(int, 1), default=9, help="timed calls")
+    parser.add_argument("--seeds", type=argument(int, at_least=1), nargs="+")
+    parser.add_argument("--repeats", type=argument(int, at_least=1), default=9, help="timed calls")
     args = parser.parse(None)
     if unknown := set(args.workloads) - WORKLOADS.keys():
         raise UsageError(f"{unknown.pop()}: the workloads are {', '.join(WORKLOADS)}")

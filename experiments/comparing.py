@@ -11,7 +11,7 @@ import common
 import envs
 import sweep
 from experiments.harness import over_seeds
-from sweep.report import overview, plots, stats
+from sweep.report import overview, plots
 from sweep.report.stats import mean_interval
 
 # The papers' figures of a score against its step size use these, and other results those from 0.
@@ -31,18 +31,16 @@ def cells_where(run: sweep.Run, **swept: Any) -> list[int]:
 
 def values(run: sweep.Run, metric: str) -> np.ndarray:
     """A column as [cells, seeds]. A run with no score is −∞, and so is any mean over it."""
-    rows = overview.rows(run.manifest, run.summary, metric)
-    return rows["value"].to_numpy().reshape(len(run.cells), -1)
+    return overview.rows(run, metric)["value"].to_numpy().reshape(len(run.cells), -1)
 
 
 def best_setting(run: sweep.Run, metric: str = "auc") -> dict[str, Any]:
     """The best cell of a grid that a figure shows, by the report's rule."""
-    rows = overview.rows(run.manifest, run.summary, metric)
-    return run.swept(stats.rank_cells(rows, ["task"])["cell"].iloc[0])
+    return run.swept(overview.ranked(run, metric)[0])
 
 
 def failures(run: sweep.Run, cell: int) -> dict[str, int]:
-    return {name: flags[run.rows(cell)].sum() for name, flags in overview.failures(run).items()}
+    return dict(overview.failures(run)[run.rows(cell)].sum())
 
 
 def scores(lines: Lines, own_score: str | None = None) -> list[dict[str, Any]]:

@@ -1,7 +1,6 @@
 """What every experiment shares: its flags, training through `sweep`, and writing results."""
 
 import argparse
-import itertools
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -16,11 +15,11 @@ import common
 import envs
 import sweep
 from sweep.arguments import Parser, argument
-from sweep.errors import UsageError, one_line_errors
+from sweep.messages import UsageError, one_line_errors
 from sweep.report import plots
 from sweep.store import files, tables
 from sweep.store.digest import joined
-from sweep.store.snapshot import LIBRARY, Snapshot
+from sweep.store.snapshot import Snapshot
 from sweep.train import devices
 from sweep.train.program import Lanes
 
@@ -41,7 +40,9 @@ def main(
         out = "results" / Path(sys.argv[0]).resolve().relative_to(FOLDER).with_suffix("")
         parser.add_argument("--out", type=Path, default=out, help=f"(default: {out})")
         parser.add_argument("--quick", action="store_true", help="a tiny size, to see that it runs")
-        parser.add_argument("--seeds", type=argument(int, 2, 1000), help=f"(default: {seeds})")
+        parser.add_argument(
+            "--seeds", type=argument(int, at_least=2, at_most=1000), help=f"(default: {seeds})"
+        )
         if env:
             parser.add_argument("--env", help=f"(default: {env})")
         if parts:
@@ -65,14 +66,12 @@ def train(algorithm: ModuleType, out: Path, *settings: dict[str, Any], **more: A
     merged = {name: value for part in (*settings, more) for name, value in part.items()}
     try:
         run = sweep.run(algorithm, **merged, out=out, resume=True)
-        stored = Snapshot.read(out, run.manifest)
-        if all(stored.is_installed(name) for name in stored.texts if name.startswith(LIBRARY)):
+        if Snapshot.read(run.manifest).has_installed_library():
             return run
     except UsageError as error:
         if not str(error).startswith("--resume"):
             raise
-    names = (out.with_name(f"{out.name}-older-{number}") for number in itertools.count(1))
-    kept = out.rename(next(name for name in names if not name.exists()))
+    kept = out.rename(files.unused(out.with_name(f"{out.name}-older")))
     print(f"{out} was from other code, and is kept as {kept}")
     return sweep.run(algorithm, **merged, out=out)
 

@@ -9,8 +9,8 @@ if not hasattr(common, "BaseConfig"):
 
 from common import uniform
 from sweep.cli import main
-from sweep.errors import UsageError
 from sweep.launch import run
+from sweep.messages import UsageError
 from sweep.store.run import Run, load
 
 __all__ = ["Run", "UsageError", "load", "main", "run", "uniform"]

@@ -5,81 +5,62 @@ Exports are removed before the manifest changes, and written after it. So a stop
 
 import contextlib
 import dataclasses
-import itertools
 import os
 import shutil
-from pathlib import Path
 
+from sweep.messages import say
 from sweep.report import overview
-from sweep.store import files, results, tables
-from sweep.store.checkpoint import Wave
-from sweep.store.manifest import Block, Manifest
-from sweep.store.run import Run, load
+from sweep.store import checkpoint, files, tables
+from sweep.store.manifest import Manifest
+from sweep.store.run import Run
 from sweep.store.snapshot import Snapshot
-from sweep.text import say
 
-EXPORTS = ("summary.csv", "search.csv", "curves.png")
-ARRAYS = ("scores.npz", "curves.npz")
+EXPORTS, ARRAYS = ("summary.csv", "search.csv", "curves.png"), ("scores.npz", "curves.npz")
 
 
-def close(path: Path, manifest: Manifest, growth: str) -> Run:
-    if not manifest.finished:
-        before = Manifest.read(path)
+def close(trained: Manifest) -> Run:
+    path, manifest = trained.path, dataclasses.replace(trained, within="", finished=True)
+    before, run = Manifest.read(path), Run(manifest)
+    if not trained.finished:
         if {x["updates"] for x in before.cells} - {x["updates"] for x in manifest.cells}:
-            _keep_shorter(path, before)
+            _keep_shorter(before)
         files.export(path, dict.fromkeys(EXPORTS))
-        _delete(path, *ARRAYS)
-        if growth:
-            Snapshot.read(path, manifest, growth).write(path, before.code)
-        manifest.run_seconds = results.gather(path, manifest)[0]["seconds"].sum()
-        manifest.finished = True
-        manifest.write(path)
-        kept = {block.waves for block in manifest.blocks}
-        _delete(path, *_files_of(path, [x for x in before.blocks if x.waves not in kept]))
-    if growth:
-        _delete(path / growth, "config.json")
-        Snapshot().write(path / growth, manifest.code)
-        for folder, _, _ in os.walk(path / growth, topdown=False):
+        for name in ARRAYS:
+            (path / name).unlink(missing_ok=True)
+        if trained.within:
+            Snapshot.read(trained).write(path, before.code)
+        manifest.run_seconds = run.scores["seconds"].sum()
+        manifest.write()
+        kept = {wave.path for wave in checkpoint.saved(manifest)}
+        for file in {wave.path for wave in checkpoint.saved(before)} - kept:
+            file.unlink()
+    if trained.within:
+        (path / trained.within / "config.json").unlink()
+        Snapshot(manifest).write(path / trained.within, manifest.code)
+        for folder, _, _ in os.walk(path / trained.within, topdown=False):
             with contextlib.suppress(OSError):  # it still holds a file
                 os.rmdir(folder)
-    return _export(load(path))
+
+    # Any export that is there is of this result, or is the user's.
+    scores = {name: run.scores[name] for name in run.columns}
+    for name, arrays in zip(ARRAYS, (scores, run.curves), strict=True):
+        if not (path / name).exists():
+            files.write_arrays(path / name, arrays)
+    for name, table in zip(EXPORTS, (run.summary, run.search, run), strict=True):
+        if table is not None and not (path / name).exists():
+            content = overview.picture(run) if table is run else tables.as_csv(table, na_rep="nan")
+            files.export(path, {name: content})
+    return run
 
 
-def _files_of(path: Path, blocks: list[Block]) -> list[str]:
-    waves = [str(wave.path.relative_to(path)) for wave in Wave.saved(path, *blocks)]
-    return waves + [block.results for block in blocks]
-
-
-def _delete(path: Path, *names: str) -> None:
-    for name in names:
-        (path / name).unlink(missing_ok=True)
-
-
-def _keep_shorter(path: Path, manifest: Manifest) -> None:
-    """Our arrays are replaced and never edited, so they can be shared where links exist."""
-    names = [*manifest.code, *_files_of(path, manifest.blocks), *ARRAYS, *EXPORTS]
+def _keep_shorter(manifest: Manifest) -> None:
+    path = manifest.path
+    waves = [str(wave.path.relative_to(path)) for wave in checkpoint.saved(manifest)]
     shutil.rmtree(copy := path / f"shorter{files.PARTIAL}", ignore_errors=True)
     with files.writing(copy):
-        for name in (name for name in names if (path / name).exists()):
+        for name in (x for x in (*manifest.code, *waves, *ARRAYS, *EXPORTS) if (path / x).exists()):
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            try:
-                (os.link if name.endswith(".npz") else shutil.copy)(path / name, copy / name)
-            except OSError:
-                shutil.copy(path / name, copy / name)
+            shutil.copy(path / name, copy / name)
         origins = {name: os.path.join("..", x) for name, x in manifest.origins.items()}
-        dataclasses.replace(manifest, origins=origins).write(copy)
-        free = (x for n in itertools.count(1) if not (x := path / f"shorter-{n}").exists())
-        say(f"the shorter run is kept in {copy.rename(next(free))}")
-
-
-def _export(run: Run) -> Run:
-    """Write those that are missing. Any that is there is of this result, or is the user's."""
-    scores = {name: run.summary[name].to_numpy(float) for name in results.columns(run.manifest)}
-    for name, arrays in zip(ARRAYS, (scores, run.curves), strict=True):
-        if not (run.path / name).exists():
-            files.write_arrays(run.path / name, arrays)
-    for name, table in zip(EXPORTS, (run.summary, run.search, run), strict=True):
-        if table is not None and not (run.path / name).exists():
-            content = overview.picture(run) if table is run else tables.as_csv(table, na_rep="nan")
-            files.export(run.path, {name: content})
-    return run
+        dataclasses.replace(manifest, path=copy, origins=origins).write()
+        say(f"the shorter run is kept in {copy.rename(files.unused(path / 'shorter'))}")

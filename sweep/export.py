@@ -22,7 +22,7 @@ from jax.interpreters import partial_eval
 import envs
 from common import Pooled, select
 from sweep.arguments import Parser, argument
-from sweep.errors import UsageError, one_line_errors
+from sweep.messages import UsageError, one_line_errors
 from sweep.store import files
 from sweep.store.digest import named_leaves
 from sweep.store.policy import Policy
@@ -110,8 +110,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     with one_line_errors(), jax.enable_x64(False):
         parser = Parser(prog="python -m sweep.export", description=__doc__)
         parser.add_argument("run", metavar="RUN", help="a finished run folder")
-        parser.add_argument("--seed", type=argument(int, 0), help="which run (default: the first)")
-        parser.add_argument("--cell", type=argument(int, 0), default=0, help="(default: 0)")
+        parser.add_argument("--seed", type=argument(int), help="which run (default: the first)")
+        parser.add_argument("--cell", type=argument(int), default=0, help="(default: 0)")
         parser.add_argument("--out", type=argument(Path), default="policy.onnx", metavar="FILE")
         args = parser.parse(argv)
         if not all(map(importlib.util.find_spec, ("jax2onnx", "onnxruntime"))):

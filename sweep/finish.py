@@ -5,28 +5,54 @@ This runs that code, so finish only folders that you trust.
     python -m sweep.finish runs/lander
 """
 
+import contextlib
+import os
 from collections.abc import Sequence
+from typing import Any
 
-from sweep import cli, launch
+import jax
+
+from sweep import launch
 from sweep.arguments import Parser
-from sweep.errors import one_line_errors
-from sweep.train.options import Options
+from sweep.messages import UsageError, one_line_errors, say
+from sweep.report import overview
+from sweep.store import files, snapshot
+from sweep.store.manifest import Manifest
+from sweep.store.run import Run
+from sweep.train import devices, opening
+from sweep.train.options import Running
+from sweep.train.runner import Job
 
-_IN_THE_FOLDER = (
-    *("seeds", "first_seed", "init_from", "init_cell", "out", "resume", "log_points"),
-    *("eval_episodes", "search", "search_seeds", "search_metric", "search_each_env"),
-    *("search_in_full", "lower_is_better"),
-)
+
+def finish(path: Any, options: Running) -> Run:
+    """Finish a run, or its latest growth."""
+    devices.start()
+    devices.join(options)
+    Manifest.read(path)  # before claiming could make a folder
+    with contextlib.ExitStack() as held:
+        devices.on_first_process(lambda: held.enter_context(files.claim(path)))
+        manifest = run = Manifest.read(path)
+        for file in sorted(path.glob(f"{opening.GROWTH}*/config.json"), key=os.path.getmtime):
+            with contextlib.suppress(ValueError):  # the run may have grown past it since
+                opening.places(run, growth := Manifest.read(path, file.parent.name))
+                manifest = growth
+        if manifest.within:
+            say(f"finishing the growth in {path / manifest.within}; delete that to give it up")
+        if manifest.x64 != jax.config.values["jax_enable_x64"]:
+            raise UsageError(f"{path} ran with JAX_ENABLE_X64={int(manifest.x64)}; set that again")
+        return launch.train(Job(snapshot.stored_algorithm(manifest), manifest, options))
 
 
+@one_line_errors()
 def main(argv: Sequence[str] | None = None) -> None:
-    with one_line_errors():
-        parser = Parser(prog="python -m sweep.finish", description=__doc__)
-        parser.add_argument("out", metavar="RUN", help="a run folder")
-        cli.add_options(parser, without=_IN_THE_FOLDER)
-        options = Options.read(vars(parser.parse(argv)))
-        assert options.out
-        cli.show(launch.finish(options.out, options), {})
+    parser = Parser(prog="python -m sweep.finish", description=__doc__)
+    parser.add_argument("out", metavar="RUN", help="a run folder")
+    kinds = {name: kind for name, kind in Running.kinds().items() if name != "out"}
+    parser.add_fields("the run", Running(), kinds)
+    options = Running.read(vars(parser.parse(argv)))
+    run = finish(options.out, options)
+    if jax.process_index() == 0:
+        print(overview.table(run, {}))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ This runs the folder's code, so play only folders that you trust.
 import argparse
 import dataclasses
 import io
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,35 +17,120 @@ import jax
 import numpy as np
 from PIL import Image
 
-from common import MAX_STEPS, Task, select
-from sweep import held_out
+import envs
+from common import MAX_STEPS, Task, jit, select
+from sweep import values
 from sweep.arguments import Parser, argument
-from sweep.cli import assignments
-from sweep.errors import UsageError, one_line_errors
+from sweep.messages import UsageError, blaming, label, number, one_line_errors, say
 from sweep.report import stats
 from sweep.store import files
 from sweep.store.policy import ENDLESS_STEPS, Policy
-from sweep.store.run import load
-from sweep.text import label, number, say
-from sweep.train import devices
+from sweep.store.run import Run, load
+from sweep.train import cells, devices, grid
 
 MOST_FRAMES = 1000
-MAX_EPISODES = 10_000_000
 KEY = np.uint32(2**31)  # every policy meets the same episodes, from a key that no seed has
 
 
-def draw(env: Any, state: Any, params: Any) -> np.ndarray:
+@one_line_errors()
+def main(argv: Sequence[str] | None = None) -> None:
+    args = _arguments(argv)
+    devices.start()
+    run, is_test = load(args.run), bool(args.env_params)
+    seeds = run.manifest.all_seeds if args.seed is None else [args.seed]
+    seeds = seeds if args.all_seeds or is_test else seeds[:1]
+    policies = run.policies(args.cell, seeds)
+    config, cap = policies.config, args.max_steps or policies.step_cap
+    env, can_draw = run.cells[args.cell]["env"], hasattr(policies.task.env, "draw")
+    no_picture = f"{env} has no draw(state, params) method, so there is no GIF"
+    if args.gif and not can_draw:
+        raise UsageError(f"--gif: {no_picture}")
+    if lost := run.summary[run.rows(args.cell)].set_index("seed")["diverged"][seeds].sum():
+        say(f"note: {lost} of {len(seeds)} run(s) diverged, so the actions may mean nothing")
+    for name, text in args.env_params.items():
+        with blaming(f"--env-params {name}"):
+            args.env_params[name] = values.read_list(text, grid.parameter_type(config.env, name))
+            for value in args.env_params[name]:
+                grid.check(dataclasses.replace(config, env_params={name: value}))
+
+    @jit
+    def play(config: Any, states: Any) -> tuple:
+        def one(state: Any, seed: jax.Array) -> tuple:
+            # In a test each seed has its own episodes, so that an interval counts their luck.
+            key = jax.random.fold_in(jax.random.key(KEY), seed) if is_test else jax.random.key(KEY)
+            policy = Policy(config, state, run.algorithm, run.algorithm.task(config))
+            return policy.play(key, args.episodes, args.max_steps, args.greedy)
+
+        return jax.lax.map(lambda own: one(*own), (states, np.array(seeds)))
+
+    whose = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
+    print(f"{run.manifest.algorithm} on {env}, {whose}", label(run.swept(args.cell)))
+    for tested in cells.combinations(args.env_params):
+        changed = dataclasses.replace(config, env_params=config.env_params | tested)
+        outcome = jax.device_get(play(changed, policies.state))
+        _show(policies.task, cap, seeds, label(tested), outcome)
+        if is_test and args.seed is None:
+            how = {"greedy": args.greedy, "cap": cap, "cut": float(outcome[2].mean())}
+            _keep(run, args.cell, tested, outcome[0], how)
+    if args.gif or not (args.no_gif or args.all_seeds or is_test):
+        gif = args.gif or run.path / "play" / f"cell{args.cell}-seed{seeds[0]}.gif"
+        if can_draw:
+            first = dataclasses.replace(policies, state=select(policies.state, 0))
+            _write_gif(gif, first, cap, args.greedy)
+        print(f"the first episode is in {gif}" if can_draw else no_picture)
+
+
+def _show(task: Task, cap: int, seeds: Sequence[int], test: str, outcome: tuple) -> None:
+    """A line for each seed, and one for all. A test of several seeds has only the last."""
+
+    def cut(is_cut: np.ndarray) -> str:
+        note = f"; {is_cut.sum():,} were cut at --max-steps {cap:,} and count as they stood"
+        return note if is_cut.any() else ""
+
+    for seed, scores, steps, is_cut in zip(seeds, *outcome, strict=True):
+        mean = f"{stats.shown(scores)}{' (95% interval)' * (len(scores) > 1)} over {len(scores):,}"
+        line = f"return {mean} episode(s) of mean length {number(steps.mean())}{cut(is_cut)}"
+        line = f"mean reward {mean} stretch(es) of {cap:,} steps" if task.continuing else line
+        if len(seeds) == 1 or not test:
+            print(f"{test} {line}".strip() if len(seeds) == 1 else f"seed {seed}: {line}")
+    if len(seeds) > 1:
+        notes = f"; {stats.TOO_FEW}" * (len(seeds) < stats.ENOUGH_SEEDS) + cut(outcome[2])
+        mean = stats.shown(outcome[0].mean(1))
+        print(f"{test} over {len(seeds):,} seeds: {mean} (95% interval){notes}".strip())
+
+
+def _keep(run: Run, cell: int, tested: dict[str, Any], scores: np.ndarray, how: dict) -> None:
+    """A test, as a run folder of exports under `tests/`, in place of any earlier one like it."""
+    old, test = run.cells[cell], dataclasses.replace(run.manifest, search=None, blocks=[])
+    params = envs.make(run.algorithm.objects[old["env"]])[1]
+    tested, usual = json.loads(json.dumps([tested, {x: getattr(params, x) for x in tested}]))
+    how["of"] = run.manifest.block_of(cell).waves  # so that it is dropped if those are replaced
+    own = {"env_params": old["env_params"] | tested, "trained_with": label(old["env_params"])}
+    test.cells, test.has_source = [old | own | {"env_scores": [], "test": how}], False
+    test.env_defaults = {old["env"]: test.env_defaults[old["env"]] | usual}
+    test.swept = [name for name in test.swept if name in old]
+    test.path /= f"tests/{files.digest((how['of'], old, sorted(tested.items()), how['greedy']))}"
+    means, ones = scores.mean(1), np.ones(test.seeds, int)
+    columns = {"auc": means, "final_return": means, "diverged": ~np.isfinite(means)}
+    columns |= {"episodes": ones * scores.shape[1], "stuck": ones * 0}
+    curves = {"steps": ones * old["steps_run"], "return": means, "mean_reward": means}
+    files.write_arrays(test.path / "scores.npz", columns)
+    files.write_arrays(test.path / "curves.npz", {k: x[:, None] for k, x in curves.items()})
+    test.write()
+
+
+def _draw(env: Any, state: Any, params: Any) -> np.ndarray:
     """A gymnax wrapper passes `draw` on to its environment, but not that environment's state."""
     if hasattr(type(env), "draw") or not hasattr(env, "_env"):
         return env.draw(state, params)
-    return draw(env._env, getattr(state, "env_state", state), params)
+    return _draw(env._env, getattr(state, "env_state", state), params)
 
 
-def write_gif(path: Path, policy: Policy, max_steps: int, greedy: bool) -> None:
+def _write_gif(path: Path, policy: Policy, max_steps: int, greedy: bool) -> None:
     task, frames, step = policy.task, list[Image.Image](), jax.jit(policy.advance, static_argnums=1)
     rollout = jax.jit(policy.start)(jax.random.fold_in(jax.random.key(KEY), 0))
     while not rollout.ended and len(frames) < min(max_steps, MOST_FRAMES):
-        frames.append(Image.fromarray(draw(task.env, rollout.episode.env_state, task.params)))
+        frames.append(Image.fromarray(_draw(task.env, rollout.episode.env_state, task.params)))
         rollout = step(rollout, greedy)
     milliseconds = int(np.clip(6000 / len(frames), 20, 200))  # a short episode plays slowly
     options, file = {"append_images": frames[1:], "duration": milliseconds, "loop": 0}, io.BytesIO()
@@ -52,78 +138,20 @@ def write_gif(path: Path, policy: Policy, max_steps: int, greedy: bool) -> None:
     files.export(path.parent, {path.name: file.getvalue()})
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    with one_line_errors():
-        args = _arguments(argv)
-        devices.cache_compilations()
-        run, given = load(args.run), assignments("env_params", args.env_params)
-        seeds = run.manifest.all_seeds if args.seed is None else [args.seed]
-        seeds = seeds if args.all_seeds or given else seeds[:1]
-        policies = run.policies(args.cell, seeds)
-        env, cap = run.cells[args.cell]["env"], args.max_steps or policies.step_cap
-        can_draw = hasattr(policies.task.env, "draw")
-        no_picture = f"{env} has no draw(state, params) method, so there is no GIF"
-        if args.gif and not can_draw:
-            raise UsageError(f"--gif: {no_picture}")
-        if lost := run.summary[run.rows(args.cell)].set_index("seed")["diverged"][seeds].sum():
-            say(f"note: {lost} of {len(seeds)} run(s) diverged, so the actions may mean nothing")
-
-        tests = held_out.configs(policies, given) if given else [policies.config]
-        keys = jax.numpy.full(len(seeds), jax.random.key(KEY))
-        if given:  # each seed has its own episodes, so that a report's interval counts their luck
-            keys = jax.vmap(jax.random.fold_in)(keys, np.array(seeds))
-        how = keys, args.episodes, args.max_steps, args.greedy
-        whose = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
-        print(f"{run.manifest.algorithm} on {env}, {whose}", label(run.swept(args.cell)))
-        for config, outcome in zip(tests, held_out.play(policies, tests, *how), strict=True):
-            tested = {name: config.env_params[name] for name in given}
-            _show(policies.task, cap, seeds, label(tested), outcome)
-            if given and args.seed is None:
-                record = {"greedy": args.greedy, "cap": cap, "cut": float(outcome[2].mean())}
-                held_out.keep(run, args.cell, tested, outcome[0], record)
-        if args.gif or not (args.no_gif or args.all_seeds or given):
-            gif = args.gif or run.path / "play" / f"cell{args.cell}-seed{seeds[0]}.gif"
-            if can_draw:
-                first = dataclasses.replace(policies, state=select(policies.state, 0))
-                write_gif(gif.expanduser(), first, cap, args.greedy)
-            print(f"the first episode is in {gif}" if can_draw else no_picture)
-
-
-def _show(task: Task, cap: int, seeds: Sequence[int], test: str, outcome: tuple) -> None:
-    """A line for each seed, and one for all. A test of several seeds has only the last."""
-    for seed, scores, steps, is_cut in zip(seeds, *outcome, strict=True):
-        mean = f"{stats.shown(scores)}{' (95% interval)' * (len(scores) > 1)} over {len(scores):,}"
-        line = f"return {mean} episode(s) of mean length {number(steps.mean())}{_cut(cap, is_cut)}"
-        line = f"mean reward {mean} stretch(es) of {cap:,} steps" if task.continuing else line
-        if len(seeds) == 1 or not test:
-            print(f"{test} {line}".strip() if len(seeds) == 1 else f"seed {seed}: {line}")
-    if len(seeds) > 1:
-        notes = f"; {stats.TOO_FEW}" * (len(seeds) < stats.ENOUGH_SEEDS) + _cut(cap, outcome[2])
-        mean = stats.shown(outcome[0].mean(1))
-        print(f"{test} over {len(seeds):,} seeds: {mean} (95% interval){notes}".strip())
-
-
-def _cut(cap: int, is_cut: np.ndarray) -> str:
-    note = f"; {is_cut.sum():,} were cut at --max-steps {cap:,}, and count with their return so far"
-    return note if is_cut.any() else ""
-
-
 def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = Parser(prog="python -m sweep.play", description=__doc__)
     parser.add_argument("run", metavar="RUN", help="a finished run folder")
-    whose = parser.add_mutually_exclusive_group()
-    whose.add_argument("--seed", type=argument(int, 0), help="which run (default: the first)")
+    whose, gif = parser.add_mutually_exclusive_group(), parser.add_mutually_exclusive_group()
+    whose.add_argument("--seed", type=argument(int), help="which run (default: the first)")
     whose.add_argument("--all-seeds", action="store_true", help="every run of the cell")
-    other = "test every seed on each of these values; reports then show the results"
-    parser.add_argument("--env-params", nargs="+", default=[], metavar="NAME=VALUES", help=other)
+    parser.add_assignments("--env-params", "test every seed on each; reports show the results")
     parser.add_argument("--greedy", action="store_true", help="take the likeliest action")
-    parser.add_argument("--cell", type=argument(int, 0), default=0, help="of a sweep (default: 0)")
-    episodes = argument(int, 1, MAX_EPISODES)
-    parser.add_argument("--episodes", type=episodes, default=100, help="(default: 100)")
+    parser.add_argument("--cell", type=argument(int), default=0, help="of a sweep (default: 0)")
+    count = argument(int, at_least=1, at_most=10**7)
+    parser.add_argument("--episodes", type=count, default=100, help="(default: 100)")
     cap = f"cut an episode here (default: its time limit, or with none {ENDLESS_STEPS:,})"
-    parser.add_argument("--max-steps", type=argument(int, 1, MAX_STEPS), help=cap)
-    gif = parser.add_mutually_exclusive_group()
-    gif.add_argument("--gif", type=Path, metavar="FILE", help="(default: under RUN/play)")
+    parser.add_argument("--max-steps", type=argument(int, at_least=1, at_most=MAX_STEPS), help=cap)
+    gif.add_argument("--gif", type=argument(Path), metavar="FILE", help="(default: under RUN/play)")
     gif.add_argument("--no-gif", action="store_true", help="only evaluate")
     return parser.parse(argv)
 

@@ -13,19 +13,17 @@ from pathlib import Path
 
 import common
 from sweep import cli
-from sweep.errors import UsageError, one_line_errors
+from sweep.messages import blaming, one_line_errors
 
 
+@one_line_errors()
 def main(argv: Sequence[str] | None = None) -> None:
     words, rule = list(sys.argv[1:] if argv is None else argv), common.uniform
-    with one_line_errors():
-        if words and not words[0].startswith("-"):
-            source, _, name = words.pop(0).rpartition(":")
-            sys.path.append(str(Path(source).parent.resolve()))
-            try:
-                rule = getattr(importlib.import_module(Path(source).name.removesuffix(".py")), name)
-            except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-                raise UsageError(f"cannot load the rule, as path.py:name: {error}") from error
+    if words and not words[0].startswith("-"):
+        source, _, name = words.pop(0).rpartition(":")
+        sys.path.append(str(Path(source).parent.resolve()))
+        with blaming("cannot load the rule, as path.py:name", Exception):
+            rule = getattr(importlib.import_module(Path(source).name.removesuffix(".py")), name)
     cli.command({"rule": rule}, {"__doc__": __doc__, "__file__": rule.__name__}, words)
 
 

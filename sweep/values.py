@@ -1,8 +1,6 @@
 """A value, or text typed for it, read as a setting's type. A bad one raises `ValueError`."""
 
 import ast
-import numbers
-import os
 import re
 import typing
 from collections.abc import Iterable, Sequence
@@ -12,73 +10,43 @@ from typing import Any, NamedTuple
 import numpy as np
 
 MAX_RANGE = 1_000_000
-_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "0"), False
-)
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
+_BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 
 
 class Range(NamedTuple):
     """Every number between two ends, for a search to draw from."""
 
-    first: float
-    last: float
+    low: float
+    high: float
     is_log: bool
-    is_whole: bool
 
     def at(self, share: float) -> float:
         """Whole numbers each get a full share, the ends too."""
-        low, high = self.first, self.last
-        start, stop = low, high + self.is_whole
+        start, stop = self.low, self.high + (is_whole := isinstance(self.low, int))
         value = start * (stop / start) ** share if self.is_log else start + share * (stop - start)
         digits = 4 + max(int(np.log10(max(abs(start), abs(stop)) / (stop - start))), 0)
-        return (
-            int(value // 1) if self.is_whole else min(max(float(f"{value:.{digits}g}"), low), high)
-        )
+        return int(value // 1) if is_whole else min(max(float(f"{value:.{digits}g}"), start), stop)
 
 
 def read(value: Any, kind: Any) -> Any:
-    """Python's own numbers go through `parse` too, so that one rule checks both."""
-    if kind is object:
-        return value
-    if kind is Path:
-        return Path(value).expanduser()
-    if getattr(value, "shape", None) == ():
-        value = value.item()
-    if isinstance(value, str | numbers.Real | os.PathLike) or kind in (int, float, bool, str):
-        return parse(str(value), kind)
-    return tuple(value) if isinstance(value, list) else value
-
-
-def read_list(listed: Any, kind: Any) -> Any:
-    if isinstance(listed, str):
-        return parse_list(listed, str if kind is object else kind)
-    values = [read(value, kind) for value in (listed if isinstance(listed, Iterable) else [listed])]
-    if not values:
-        raise ValueError("needs at least one value")
-    return values if kind is object else list(dict.fromkeys(values))
-
-
-def parse(text: str, kind: Any) -> Any:
-    text = text.strip()
-    if kind is bool:
-        if text.lower() not in _BOOLEANS:
-            raise ValueError(f"{text!r} is not true or false")
-        return _BOOLEANS[text.lower()]
-    if kind is float:
-        return _number(text)
-    if kind is int:
-        if not (value := _number(text)).is_integer():
-            raise ValueError(f"{text!r} is not a whole number")
-        return int(value)
-    if typing.get_origin(kind) is typing.Literal:
-        choices = {str(choice).lower(): choice for choice in typing.get_args(kind)}
+    """Python's own numbers are read as text too, so that one rule checks both."""
+    value = value.item() if getattr(value, "shape", None) == () else value
+    text = str(value).strip()
+    if kind is bool or typing.get_origin(kind) is typing.Literal:
+        choices = {str(x).lower(): x for x in typing.get_args(kind)} or _BOOLEANS
         if text.lower() not in choices:
-            raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+            wanted = "true or false" if kind is bool else f"one of {', '.join(choices)}"
+            raise ValueError(f"{text!r} is not {wanted}")
         return choices[text.lower()]
-    if kind is str:
-        return text
+    if kind is int and not _number(text).is_integer():
+        raise ValueError(f"{text!r} is not a whole number")
+    if kind in (int, float):
+        return kind(_number(text))
+    if kind in (str, Path):
+        return text if kind is str else Path(value).expanduser()
     try:
-        value = ast.literal_eval(text)
+        value = ast.literal_eval(text) if isinstance(value, str) else value
     except (ValueError, SyntaxError):
         raise ValueError(f"{text!r} is not a Python literal") from None
     return tuple(value) if isinstance(value, list) else value
@@ -90,38 +58,39 @@ def _number(text: str) -> float:
         text = text.replace(",", "")
     base, is_power, exponent = text.replace("**", "^").partition("^")
     try:
-        if not is_power:
-            return float(text)
         sign = -1 if base.startswith("-") else 1  # -2^2 is -(2^2)
-        return sign * float(abs(float(base)) ** float(exponent))
-    except (ValueError, TypeError, ArithmeticError):
+        return sign * abs(float(base)) ** float(exponent) if is_power else float(text)
+    except (ValueError, ArithmeticError):
         hint = "; only --sweep takes a list" if re.fullmatch(r"[-\d.e]+,[-\d.e,]+", text) else ""
         raise ValueError(f"{text!r} is not a number{hint}") from None
 
 
-def parse_list(text: str, kind: Any) -> list[Any] | Range:
-    """`a,b,c`, or `[log:]FIRST:LAST[:COUNT]`. Repeats are dropped."""
-    if kind in (int, float) and ":" in text:
-        return _range(text, kind)
-    items = re.findall(r"\([^)]*\)|[^,]+", text if "(" in text else text.strip("[]"))
-    if not (values := [parse(item, kind) for item in items if item.strip()]):
+def items(listed: Any) -> list[Any]:
+    """Of a list, or of its text `a,b,c`."""
+    if isinstance(listed, str):
+        found = re.findall(r"\([^)]*\)|[^,]+", listed if "(" in listed else listed.strip("[]"))
+        listed = filter(str.strip, found)
+    if not (listed := list(listed) if isinstance(listed, Iterable) else [listed]):
         raise ValueError("needs at least one value")
-    return list(dict.fromkeys(values))
+    return listed
 
 
-def _range(text: str, kind: type) -> list[Any] | Range:
-    parts = text.lower().split(":")
+def read_list(listed: Any, kind: Any) -> Any:
+    """`items` with no repeats, or `[log:]FIRST:LAST:COUNT`. With no COUNT that is a `Range`."""
+    if not (isinstance(listed, str) and kind in (int, float) and ":" in listed):
+        return list(dict.fromkeys(read(item, kind) for item in items(listed)))
+    parts = listed.lower().split(":")
     is_log = parts[0].strip() == "log"
     if len(parts := parts[is_log:]) not in (2, 3) or parts[0].isalpha():
-        raise ValueError(f"{text!r} is not a range; write log:FIRST:LAST:COUNT, or omit log:")
+        raise ValueError(f"{listed!r} is not a range; write log:FIRST:LAST:COUNT, or omit log:")
     first, last = _number(parts[0]), _number(parts[1])
     if is_log and not (0 < first < np.inf and 0 < last < np.inf):
         raise ValueError("the ends of a log-spaced range must be positive and finite")
     if len(parts) == 2:
         if not 0 < last - first < np.inf:
-            raise ValueError(f"{text!r} must run from a lower to a higher finite number")
-        return Range(parse(parts[0], kind), parse(parts[1], kind), is_log, kind is int)
-    if not 2 <= (count := parse(parts[2], int)) <= MAX_RANGE:
+            raise ValueError(f"{listed!r} must run from a lower to a higher finite number")
+        return Range(read(first, kind), read(last, kind), is_log)
+    if not 2 <= (count := read(parts[2], int)) <= MAX_RANGE:
         raise ValueError(f"a range takes from 2 to {MAX_RANGE:,} values, not {count:,}")
     spaced = (np.geomspace if is_log else np.linspace)(first, last, count)
     return list(dict.fromkeys(round(x) if kind is int else float(f"{x:.12g}") for x in spaced))
@@ -129,13 +98,11 @@ def _range(text: str, kind: type) -> list[Any] | Range:
 
 def assignments(words: Sequence[str]) -> dict[str, str]:
     """`name=text` words as a dict. Spaces after a comma or around `=` are forgiven."""
-    result: dict[str, str] = {}
-    name = None
+    result, name = dict[str, str](), None
     for word in re.sub(r"\s*=\s*", "=", "\n".join(words)).splitlines():
         if "=" in word:
             name, _, text = word.partition("=")
-            name = name.strip("- ").replace("-", "_")
-            if name in result:
+            if (name := name.strip("- ").replace("-", "_")) in result:
                 raise ValueError(f"{name} is given twice")
             result[name] = text.rstrip(", ")
         elif name is None:

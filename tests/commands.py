@@ -13,7 +13,6 @@ import pytest
 
 import sweep
 from sweep.store import checkpoint
-from sweep.store.checkpoint import Wave
 from sweep.store.manifest import Manifest
 from tests import toy_algorithm
 
@@ -26,11 +25,7 @@ def command(flags, algorithm=toy_algorithm):
 
 
 def waves(folder):
-    return (
-        Wave.saved(folder, *Manifest.read(folder).blocks)
-        if (folder / "config.json").exists()
-        else []
-    )
+    return checkpoint.saved(Manifest.read(folder)) if (folder / "config.json").exists() else []
 
 
 def train(out, flags="", algorithm=toy_algorithm):

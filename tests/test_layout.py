@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 REPOSITORY = Path(__file__).parents[1]
-BELOW_SWEEP = ("common", "envs", "sweep.arguments", "sweep.errors", "sweep.text", "sweep.values")
+BELOW_SWEEP = ("common", "envs", "sweep.arguments", "sweep.messages", "sweep.values")
 MAY_IMPORT = {
     "envs": ("envs",),
     "common.py": ("envs",),

@@ -195,7 +195,7 @@ def test_format_3_finishes_as_it_would_have(released, name, tmp_path, monkeypatc
     assert_as_exported(run, whole.path, rtol=0.02)
     assert_as_exported(run, folder)
     assert name != "search" or run.search["winner"].equals(whole.search["winner"])
-    assert not [*folder.glob("shorter-*"), *folder.glob("growing-*/config.json")]
+    assert not [*folder.glob("shorter-*"), *folder.glob("growing*/config.json")]
     play.main([str(folder), "--no-gif", "--episodes", "2", "--greedy", "--max-steps", "300"])
     assert "over 2 episode(s)" in capsys.readouterr().out
 

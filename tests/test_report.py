@@ -9,7 +9,7 @@ import scipy.stats
 from PIL import Image
 
 from sweep import UsageError, report
-from sweep.report import aggregate, cli, figures, plots, stats
+from sweep.report import aggregate, figures, plots, stats
 from sweep.store import files
 from sweep.store.manifest import Block, Manifest
 from tests.commands import refusal
@@ -32,6 +32,7 @@ def make_folder(path, scores, swept=None, first_seed=0, code="a", diverged=0, **
         cells.append(cell)
     block = Block(list(range(len(cells))), first_seed, seeds, code, "checkpoint/all")
     Manifest(
+        path=path,
         algorithm="toy",
         finished=True,
         seeds=seeds,
@@ -41,15 +42,16 @@ def make_folder(path, scores, swept=None, first_seed=0, code="a", diverged=0, **
         env_defaults={c["env"]: {"penalty": 0.5} if c["env_params"] else {} for c in cells},
         blocks=[block],
         cells=cells,
-    ).write(path)
-    columns = {"episodes": 1, "diverged": diverged, "progress": 1}
+    ).write()
+    columns = {"episodes": 1, "diverged": diverged}
     columns |= {"auc": scores, "final_return": 2 * scores}
     columns["stuck"] = 1 * np.isnan(scores) * (1 - np.array(diverged))
-    arrays = {f"scores/{k}": np.broadcast_to(x, scores.shape).ravel() for k, x in columns.items()}
+    columns = {name: np.broadcast_to(x, scores.shape).ravel() for name, x in columns.items()}
+    files.write_arrays(path / "scores.npz", columns)
     flat = np.repeat(scores.reshape(-1, 1), 3, axis=1)
     curves = {"return": flat, "mean_reward": flat, "loss": -flat}
     curves["steps"] = np.broadcast_to(np.arange(1, 4) * cells[0]["steps_run"] // 3, flat.shape)
-    files.write_arrays(path / block.results, arrays | {f"curves/{k}": x for k, x in curves.items()})
+    files.write_arrays(path / "curves.npz", curves)
     return path
 
 
@@ -169,7 +171,7 @@ def test_runs_with_no_score_lead_the_row_and_borrow_none(tmp_path):
     made = report.compare([base, flaky])
     names = ["mean", "iqm", "scored_mean", "diverged", "p_improvement"]
     assert made.table.iloc[1][names].tolist() == [-np.inf, -np.inf, 500, 14, 0.125]
-    assert all("14 of 16 failed; the rest" in text for text in (made.latex, cli.printed(made)))
+    assert all("14 of 16 failed; the rest" in text for text in (made.latex, str(made)))
     assert table_of(flaky, metric="episodes")["mean"].tolist() == [1]
 
 
@@ -253,10 +255,7 @@ def test_aggregates_by_hand(tmp_path):
 def test_the_bootstrap_is_stratified():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(2, 50)) + [[0], [100]]
-    strata = aggregate.Strata(np.repeat([0, 1], 50))
-    found = aggregate._bootstrap(
-        lambda runs: aggregate.estimates(scores.ravel()[runs], strata), strata
-    )
+    found = aggregate.bootstrap(aggregate.estimates, list(scores))
     assert found["value"][0] == pytest.approx(scipy.stats.trim_mean(scores.ravel(), 0.25))
     width = 2 * 1.96 * np.sqrt(scores.var(1).sum() / 50) / 2
     assert found["high"][2] - found["low"][2] == pytest.approx(width, 0.1)

@@ -56,7 +56,7 @@ def test_a_file_of_one_column(tmp_path):
 
 
 def test_draws_fill_their_ranges_evenly_and_never_repeat():
-    axes = {"a": values.parse_list("log:1e-4:1", float), "b": values.parse_list("1:4", int)}
+    axes = {"a": values.read_list("log:1e-4:1", float), "b": values.read_list("1:4", int)}
     drawn = pd.DataFrame(cells.trials(axes | {"c": ["x", "y"]}, 65)[1:])
     assert np.histogram(np.log10(drawn["a"]), 8, (-4, 0))[0].tolist() == [8] * 8
     assert drawn["b"].value_counts().to_dict() == dict.fromkeys([1, 2, 3, 4], 16)

@@ -18,7 +18,7 @@ import pytest
 
 import common
 import sweep
-from sweep import launch, report
+from sweep import finish, report
 from sweep.store import files
 from sweep.store.digest import Traced
 from sweep.train.options import Options
@@ -217,7 +217,7 @@ def test_random_edits_growths_and_kills(study, seed):
         settings[rng.choice([*settings])] += 1
         with killed_at(rng.randrange(40)):
             if rng.random() < 0.25:
-                launch.finish(folder, Options())
+                finish.finish(folder, Options())
             else:
                 study.run("run", **settings)
         assert_sound(folder)
@@ -246,7 +246,7 @@ def test_a_kill_at_any_stage_of_a_longer_run(study):
 def test_under_other_libraries_the_stored_code_says_what_a_run_is(study):
     manifest = study.run("run").manifest
     manifest.traced_on = manifest.blocks[0].digest = "elsewhere"
-    manifest.write(study.folder / "run")
+    manifest.write()
     study.edit(wage=2)
     with pytest.raises(sweep.UsageError, match="another experiment"):
         study.run("run", seeds=2)

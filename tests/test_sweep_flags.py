@@ -10,7 +10,7 @@ import pytest
 import common
 import sweep
 from algos import ipg
-from sweep import launch, text, values
+from sweep import launch, messages, values
 from tests import toy_algorithm
 from tests.commands import command, finish, process, refusal, train
 
@@ -18,7 +18,7 @@ from tests.commands import command, finish, process, refusal, train
 @pytest.fixture
 def grid_of(monkeypatch):
     """Parse flags into their grid, and train nothing."""
-    make_grid = launch.make_grid
+    make_grid = launch.Grid
 
     def stop_at_the_grid(*arguments):
         raise StopIteration(make_grid(*arguments))
@@ -28,7 +28,7 @@ def grid_of(monkeypatch):
             command(flags)
         return stop.value.value
 
-    monkeypatch.setattr(launch, "make_grid", stop_at_the_grid)
+    monkeypatch.setattr(launch, "Grid", stop_at_the_grid)
     return parse
 
 
@@ -73,7 +73,7 @@ def test_spellings(grid_of, flags, field, expected):
     ],
 )
 def test_sweep_spellings(grid_of, words, expected):
-    grid = grid_of(f"--sweep {words}")
+    grid = grid_of(f"--sweep {words}").manifest
     assert [cell[grid.swept[0]] for cell in grid.cells] == expected
 
 
@@ -130,22 +130,22 @@ MISTAKES = {
     "--total-steps 2e9 --log-points 2e9": "--log-points: must be at most",
     "--total-steps 1e6 --log-points 1e6 --seeds 1e7": "more than this machine has",
     "--gpu 0": "--gpu: needs --distributed",
-    "--resume": "--resume: needs --out DIR",
-    "--distributed": "--distributed: needs --out DIR",
+    "--resume": "--resume: needs --out",
+    "--distributed": "--distributed: needs --out",
     "--process-id 1": "go together",
 }
 
 
 @pytest.mark.parametrize(("flags", "message"), MISTAKES.items())
 def test_a_mistake_gets_one_line_and_no_run(monkeypatch, flags, message):
-    monkeypatch.setattr(launch, "_train", lambda *_: pytest.fail("the run began"))
+    monkeypatch.setattr(launch, "train", lambda *_: pytest.fail("the run began"))
     assert message in refusal(command, flags)
 
 
 def test_what_only_an_algorithm_knows_is_refused_as_early(monkeypatch):
     from algos import ppo_gae, ppo_iae_paper
 
-    monkeypatch.setattr(launch, "_train", lambda *_: pytest.fail("the run began"))
+    monkeypatch.setattr(launch, "train", lambda *_: pytest.fail("the run began"))
     assert "--policy: a table needs discrete" in refusal(command, "--policy tabular", ipg)
     line = refusal(command, "--env Pendulum-v1", ppo_iae_paper)
     assert "--env" in line and "discrete actions" in line
@@ -199,7 +199,7 @@ def test_a_float_may_stand_for_a_whole_number():
 
 
 def test_tuples_in_a_list():
-    assert values.parse_list("(1,2),(3,)", tuple) == [(1, 2), (3,)]
+    assert values.read_list("(1,2),(3,)", tuple) == [(1, 2), (3,)]
 
 
 @pytest.mark.parametrize(
@@ -214,4 +214,4 @@ def test_tuples_in_a_list():
     ],
 )
 def test_numbers_are_readable(mean, half_width, expected):
-    assert text.plus_minus(mean, half_width) == expected
+    assert messages.plus_minus(mean, half_width) == expected

@@ -46,7 +46,7 @@ def test_more_seeds_and_values_train_only_what_is_new(copy, tmp_path, monkeypatc
 
     monkeypatch.setattr(runner.Job, "_train_wave", counted)
     assert_same(train(copy, f"{LARGER[1]} --resume"), whole)
-    assert sum(trained) == 6 and not [*copy.glob("growing-*")]
+    assert sum(trained) == 6 and not [*copy.glob("growing*")]
 
 
 def test_more_steps_equal_the_run_made_at_once_and_the_shorter_is_kept(small, copy, tmp_path):
@@ -61,7 +61,7 @@ def test_growth_that_is_stopped_leaves_the_run_as_it_was(small, copy, tmp_path, 
     assert_same(sweep.load(copy), small)
     assert_same(train(copy, f"{SMALL} --resume"), small)
     assert_same(train(copy, f"{larger} --resume"), train(tmp_path / "whole", larger))
-    assert not [*copy.glob("growing-*")]
+    assert not [*copy.glob("growing*")]
 
 
 @pytest.mark.parametrize("larger", LARGER)

@@ -193,7 +193,7 @@ def test_a_stale_handle_is_waited_out(finished, copy, monkeypatch):
     load, calls = np.load, itertools.count()
 
     def stale_once_while_waiting(*arguments):
-        if next(calls) == 2:
+        if next(calls) == 1:
             raise OSError(errno.ESTALE, "Stale file handle")
         return load(*arguments)
 
@@ -208,7 +208,7 @@ def test_tensorboard_on_a_full_disk_is_dropped_in_a_line(finished, tmp_path, mon
     full = event_file_writer.RecordWriter("/dev/full")
     monkeypatch.setattr(event_file_writer, "RecordWriter", lambda path: full)
     assert_identical(train(tmp_path, f"{SHORT} --tensorboard"), finished)
-    assert capsys.readouterr().err.count("without TensorBoard, which failed") == 1
+    assert capsys.readouterr().err.count("without --tensorboard, which failed") == 1
 
 
 @pytest.mark.slow
@@ -220,7 +220,7 @@ def test_a_real_algorithm_resumes_bit_for_bit(tmp_path):
     assert_identical(train(tmp_path / "broken", f"{flags} --resume", ppo_iae), whole)
 
 
-@pytest.mark.parametrize("name", ["config.json", "results/*.npz"])
+@pytest.mark.parametrize("name", ["config.json", "checkpoint/*.npz"])
 @pytest.mark.parametrize("kept", [0, 0.5])
 def test_a_damaged_file_is_named(copy, name, kept):
     (file,) = copy.glob(name)

@@ -1,5 +1,6 @@
 """What a sweep computes, and that the hardware and the logging do not change it."""
 
+import dataclasses
 import gc
 import itertools
 import re
@@ -22,8 +23,9 @@ import envs
 import sweep
 from algos import ipg, stream_ac
 from sweep.store import log
+from sweep.store.checkpoint import Wave
 from sweep.store.contract import Algorithm
-from sweep.train import devices, loggers, program, progress
+from sweep.train import devices, program, progress
 from sweep.train.options import Options
 from tests import toy_algorithm as toy
 from tests.commands import SHORT_CHAIN, command, finish, process, train, waves
@@ -103,7 +105,7 @@ def test_waves_shrink_to_a_small_memory(reference, tmp_path, monkeypatch, capsys
     monkeypatch.setattr(devices, "memory_budget", lambda: 10)
     with pytest.raises(SystemExit, match="2"):
         train(tmp_path / "tiny", GRID)
-    assert "error: --wave-size: one run needs" in capsys.readouterr().err
+    assert "error: one run does not fit" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -189,11 +191,12 @@ def test_a_containers_memory_limit_sizes_the_waves(tmp_path, monkeypatch, line, 
     assert devices.host_memory() <= 8e9 and 0 < devices.memory_budget() < 4e9
 
 
-def test_the_time_left_leaves_out_the_compilation(monkeypatch, capsys):
-    clock = iter([0, 100, 101])
+def test_the_time_left_leaves_out_the_compilation(reference, tmp_path, monkeypatch, capsys):
+    clock, manifest = iter([100, 101]), dataclasses.replace(reference.manifest, path=tmp_path)
+    wave = Wave(manifest, manifest.blocks[0], 0, 5)
     monkeypatch.setattr(progress, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
-    bar = progress.Progress(1000, 0)
-    bar.start()
+    bar = progress.Progress([wave], Options())
+    bar.begin(wave, 0)
     bar.add(100)
     assert "00:09 left" in capsys.readouterr().err
 
@@ -223,13 +226,13 @@ def test_an_online_loop_copies_no_weights(file):
     assert not re.search(r"f32\[\d+,32,32\]\S* copy\(", update)
 
 
-def test_on_an_accelerator_waves_grow_to_fill_it(monkeypatch):
-    algorithm, config = Algorithm.of(vars(toy)), toy.Config()
+def test_on_an_accelerator_waves_fill_it_and_no_more(tmp_path, monkeypatch):
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     assert devices.memory_budget() > 0  # a CPU has no statistics, like the platform allocator
     monkeypatch.setattr(devices, "memory_budget", lambda: 10**6)
-    monkeypatch.setattr(program, "WORKING_MEMORY_GUESS", 100)
-    assert 0.7e6 < program.fit_program(algorithm, config, 10**6).memory <= 1e6
+    run = train(tmp_path, "--seeds 40000 --total-steps 2")
+    size = max(map(len, waves(tmp_path)))
+    assert 0.7e6 < program.Program(Algorithm.of(vars(toy)), run.policy().config, size).memory <= 1e6
 
 
 def test_only_one_program_is_alive_at_a_time(tmp_path, monkeypatch):
@@ -260,9 +263,9 @@ def test_wandb_logs_offline(tmp_path, monkeypatch):
 
 
 def test_a_logger_that_fails_never_stops_training(reference, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(loggers.TensorBoard, "add", lambda *_: 1 / 0)
+    monkeypatch.setattr("tensorboardX.event_file_writer.EventsWriter.flush", lambda _: 1 / 0)
     assert_same_results(train(tmp_path, f"{GRID} --tensorboard"), reference)
-    assert "training goes on without TensorBoard" in capsys.readouterr().err
+    assert "training goes on without --tensorboard" in capsys.readouterr().err
 
 
 def test_tensorboard_gets_each_cells_mean_curve(reference):

@@ -55,7 +55,7 @@ def share_of_steps(run: sweep.Run) -> float:
     if not (search := run.manifest.search):
         return 0.0
     spent = sum(search.steps) * search.seeds + sum(search.rematch_steps) * search.rematch_seeds
-    return spent / (search.trials * search.seeds * run.cells[0]["steps_run"])
+    return spent / (len(search.settings) * search.seeds * run.cells[0]["steps_run"])
 
 
 def draw_task(args: argparse.Namespace, axes: Any, env: str) -> list[dict[str, Any]]:

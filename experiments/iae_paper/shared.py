@@ -11,7 +11,7 @@ import common
 import envs
 from algos import ppo_gae
 from algos import ppo_iae_paper as iae
-from sweep.errors import UsageError
+from sweep.messages import UsageError
 
 QUICK = {"num_envs": 4, "num_steps": 32, "hidden_size": 8, "hidden_layers": 1, "total_steps": 1280}
 # The paper's settings, scaled to the smallest grid. The other two have them as tuned rows.

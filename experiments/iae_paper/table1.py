@@ -18,7 +18,7 @@ import envs
 from algos import ppo_iae_paper as iae
 from experiments import harness
 from experiments.harness import over_seeds
-from sweep.errors import UsageError
+from sweep.messages import UsageError
 from sweep.report import plots
 from sweep.report.stats import mean_interval
 

@@ -1,177 +1,141 @@
 """A report's numbers: the best cell of each method on each task, scored on other seeds."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sweep.messages import label
 from sweep.report import stats
-from sweep.report.methods import Cell, Pool, task_name
-from sweep.report.metrics import curve_of
-from sweep.store.log import finite_mean
-from sweep.store.manifest import ENV_PREFIX, score_name
-from sweep.text import label
+from sweep.report.methods import Pool, curve_of, task_name
+from sweep.store.log import finite_mean, score_name
+from sweep.store.manifest import ENV_PREFIX
 
 MOST_HEAT_MAPS = 6
+_COLUMNS = """cell settings best_of seeds mean low high iqm diverged unscored diverged_in_sweep
+stuck stuck_in_sweep failed scored_mean scored_ci trials budget picked_on reused too_few_seeds
+folder"""
 
 
-def choose(rows: pd.DataFrame, by: list[str], sign: int) -> pd.DataFrame:
-    """The runs that score the best cell of each group of `by`.
+def choose(pool: Pool, rows: pd.DataFrame, by: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The runs that score the best cell of each group of `by`, and a row for each group.
 
     It is picked on the first half of each cell's seeds. Scoring on those too would reward luck.
     """
-    of_cell, of_group = rows.groupby("cell")["seed"], rows.groupby(by, sort=False)
+    of_cell, rivals = rows.groupby("cell")["seed"], rows.groupby(by)["cell"].transform("nunique")
     place, half = of_cell.cumcount(), of_cell.transform("size") // 2
-    rows = rows.assign(
-        best_of=of_group["cell"].transform("nunique"),
-        diverged_in_sweep=of_group["diverged"].transform("sum"),
-        stuck_in_sweep=of_group["stuck"].transform("sum"),
-        picked_on=half.clip(lower=1),
-        reused=half == 0,
-    )
-    is_alone, is_picking = rows["best_of"] == 1, place < rows["picked_on"]
-    best = stats.rank_cells(rows[is_picking], by, sign).drop_duplicates(by)["cell"]
-    spent = rows["steps"] * (is_picking & ~is_alone)
-    rows["budget"] = spent.groupby([rows[name] for name in by]).transform("sum")
-    rows.loc[is_alone, ["picked_on", "reused"]] = 0, False
-    return rows[rows["cell"].isin(best) & (is_alone | (place >= half))]
+    is_picking = (place < half.clip(lower=1)) & (rivals > 1)
+    best = stats.rank_cells(rows[is_picking], by, pool.sign).drop_duplicates(by)["cell"]
+    is_best = rows["cell"].isin(best) | (rivals == 1)
+    chosen = rows[is_best & (~is_picking | (half == 0))]
 
-
-def describe(pool: Pool, chosen: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """A row for each group of `choose`."""
-    groups = chosen.groupby(by, sort=False)
-    rank, size = groups["value"].rank(method="first"), groups["value"].transform("size")
-    is_middle, unscored = (rank > size // 4) & (rank <= size - size // 4), np.isinf(chosen["value"])
-    middle = chosen["value"].where(is_middle)
-    chosen = chosen.assign(
-        unscored=unscored, lost=np.isinf(middle), scored=chosen["value"].mask(unscored)
-    )
-    firsts = "cell best_of budget picked_on reused diverged_in_sweep stuck_in_sweep"
-    table = chosen.assign(middle=middle.mask(unscored)).groupby(by, sort=False).agg(
-        **{name: (name, "first") for name in firsts.split()},
-        **{name: (name, "sum") for name in ("diverged", "stuck", "unscored", "failed", "lost")},
-        seeds=("value", "size"),
-        scored_mean=("scored", "mean"),
-        deviation=("scored", "std"),
-        iqm=("middle", "mean"),
-    ).reset_index()  # fmt: skip
-    spread = stats.half_width(table["deviation"], table["seeds"] - table["unscored"])
-    is_whole, worst = table["unscored"] == 0, -pool.sign * np.inf
-    cells, swept = [pool.cells[i] for i in table["cell"]], {m: pool.swept(m) for m in pool.methods}
+    sweep = rows.assign(budget=rows["steps"] * is_picking, picked_on=is_picking & is_best)
+    sweep = sweep.groupby(by)[["diverged", "stuck", "budget", "picked_on"]].sum()
+    unscored = np.isinf(chosen["value"])
+    chosen = chosen.assign(unscored=unscored, scored=chosen["value"].mask(unscored), best_of=rivals)
+    groups = chosen.assign(reused=is_picking).groupby(by, sort=False)
+    table = groups[["diverged", "stuck", "unscored", "failed"]].sum()
+    table = table.join(sweep, rsuffix="_in_sweep")
+    table = table.join(groups[["cell", "best_of", "reused"]].first()).assign(seeds=groups.size())
+    mean, is_whole = groups["scored"].mean(), table["unscored"] == 0
+    spread = stats.half_width(groups["scored"].std(), groups["scored"].count())
+    cells, swept = [pool.cells[i] for i in table["cell"]], {x: pool.swept(x) for x in pool.methods}
     table = table.assign(
-        mean=table["scored_mean"].where(is_whole, worst),
-        low=(table["scored_mean"] - spread).where(is_whole),
-        high=(table["scored_mean"] + spread).where(is_whole),
-        iqm=table["iqm"].mask(table["lost"] > 0, worst),
+        mean=mean.where(is_whole, -pool.sign * np.inf),
+        low=(mean - spread).where(is_whole),
+        high=(mean + spread).where(is_whole),
+        iqm=groups["value"].agg(lambda x: np.sort(x)[len(x) // 4 : len(x) - len(x) // 4].mean()),
+        scored_mean=mean,
         scored_ci=spread,
         trials=table["best_of"],
         too_few_seeds=table["seeds"] < stats.ENOUGH_SEEDS,
-        settings=[
-            label({name: _value(cell, name) for name in swept[cell.method]}) for cell in cells
-        ],
+        settings=[label({name: x.value(name) for name in swept[x.method]}) for x in cells],
         folder=[str(cell.run.path) for cell in cells],
         cell=[cell.number for cell in cells],
     )
-    columns = "cell settings best_of seeds mean low high iqm diverged unscored diverged_in_sweep"
-    more = "stuck stuck_in_sweep failed scored_mean scored_ci trials budget picked_on reused"
-    return table[[*by, *columns.split(), *more.split(), "too_few_seeds", "folder"]]
+    return chosen, table[_COLUMNS.split()].reset_index()
 
 
-def table(pool: Pool, chosen: pd.DataFrame) -> pd.DataFrame:
-    """With the chance that a run beats one of the first method's. A failed run beats none."""
-    described = describe(pool, chosen, ["task", "method"])
-    ranked, first = standing(chosen, pool.sign), next(iter(pool.methods))
-    groups = {key: x.to_numpy() for key, x in ranked.groupby([chosen["task"], chosen["method"]])}
-    described["p_improvement"] = [
-        stats.probability_of_improvement(groups[task, method], groups[task, first]).mean()
-        if method != first and (task, first) in groups
+def compared(table: pd.DataFrame, chosen: pd.DataFrame, first: str) -> pd.DataFrame:
+    """By task, with the chance that a run beats one of the first method's."""
+    runs = {key: x.to_numpy() for key, x in chosen.groupby(["task", "method"])["standing"]}
+    table["p_improvement"] = [
+        stats.probability_of_improvement(runs[task, method], runs[task, first])
+        if method != first and (task, first) in runs
         else np.nan
-        for task, method in zip(described["task"], described["method"], strict=True)
+        for task, method in zip(table["task"], table["method"], strict=True)
     ]
-    order = pd.factorize(described["task"])[0]
-    return described.iloc[np.argsort(order, kind="stable")].reset_index(drop=True)
-
-
-def standing(chosen: pd.DataFrame, sign: int) -> pd.Series:
-    """Higher is better, and a failure is lowest."""
-    return (sign * chosen["value"]).mask(chosen["failed"], -np.inf)
+    return table.iloc[table["task"].factorize()[0].argsort(kind="stable")].reset_index(drop=True)
 
 
 def curves(pool: Pool, chosen: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """The mean curves of the chosen runs. A method that never logged the metric is left out."""
-    parts = []
-    folders, rows = chosen["folder"].to_numpy(), chosen["row"].to_numpy()
-    for (task, method), own in chosen.groupby(["task", "method"], sort=False).indices.items():
-        steps, stacked, name = None, [], None
-        for folder in np.unique(folders[own]):
-            run, among = pool.runs[folder], rows[own][folders[own] == folder]
-            cell = among[0] // run.manifest.seeds
-            name = curve_of(metric, run) or score_name(run.cells[cell])
-            its_steps, values = run.score_curves(cell, name)
-            values = values[among % run.manifest.seeds]
-            steps = its_steps if steps is None else steps
+    """The mean curves of the chosen runs."""
+    parts, longest = [], chosen.groupby("task")["steps"].max()
+    for (task, method), own in chosen.groupby(["task", "method"], sort=False):
+        steps, stacked = None, []
+        for folder, rows in own.groupby("folder")["row"]:
+            run = pool.runs[folder]
+            cells, seeds = np.divmod(rows.to_numpy(), run.manifest.seeds)
+            name = curve_of(metric, run) or score_name(run.cells[cells[0]])
+            its_steps, values = run.score_curves(cells[0], name)
+            steps, values = its_steps if steps is None else steps, values[seeds]
             if not np.array_equal(steps, its_steps):
                 values = np.array([np.interp(steps, its_steps, x, right=np.nan) for x in values])
             stacked.append(values)
         values = np.concatenate(stacked)
-        if run.cells[cell].get("is_rule") and len(its_steps) > 1:  # it is one level all the way
-            steps = np.array([0, chosen["steps"][chosen["task"] == task].max()])
-            values = np.tile(finite_mean(values, 1)[:, None], 2)
+        if run.cells[cells[0]].get("is_rule") and len(its_steps) > 1:  # it is one level all the way
+            steps, values = [0, longest[task]], np.tile(finite_mean(values, 1)[:, None], 2)
         mean, spread = stats.mean_interval(values)
-        band = (steps, mean, mean - spread, mean + spread, np.isfinite(values).sum(0))
-        parts.append([*(np.full(len(mean), x, object) for x in (task, method, name)), *band])
-    names = ("task", "method", "score", "steps", "mean", "low", "high", "seeds")
-    columns = map(np.concatenate, zip(*parts, strict=True))
-    return pd.DataFrame(dict(zip(names, columns, strict=True)))
+        band = {"task": task, "method": method, "score": name, "steps": steps, "mean": mean}
+        band |= {"low": mean - spread, "high": mean + spread, "seeds": np.isfinite(values).sum(0)}
+        parts.append(pd.DataFrame(band))
+    return pd.concat(parts, ignore_index=True)
 
 
-def sensitivity(pool: Pool) -> pd.DataFrame:
-    """For each value of each swept number, the best cell that has that value."""
-    frames = [
-        _against(pool, method, {"value": field}).assign(field=field)
-        for method in pool.methods
-        for field in _swept_numbers(pool, method)
-    ]
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+def against(pool: Pool, names: dict[str, str], metric: str) -> pd.DataFrame:
+    """For each value of each swept number, or of each pair of them, the best cell that has it.
+
+    `names` has the column of each one's value, and that of its field.
+    """
+    frames = [pd.DataFrame()]
+    for method, rows in pool.rows.groupby("method", sort=False):
+        cells = pd.Series(pool.cells)[rows["cell"].unique()]
+        free = [cell for cell in cells if not cell.run.manifest.search]
+        found = {field: [cell.value(field) for cell in free] for field in pool.swept(method)}
+        numbers = [k for k, x in found.items() if {*map(type, x)} <= {int, float} and len({*x}) > 1]
+        combinations = list(itertools.combinations(numbers, len(names)))
+        for fields in combinations[: MOST_HEAT_MAPS if len(names) > 1 else None]:
+            of_task = (x for x in fields if x == "total_steps" or x not in free[0].settings)
+            gone = [field.removeprefix(ENV_PREFIX) for field in of_task]
+            keys = {"task": cells.map(lambda cell, gone=gone: task_name(cell.task, gone))}
+            for name, field in zip(names, fields, strict=True):
+                keys[f"at_{name}"] = cells.map(lambda cell, field=field: cell.value(field))
+            own = rows.assign(**{name: rows["cell"].map(key) for name, key in keys.items()})
+            table = choose(pool, own, [*keys, "method"])[1]
+            table = table.rename(columns=lambda name: name.removeprefix("at_"))
+            frames.append(table.assign(**dict(zip(names.values(), fields, strict=True))))
+    return pd.concat(frames, ignore_index=True).assign(metric=metric)
 
 
-def heat_maps(pool: Pool) -> pd.DataFrame:
-    """The same for each pair of swept numbers."""
-    frames = [
-        _against(pool, method, {"x": x, "y": y}).assign(x_field=x, y_field=y)
-        for method in pool.methods
-        for x, y in list(itertools.combinations(_swept_numbers(pool, method), 2))[:MOST_HEAT_MAPS]
-    ]
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+def trials(pool: Pool) -> pd.DataFrame:
+    """Each search's trials on each task, in the order that they ended.
 
-
-def _swept_numbers(pool: Pool, method: str) -> list[str]:
-    cells = [c for c in pool.cells if c.method == method and not c.run.manifest.search]
-    return [
-        field
-        for field in pool.swept(method)
-        if all(type(_value(cell, field)) in (int, float) for cell in cells)
-        and len({_value(cell, field) for cell in cells}) > 1
-    ]
-
-
-def _against(pool: Pool, method: str, fields: dict[str, str]) -> pd.DataFrame:
-    rows = pool.rows[pool.rows["method"] == method]
-    cells = {index: pool.cells[index] for index in rows["cell"].unique()}
-
-    def task(cell: Cell) -> str:
-        own = {x.removeprefix(ENV_PREFIX) for x in fields.values() if x not in cell.settings}
-        own |= {"total_steps"} & {*fields.values()}
-        return task_name(cell.task, without=[*own])
-
-    keys = {"task": rows["cell"].map({index: task(cell) for index, cell in cells.items()})}
-    for name, field in fields.items():
-        keys[f"at_{name}"] = rows["cell"].map({i: _value(cell, field) for i, cell in cells.items()})
-    by = [*keys, "method"]
-    described = describe(pool, choose(rows.assign(**keys), by, pool.sign), by)
-    return described.rename(columns={f"at_{name}": name for name in fields})
-
-
-def _value(cell: Cell, field: str) -> Any:
-    return cell.settings.get(field, cell.task.get(field.removeprefix(ENV_PREFIX)))
+    `budget` is the steps of all the trials so far, and `best` is their best score.
+    """
+    frames = {}
+    for method, run in ((method, run) for method, runs in pool.methods.items() for run in runs):
+        if search := run.manifest.search:
+            rows = search.trials().drop(columns=["env", "rematch", "winner"], errors="ignore")
+            tasks = {cell["env"]: task_name(pool.task(run, cell)) for cell in run.cells}
+            rows["task"] = [tasks[env] for env in search.envs] * (len(rows) // len(tasks))
+            rematch = np.multiply(search.rematch_steps, search.rematch_seeds)
+            spent = {"budget": rows["steps"] * search.seeds + rematch, "best": search.sign}
+            own = {"method": method, "metric": search.metric, "seeds": search.seeds}
+            frames[method, search.digest] = rows.assign(**own, **spent)
+    if not frames:
+        return pd.DataFrame()
+    rows = pd.concat(frames.values()).sort_values("steps", kind="stable", ignore_index=True)
+    by, sign = [rows["task"], rows["method"]], rows["best"]
+    best = sign * (sign * rows["score"]).groupby(by).cummax().groupby(by).ffill()
+    rows = rows.assign(budget=rows["budget"].groupby(by).cumsum(), best=best)
+    return rows.drop(columns="failed").set_index(["task", "method"]).reset_index()

@@ -1,20 +1,19 @@
 """A report's figures, drawn from its tables: a panel a task, and one colour a method."""
 
-import contextlib
 import itertools
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from sweep.report import latex, plots, stats
+from sweep.report import plots, stats
+from sweep.report.aggregate import TITLES
 
 COLUMN = (3.3, 2.6)  # inches: a panel fills one column of a two-column paper
-MOST_MARKERS = 30
-MOST_TICKS = 7
+MOST_MARKERS, MOST_TICKS = 30, 7
 FAILED = "× marks failed runs, and a mean there is of those with a score"
 LINES = ("-", "--", ":", "-.")
 
@@ -28,178 +27,161 @@ class Look(NamedTuple):
     lines: Mapping[str, float] = {}  # levels to mark, by their labels
 
 
-def curves(bands: pd.DataFrame, table: pd.DataFrame, labels: list[str], look: Look) -> Any:
-    chosen = table.set_index(["task", "method"]).sort_index()
+def curves(bands: pd.DataFrame, methods: list[str], table: pd.DataFrame, look: Look) -> Any:
+    def draw(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
+        axes.set_ylabel(panel["score"].iloc[0].replace("_", " "))
+        if panel["method"].is_unique:  # a test of final policies has one point for each
+            for line, name, style in lines:
+                spread = line["high"] - line["mean"]
+                axes.errorbar([name], line["mean"], spread, fmt="o", color=style["color"])
+            return axes.margins(x=0.25)
+        for line, name, style in lines:
+            plots.band(axes, line["steps"], line["mean"], line["low"], line["high"], name, **style)
+        for name, level in look.lines.items():
+            axes.axhline(level, color="0.3", linestyle=":", label=name)
+        late = panel[panel["steps"] >= panel.groupby("method")["steps"].transform("max") / 2]
+        levels = pd.Series([*late["mean"], *late["low"], *late["high"], *look.lines.values()])
+        (low, high), least, most = axes.get_ylim(), levels.min(), levels.max()
+        if look.log_scale:
+            axes.set_yscale("log" if panel["mean"].min() > 0 else "symlog")
+            plots.plain_ticks(axes.yaxis)
+        elif len(lines) + len(look.lines) > 1 and (span := most - least) > 0:
+            # The second half of the curves gets about a quarter of the height, or more.
+            below, above = (3, 0.3) if least - low > high - most else (0.3, 3)
+            axes.set_ylim(max(low, least - below * span), min(high, most + above * span))
+        plots.steps_axis(axes)
+        axes.set(xlim=look.xlim, ylim=look.ylim)
+
     seeds = " to ".join(f"{x:,}" for x in table["seeds"].agg(["min", "max"]).unique())
-    with _panels(bands, "task", table, f"means of {seeds} seeds, ± 95%") as (canvas, panels):
-        for axes, task, lines in panels:
-            axes.set_ylabel(lines["score"].iloc[0].replace("_", " "))
-            for method, line in lines.groupby("method", sort=False):
-                failures = ", ".join(_failures(chosen.loc[task, method]))
-                name, index = f"{method} ({failures})" if failures else method, labels.index(method)
-                if lines["method"].is_unique:  # a test of final policies has one point for each
-                    error, colour = line["high"] - line["mean"], _style(index)["color"]
-                    axes.errorbar([name], line["mean"], error, fmt="o", color=colour)
-                    axes.margins(x=0.25)
-                else:
-                    _band(axes, line["steps"], line, name, index)
-            if not lines["method"].is_unique:
-                _dress(axes, lines, look)
-    return canvas
+    counts = table[["task", "method", "diverged", "stuck", "picked_on", "too_few_seeds"]]
+    bands = bands.merge(counts, "left")
+    bands.loc[bands.duplicated(["task", "method"]), ["diverged", "stuck"]] = 0
+    return _panels(bands, methods, draw, f"means of {seeds} seeds, ± 95%")
 
 
-def _dress(axes: Any, lines: pd.DataFrame, look: Look) -> None:
-    for name, level in look.lines.items():
-        axes.axhline(level, color="0.3", linestyle=":", label=name)
-    late = lines[lines["steps"] >= lines.groupby("method")["steps"].transform("max") / 2]
-    levels = pd.Series([*late["mean"], *late["low"], *late["high"], *look.lines.values()])
-    (low, high), span = axes.get_ylim(), levels.max() - levels.min()
-    if look.log_scale:
-        axes.set_yscale("log" if lines["mean"].min() > 0 else "symlog")
-        plots.plain_ticks(axes.yaxis)
-    elif lines["method"].nunique() + len(look.lines) > 1 and span > 0:
-        # The second half of the curves gets about a quarter of the height, or more.
-        below, above = (3, 0.3) if levels.min() - low > high - levels.max() else (0.3, 3)
-        axes.set_ylim(max(low, levels.min() - below * span), min(high, levels.max() + above * span))
-    plots.steps_axis(axes)
-    axes.set(xlim=look.xlim, ylim=look.ylim)
-    axes.legend()
+def sensitivity(points: pd.DataFrame, methods: list[str]) -> Any:
+    def draw(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
+        _log_axis(axes, np.unique(panel["value"]))
+        for line, name, style in lines:
+            x, mean, spread, failed = line.sort_values("value")[shown].to_numpy(float).T
+            marker = "o" if len(line) <= MOST_MARKERS else ""
+            plots.band(axes, x, mean, mean - spread, mean + spread, name, marker=marker, **style)
+            axes.plot(x[failed > 0], mean[failed > 0], "rx")
+        axes.set(xlabel=panel["field"].iloc[0], ylabel=panel["metric"].iloc[0])
 
-
-def sensitivity(points: pd.DataFrame, field: str, metric: str, labels: list[str]) -> Any:
+    shown = ["value", "scored_mean", "scored_ci", "failed"]
     key = f"95% bands; {FAILED}" if points["failed"].any() else "95% bands"
-    with _panels(points, "task", points, key) as (canvas, panels):
-        for axes, _, lines in panels:
-            _log_axis(axes, np.unique(lines["value"]))
-            for method, line in lines.groupby("method", sort=False):
-                line = line.sort_values("value")
-                failures = ", ".join(_failures(line[["diverged", "stuck"]].sum()))
-                name = f"{method} ({failures})" if failures else str(method)
-                marker = "o" if len(line) <= MOST_MARKERS else ""
-                mean, spread = line["scored_mean"], line["scored_ci"]
-                line = line.assign(mean=mean, low=mean - spread, high=mean + spread)
-                _band(axes, line["value"], line, name, labels.index(method), marker)
-                axes.plot(*line[line["failed"] > 0][["value", "mean"]].to_numpy().T, "rx")
-            axes.set(xlabel=field, ylabel=metric)
-            axes.legend()
-    return canvas
+    return _panels(points, methods, draw, key)
 
 
-def heat_map(points: pd.DataFrame, x: str, y: str, metric: str) -> Any:
-    points = points.assign(panel=points["method"] + ": " + points["task"])
-    with _panels(points, "panel", points, FAILED) as (canvas, panels):
-        for axes, _, own in panels:
-            grid = own.pivot(index="y", columns="x", values="scored_mean")
-            picture = axes.imshow(grid, origin="lower", aspect="auto", interpolation="nearest")
-            canvas.colorbar(picture, ax=axes, label=metric)
-            rows, columns = np.nonzero(own.pivot(index="y", columns="x", values="failed") > 0)
-            axes.plot(columns, rows, "rx", markersize=4)
-            for axis, values in ((axes.xaxis, grid.columns), (axes.yaxis, grid.index)):
-                places = _spaced(len(values), 5)
-                axis.set_ticks(places, [f"{value:.3g}" for value in values[places]])
-            axes.set(xlabel=x, ylabel=y)
-            axes.grid(False)
-    return canvas
+def heat_map(points: pd.DataFrame, methods: list[str]) -> Any:
+    def draw(axes: Any, panel: pd.DataFrame, _: list) -> None:
+        wide = panel.pivot(index="y", columns="x", values=["scored_mean", "failed"])
+        grid, failed = wide["scored_mean"], wide["failed"]
+        picture = axes.imshow(grid, origin="lower", aspect="auto", interpolation="nearest")
+        axes.figure.colorbar(picture, ax=axes, label=panel["metric"].iloc[0])
+        axes.plot(*np.nonzero(failed > 0)[::-1], "rx", markersize=4)
+        for axis, values in ((axes.xaxis, grid.columns), (axes.yaxis, grid.index)):
+            axis.set_ticks(places := _spaced(len(values), 5), [f"{x:.3g}" for x in values[places]])
+        axes.set(xlabel=panel["x_field"].iloc[0], ylabel=panel["y_field"].iloc[0])
+        axes.grid(False)
+
+    points = points.assign(task=points["method"] + ": " + points["task"])
+    return _panels(points, methods, draw, FAILED)
 
 
-def best_so_far(rows: pd.DataFrame, labels: list[str]) -> Any:
-    with _panels(rows, "task", None, "on the search's own seeds, so too high") as (canvas, panels):
-        for axes, _, lines in panels:
-            for method, line in lines.groupby("method", sort=False):
-                style = _style(labels.index(method)) | {"drawstyle": "steps-post"}
-                axes.plot(line["budget"], line["best"], label=f" {method}", **style)
-            plots.steps_axis(axes)
-            axes.set(xlabel="steps of all trials", ylabel=f"best {lines['metric'].iloc[0]} so far")
-            axes.legend()
-    return canvas
+def best_so_far(rows: pd.DataFrame, methods: list[str]) -> Any:
+    def draw(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
+        for line, name, style in lines:
+            axes.step(line["budget"], line["best"], where="post", label=name, **style)
+        plots.steps_axis(axes)
+        axes.set(xlabel="steps of all trials", ylabel=f"best {panel['metric'].iloc[0]} so far")
+
+    return _panels(rows, methods, draw, "on the search's own seeds, so too high")
 
 
-def trials(rows: pd.DataFrame, field: str, labels: list[str]) -> Any:
+def trials(rows: pd.DataFrame, methods: list[str], field: str) -> Any:
     """A panel for each length, since a score after few steps is not one after many."""
+
+    def draw(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
+        # So that every panel has the same range.
+        axes.plot(rows["x"], np.full(len(rows), panel["score"].mean()), alpha=0)
+        if is_number and rows[field].max() > 10 * rows[field].min() > 0:
+            axes.set_xscale("log")
+            plots.plain_ticks(axes.xaxis)
+        for dots, name, style in lines:
+            lost, colour = dots["x"][dots["score"].isna()], style["color"]
+            axes.scatter(dots["x"], dots["score"], 12, colour, label=name)
+            axes.plot(lost, [0.02] * len(lost), "x", c=colour, transform=axes.get_xaxis_transform())
+        axes.set(xlabel=field, ylabel=panel["metric"].iloc[0])
+        axes.legend(frameon=True)  # or its dots would pass for trials
+
     rows = rows.dropna(subset=field).sort_values(["task", "steps"], ascending=[True, False])
     is_number = all(type(x) in (int, float) for x in rows[field].tolist())
     rows["x"] = rows[field].astype(float if is_number else str)
-    rows["panel"] = rows["task"] + rows["steps"].map(", {:,} steps".format)
-    with _panels(rows, "panel", None, "trials by where they stopped; × failed") as (canvas, panels):
-        for axes, _, own in panels:
-            level = np.full(len(rows), own["score"].mean())
-            axes.plot(rows["x"], level, alpha=0)  # so that every panel has the same range
-            if is_number and rows[field].max() > 10 * rows[field].min() > 0:
-                axes.set_xscale("log")
-                plots.plain_ticks(axes.xaxis)
-            for method, dots in own.groupby("method", sort=False):
-                colour = _style(labels.index(method))["color"]
-                lost = dots["x"][dots["score"].isna()]
-                axes.scatter(dots["x"], dots["score"], 12, colour, label=f" {method}")
-                along_the_foot = {"transform": axes.get_xaxis_transform(), "color": colour}
-                axes.plot(lost, [0.02] * len(lost), "x", **along_the_foot)
-            axes.set(xlabel=field, ylabel=own["metric"].iloc[0])
-            axes.legend(frameon=True)  # or its dots would pass for trials
-    return canvas
+    rows["task"] += rows["steps"].map(", {:,} steps".format)
+    return _panels(rows, methods, draw, "trials by where they stopped; × failed")
 
 
-def aggregate(rows: pd.DataFrame, profiles: pd.DataFrame, labels: list[str]) -> Any:
+def aggregate(rows: pd.DataFrame, methods: list[str], profiles: pd.DataFrame) -> Any:
     """A panel for each statistic, and one for the performance profiles."""
-    statistics = list(rows.groupby("statistic", sort=False))
-    size = (2.25, max(1.8, 0.25 * len(labels)))
-    with plots.figure(panels=len(statistics) + 1, size=size, style=plots.PAPER) as panels:
+    statistics, size = rows.groupby("statistic", sort=False), (2.25, max(1.8, len(methods) / 4))
+    names = [plots.named(x, rows[rows["method"] == x][:1]) for x in methods]
+    with plots.figure(panels=statistics.ngroups + 1, size=size, style=plots.PAPER) as panels:
         for axes, (statistic, own) in zip(panels, statistics, strict=False):
             for row in own.itertuples():
-                place = labels.index(row.method)
-                colour = _style(place)["color"]
+                colour = f"C{(place := methods.index(row.method))}"
                 axes.plot([row.low, row.high], [place] * 2, color=colour, linewidth=6, alpha=0.5)
                 axes.plot(row.value, place, "|", color=colour, markersize=11, markeredgewidth=2)
-            lost = dict(zip(own["method"], own["diverged"] + own["stuck"], strict=True))
-            names = [
-                f"{name} ({lost[name]:,} failed)" if lost.get(name) else name for name in labels
-            ]
-            axes.set_yticks(range(len(labels)), names)
-            axes.set(title=latex.TITLES[str(statistic)], ylim=(len(labels) - 0.5, -0.5))
+            axes.set_yticks(range(len(methods)), names)
+            axes.set(title=TITLES[str(statistic)], ylim=(len(methods) - 0.5, -0.5))
             is_chance = statistic == "p_improvement"
-            axes.set_xlabel(f"over {labels[0]}" if is_chance else "normalised score")
-        for method, line in profiles.groupby("method", sort=False):
-            line = line.rename(columns={"value": "mean"})
-            _band(panels[-1], line["threshold"], line, str(method), labels.index(method))
+            axes.set_xlabel(f"over {methods[0]}" if is_chance else "normalised score")
+        for line, name, style in _lines(profiles, methods):
+            plots.band(
+                panels[-1],
+                line["threshold"],
+                line["value"],
+                line["low"],
+                line["high"],
+                name,
+                **style,
+            )
         panels[-1].set(title="Profile", xlabel="normalised score", ylabel="share of runs above")
     return panels[0].figure
 
 
-@contextlib.contextmanager
-def _panels(
-    rows: pd.DataFrame, by: str, table: pd.DataFrame | None, key: str = "95% bands"
-) -> Iterator[tuple[Any, Sequence[tuple]]]:
-    groups = rows.groupby(by, sort=False)
-    shown = list(itertools.islice(groups, plots.MOST_PANELS))
+def _panels(rows: pd.DataFrame, methods: list[str], draw: Callable, key: str) -> Any:
+    """`draw(axes, rows, lines)` for each task, over a caption that begins with `key`."""
+    shown = list(itertools.islice(tasks := rows.groupby("task", sort=False), plots.MOST_PANELS))
     notes = {
         key: True,
-        "settings picked on half the seeds, drawn from the rest": table is not None
-        and (table["picked_on"] > 0).any(),
-        stats.TOO_FEW: table is not None and table["too_few_seeds"].any(),
-        f"{len(shown)} of {groups.ngroups:,} panels": groups.ngroups > len(shown),
+        "settings picked on half the seeds, drawn from the rest": np.any(rows.get("picked_on", 0)),
+        stats.TOO_FEW: np.any(rows.get("too_few_seeds", False)),
+        f"{len(shown)} of {tasks.ngroups:,} panels": tasks.ngroups > len(shown),
     }
-    with plots.figure(panels=len(shown), size=COLUMN, style=plots.PAPER) as axes:
-        for panel, (title, _) in zip(axes, shown, strict=True):
-            panel.set_title(textwrap.fill(re.sub(r"(=\d+)\.0\b", r"\1", str(title)), 45))
-        canvas = axes[0].figure
-        caption = textwrap.fill(
-            "; ".join(filter(notes.get, notes)), int(20 * canvas.get_figwidth())
+    with plots.figure(panels=len(shown), size=COLUMN, style=plots.PAPER) as panels:
+        for axes, (task, own) in zip(panels, shown, strict=True):
+            axes.set_title(textwrap.fill(re.sub(r"(=\d+)\.0\b", r"\1", str(task)), 45))
+            draw(axes, own, _lines(own, methods))
+            if axes.get_legend_handles_labels()[0] and not axes.get_legend():
+                axes.legend()
+        caption, width = "; ".join(filter(notes.get, notes)), int(20 * axes.figure.get_figwidth())
+        axes.figure.supxlabel(textwrap.fill(caption, width), fontsize=6)
+    return axes.figure
+
+
+def _lines(rows: pd.DataFrame, methods: list[str]) -> list[tuple]:
+    """Each method's rows, its name for a legend, and its style."""
+    return [
+        (
+            own,
+            plots.named(method, own),
+            {"color": f"C{i}", "linestyle": LINES[i // 10 % len(LINES)]},
         )
-        canvas.supxlabel(caption, fontsize=6)
-        yield canvas, [(panel, *group) for panel, group in zip(axes, shown, strict=True)]
-
-
-def _style(index: int) -> dict[str, str]:
-    return {"color": f"C{index % 10}", "linestyle": LINES[index // 10 % len(LINES)]}
-
-
-def _band(axes: Any, x: Any, line: pd.DataFrame, name: str, index: int, marker: str = "") -> None:
-    plots.band(
-        axes, x, line["mean"], line["low"], line["high"], name, marker=marker, **_style(index)
-    )
-
-
-def _failures(counts: Any) -> list[str]:
-    return [f"{counts[name]:,} {name}" for name in ("diverged", "stuck") if counts[name]]
+        for i, method in enumerate(methods)
+        if len(own := rows[rows["method"] == method])
+    ]
 
 
 def _spaced(count: int, most: int) -> np.ndarray:

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweep.errors import UsageError
-from sweep.report import metrics, overview, stats
+from envs.errors import hint
+from sweep.messages import UsageError
+from sweep.report import stats
+from sweep.store.log import point_scores
 from sweep.store.manifest import ENV_PREFIX, canonical_env, settings_of
-from sweep.store.run import Run
+from sweep.store.run import Run, each_seed
 
 
 class Cell(NamedTuple):
@@ -25,14 +27,17 @@ class Cell(NamedTuple):
     run: Run
     number: int
 
+    def value(self, field: str) -> Any:
+        return self.settings.get(field, self.task.get(field.removeprefix(ENV_PREFIX)))
+
 
 class Pool:
     """`rows` has a row a run, by `cell` and then by seed. A `cell` there indexes `cells`."""
 
     def __init__(self, given: Sequence[tuple[str | None, Run]], metric: str, sign: int) -> None:
         self.notes, self.cells, self.sign = list[str](), list[Cell](), sign
-        tests = {id(run): run.tests * (metric in metrics.RETURNS) for _, run in given}
-        self.runs = [own for _, run in given for own in (run, *tests[id(run)])]
+        tests = {run: run.tests * (metric in ("auc", "final_return", "return")) for _, run in given}
+        self.runs = [own for _, run in given for own in (run, *tests[run])]
         self._names, self._paths = dict[tuple, str](), dict[str, str]()
         self._defaults: dict[str, dict[str, Any]] = collections.defaultdict(dict)
         steps = collections.defaultdict(set)
@@ -47,7 +52,7 @@ class Pool:
         self.notes += [f"each number of steps on {x} is a task of its own" for x in self._uneven]
         self.methods, places, frames = self._group(given), dict[str, int](), []
         for name, run in ((name, run) for name, own in self.methods.items() for run in own):
-            frames += [self._rows(name, x, metric, places) for x in (run, *tests[id(run)])]
+            frames += [self._rows(name, x, metric, places) for x in (run, *tests[run])]
         if (rows := pd.concat(frames, ignore_index=True)).empty:
             raise UsageError("no run has been trained far enough to have a score")
         again = rows.duplicated(["cell", "seed"])
@@ -127,11 +132,9 @@ class Pool:
             place = places.setdefault(json.dumps(cell[:3], sort_keys=True), len(places))
             self.cells += [cell] * (place == len(self.cells))
             each.append({"task": task_name(cell.task), "cell": place, "steps": own["steps_run"]})
-        rows = pd.DataFrame(each)
-        rows = rows.loc[rows.index.repeat(run.manifest.seeds)].reset_index(drop=True)
-        rows = rows.assign(method=label, seed=run.summary["seed"], **overview.failures(run))
-        rows = rows.assign(score=metrics.scores(run, metric), row=rows.index)
-        rows["folder"] = [x is run for x in self.runs].index(True)
+        rows = each_seed(pd.DataFrame(each), run.manifest.seeds).reset_index(names="row")
+        rows = rows.join(run.summary[["seed", "diverged", "stuck"]])
+        rows = rows.assign(method=label, score=_scores(run, metric), folder=self.runs.index(run))
         if not run.partial:
             return rows
         rows = rows[rows["score"].notna() | (rows["diverged"] + rows["stuck"] > 0)]
@@ -151,10 +154,24 @@ class Pool:
             self.notes.append(f"the code or the defaults of {env} differ between the folders")
         old = [str(run.path) for run in self.runs if run.manifest.scoring == "points"]
         if 0 < len(old) < len(self.runs):
-            self.notes.append(
-                f"scores of two definitions are compared: those of {', '.join(old[:3])} are "
-                "means of curve points, and the rest pool episodes in windows"
-            )
+            cause = f"those of {', '.join(old[:3])} are means of curve points, and not of windows"
+            self.notes.append(f"scores of two definitions are compared: {cause}")
+
+
+def curve_of(metric: str, run: Run) -> str | None:
+    """The curve that a metric sums up. None is whichever scores the task."""
+    name = metric if metric in run.curves else metric.removesuffix("_auc").removesuffix("_final")
+    return name if name in run.curves else None
+
+
+def _scores(run: Run, metric: str) -> np.ndarray:
+    for column in ("auc" if metric == "return" else metric, f"{metric}_auc"):
+        if column in run.summary and run.summary[column].dtype.kind in "if":
+            return run.summary[column].to_numpy(float)
+    if name := curve_of(metric, run):
+        return point_scores(run.curves[name])[metric == f"{name}_final"]
+    known = sorted({"auc", "final_return", "episodes", *run.curves} - {"steps"})
+    raise UsageError(f"--metric: {run.path} has no {metric}; {hint(metric, known)}")
 
 
 def _steps(run: Run, cell: dict[str, Any]) -> int:
@@ -170,9 +187,7 @@ def _settings(cell: dict[str, Any]) -> dict[str, Any]:
 def task_name(task: dict[str, Any], without: Sequence[str] = ()) -> str:
     # Not `label`: it rounds, and two close values are two tasks.
     names = sorted(task.keys() - {"env", "", *without})
-    return " ".join(
-        [task["env"], *(f"{name}={task[name]}" for name in names), task.get("", "")]
-    ).strip()
+    return " ".join([task["env"], *(f"{x}={task[x]}" for x in names), task.get("", "")]).strip()
 
 
 def _shared_name(paths: list[Path]) -> str:

@@ -60,9 +60,15 @@ def rendered(canvas: Any, kind: str, style: Any) -> bytes:
         return file.getvalue()
 
 
+def named(name: str, rows: Any) -> str:
+    """With the failures that its rows count. A legend skips what starts with an underscore."""
+    counts = {kind: rows[kind].sum() for kind in ("diverged", "stuck") if kind in rows}
+    failed = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    return " " * name.startswith("_") + (f"{name} ({failed})" if failed else name)
+
+
 def band(axes: Any, x: Any, mean: Any, low: Any, high: Any, label: str, **style: Any) -> None:
-    # A legend would skip a label that starts with an underscore.
-    (line,) = axes.plot(x, mean, label=f" {label}" if label.startswith("_") else label, **style)
+    (line,) = axes.plot(x, mean, label=label, **style)
     axes.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
 
 

@@ -1,14 +1,12 @@
 """The one rule for an interval, the one for counting failures, and the one for picking a cell."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from sweep.messages import beside_failures, plus_minus
 from sweep.store.log import finite_mean
-from sweep.text import beside_failures, plus_minus
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # With fewer, an outcome that one run in five has is missed too often for an interval to hold.
 ENOUGH_SEEDS = 15
@@ -46,17 +44,19 @@ def shown(scores: Any) -> str:
     return beside_failures(rest, unscored, unscored, len(scores))
 
 
-def with_failures(runs: "pd.DataFrame", sign: int = 1) -> "pd.DataFrame":
+def with_failures(runs: pd.DataFrame, sign: int = 1) -> pd.DataFrame:
     """Add `failed`, and `value`: the `score`, or worse than any for a run that has none.
 
-    Any finite stand-in could be better than what the run would have scored.
+    Any finite stand-in could be better than what the run would have scored. In `standing`, higher
+    is better, and every failure is lowest.
     """
     is_scored = np.isfinite(runs["score"])
     failed = (runs["diverged"] > 0) | (runs["stuck"] > 0) | ~is_scored
-    return runs.assign(failed=failed, value=runs["score"].where(is_scored, -sign * np.inf))
+    value = runs["score"].where(is_scored, -sign * np.inf)
+    return runs.assign(failed=failed, value=value, standing=(sign * value).mask(failed, -np.inf))
 
 
-def rank_cells(runs: "pd.DataFrame", by: list[str], sign: int = 1) -> "pd.DataFrame":
+def rank_cells(runs: pd.DataFrame, by: list[str], sign: int = 1) -> pd.DataFrame:
     """The `cell`s of `with_failures` rows, best first within each group of `by`.
 
     A cell's `worth` is its mean. A failed run counts there as 0, or as twice its group's worst
@@ -70,8 +70,8 @@ def rank_cells(runs: "pd.DataFrame", by: list[str], sign: int = 1) -> "pd.DataFr
     return cells.sort_values(["worth", "failed"], ascending=[False, True], kind="stable")
 
 
-def probability_of_improvement(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """For each of `scores`, the share of `others` that it beats; a tie counts half."""
+def probability_of_improvement(scores: np.ndarray, others: np.ndarray) -> float:
+    """The chance that one of `scores` beats one of `others`; a tie counts half."""
     others = np.sort(others)
     beaten = np.searchsorted(others, scores, "left") + np.searchsorted(others, scores, "right")
-    return beaten / (2 * len(others))
+    return beaten.mean() / (2 * len(others))

@@ -9,18 +9,21 @@ from typing import Any
 import pandas as pd
 
 from envs.errors import hint
-from sweep.errors import UsageError
-from sweep.report import aggregate, choices, figures, latex, plots, searches, stats
-from sweep.report.methods import Pool
-from sweep.report.metrics import curve_of
-from sweep.store import files, tables
+from sweep.messages import UsageError
+from sweep.report import aggregate, choices, figures, plots, printing, stats
+from sweep.report.methods import Pool, curve_of
+from sweep.store import files, tables, trials
 from sweep.store.run import Run, load
 
 _TABLES = "table curves diagnostics sensitivity heatmaps search aggregate profiles"
 
 
 class Report:
-    """Each name in `_TABLES` is a DataFrame, which is empty where it does not apply."""
+    """On a list of folders or `Run`s, or on a dict from labels to them.
+
+    The options are those of the command line, where `task_names` and `lines` are dicts. Each name
+    in `_TABLES` is a DataFrame, which is empty where it does not apply.
+    """
 
     def __init__(
         self,
@@ -32,104 +35,98 @@ class Report:
         task_names: Mapping[str, str] = {},
         **look: Any,
     ) -> None:
-        self._look = figures.Look(**look)
-        self.metric, sign = metric, -1 if lower_is_better else 1
-        self._pool = pool = Pool(_labelled(runs), metric, sign)
-        self._chosen = chosen = choices.choose(pool.rows, ["task", "method"], sign)
-        self.methods = list(chosen["method"].unique())
-        self.search = searches.trials(pool)
-        self.table = searches.with_budgets(choices.table(pool, chosen), self.search)
-        self.table["metric"] = metric
+        self._look, sign = figures.Look(**look), -1 if lower_is_better else 1
+        pool, by = Pool(_labelled(runs), metric, sign), ["task", "method"]
+        chosen, table = choices.choose(pool, pool.rows, by)
+        self.methods, first = list(chosen["method"].unique()), next(iter(pool.methods))
+        self.table = table = choices.compared(table, chosen, first).assign(metric=metric)
+        self.search = choices.trials(pool)
+        if len(self.search):  # its budget takes the place of that of a choice among cells
+            spent = self.search.groupby(by).agg(trials=("trial", "size"), budget=("budget", "max"))
+            table.update(table[by].join(spent, on=by))
         self.curves = choices.curves(pool, chosen, metric)
-        self.diagnostics = pd.concat([pd.DataFrame(), *map(self._diagnostic, _listed(diagnostics))])
-        self.sensitivity = choices.sensitivity(pool).assign(metric=metric)
-        self.heatmaps = choices.heat_maps(pool).assign(metric=metric)
+        self.diagnostics = self.aggregate = self.profiles = pd.DataFrame()
+        for name in _listed(diagnostics):
+            logged = [index for index, run in enumerate(pool.runs) if curve_of(name, run)]
+            if (own := chosen[chosen["folder"].isin(logged)]).empty:
+                known = hint(name, sorted({x for run in pool.runs for x in run.curves}))
+                raise UsageError(f"--diagnostics: no run logged {name}; {known}")
+            self.diagnostics = pd.concat([self.diagnostics, choices.curves(pool, own, name)])
+        self.sensitivity = choices.against(pool, {"value": "field"}, metric)
+        self.heatmaps = choices.against(pool, {"x": "x_field", "y": "y_field"}, metric)
 
-        is_shared = chosen.groupby("task")["method"].transform("nunique") == len(self.methods)
-        shared, tasks = chosen["task"][is_shared].nunique(), chosen["task"].nunique()
-        self.aggregate = self.profiles = pd.DataFrame()
-        flat = ""
+        own = chosen[chosen.groupby("task")["method"].transform("nunique") == len(self.methods)]
+        shared, tasks, flat = own["task"].nunique(), chosen["task"].nunique(), ""
         if shared > (not reference):
-            file, runs = Path(reference).expanduser() if reference else None, chosen[is_shared]
-            runs = runs.assign(normalised=aggregate.normalise(runs, file, sign))
-            flat = ", ".join(runs["task"][runs["normalised"].isna()].unique())
-            if len(runs := runs.dropna(subset="normalised")):
-                self.aggregate, self.profiles = aggregate.across_tasks(runs, sign)
+            own = own.assign(normalised=aggregate.normalise(own, reference, sign))
+            flat = ", ".join(own["task"][own["normalised"].isna()].unique())
+            if len(own := own.dropna(subset="normalised")):
+                self.aggregate, self.profiles = aggregate.across_tasks(own)
 
-        table = self.table
-        reused = ", ".join(table["method"][table["reused"]].unique())
+        reused, across = ", ".join(table["method"][table["reused"]].unique()), len(self.aggregate)
         elsewhere = pool.rows["failed"].sum() - table["failed"].sum()
+        is_split = ((table["picked_on"] > 0) & ~table["reused"]).any()
+        is_infinite = across and table["unscored"].any()
+        is_short = shared < tasks and (across or reference)
         notes = {
             f"the score is {metric}{', and lower is better' * lower_is_better}": True,
             "intervals are 95%": True,
             stats.TOO_FEW: table["too_few_seeds"].any(),
-            f"P(improves) is the chance that a run beats one of {next(iter(pool.methods))}": (
-                len(self.methods) > 1
-            ),
-            "settings were picked on the first half of the seeds and scored on the second": (
-                ((table["picked_on"] > 0) & ~table["reused"]).any()
-            ),
+            f"P(improves) is the chance that a run beats one of {first}": len(self.methods) > 1,
+            "settings were picked on the first half of the seeds and scored on the rest": is_split,
             f"with one seed, picked and scored on the same run, so too high: {reused}": reused,
             "a failed run loses every comparison": table["failed"].any(),
-            "a run with no score counts as worse than any, so a mean over it is infinite": (
-                table["unscored"].any() and len(self.aggregate)
-            ),
+            "a run with no score is worse than any, so a mean over it is infinite": is_infinite,
             f"with equal scores and no --reference, left out of aggregates: {flat}": flat,
-            (unequal := searches.differing(table)): unequal,
+            (unequal := _unequal_budgets(table)): unequal,
             f"{elsewhere:,} more run(s) failed in other cells or while picking": elsewhere,
-            f"aggregates are over the {shared:,} of {tasks:,} tasks that every method has": (
-                shared < tasks and (len(self.aggregate) or reference)
-            ),
+            f"aggregates are of the {shared:,} of {tasks:,} tasks that every method has": is_short,
             "aggregates are normalised by the lowest and highest scores seen, so they change with "
-            "the methods compared; --reference fixes the scale": len(self.aggregate)
-            and not reference,
+            "the methods compared; --reference fixes the scale": across and not reference,
         }
-        self._rename(task_names)
         self.notes = [*filter(notes.get, notes), *pool.notes]
+        self._rename(task_names)
 
     def _rename(self, names: Mapping[str, str]) -> None:
         """A whole task, or an environment in each of its tasks."""
-        parts = {task: task.partition(" ") for task in self._chosen["task"].unique()}
+        parts = {task: task.partition(" ") for task in self.table["task"]}
         for name in names.keys() - parts.keys() - {env for env, _, _ in parts.values()}:
             raise UsageError(f"--task-names: no task {name}; {hint(name, parts)}")
-        new = {
-            x: names.get(x, names.get(env, env) + gap + rest)
-            for x, (env, gap, rest) in parts.items()
-        }
+        new = {x: names.get(env, env) + gap + rest for x, (env, gap, rest) in parts.items()}
         for frame in (x for name in _TABLES.split() if "task" in (x := getattr(self, name))):
-            frame["task"] = [new.get(task, names.get(task, task)) for task in frame["task"]]
+            frame["task"] = [names.get(task, new.get(task, task)) for task in frame["task"]]
+
+    def __str__(self) -> str:
+        return printing.text(self.table, self.aggregate, self.notes)
 
     @property
     def latex(self) -> str:
-        return latex.table(self.table, self.aggregate, self.notes)
+        return printing.latex(self.table, self.aggregate, self.notes)
 
     @functools.cached_property
     def figures(self) -> dict[str, Any]:
         """Matplotlib figures, by the names of their files."""
-        drawn = {"curves": figures.curves(self.curves, self.table, self.methods, self._look)}
+        methods, look = self.methods, figures.Look(self._look.xlim)
+        drawn = {"curves": figures.curves(self.curves, methods, self.table, self._look)}
         for (name,), own in _groups(self.diagnostics, "score"):
-            look = figures.Look(self._look.xlim)
-            drawn[f"diagnostic-{name}"] = figures.curves(own, self.table, self.methods, look)
+            drawn[f"diagnostic-{name}"] = figures.curves(own, methods, self.table, look)
         for (field,), own in _groups(self.sensitivity, "field"):
-            drawn[f"sensitivity-{field}"] = figures.sensitivity(
-                own, field, self.metric, self.methods
-            )
+            drawn[f"sensitivity-{field}"] = figures.sensitivity(own, methods)
         for (x, y), own in _groups(self.heatmaps, "x_field", "y_field"):
-            drawn[f"heatmap-{x}-{y}"] = figures.heat_map(own, x, y, self.metric)
+            drawn[f"heatmap-{x}-{y}"] = figures.heat_map(own, methods)
         if len(self.search):
-            drawn["search"] = figures.best_so_far(self.search, self.methods)
-        for field in searches.settings(self.search):
-            drawn[f"search-{field}"] = figures.trials(self.search, field, self.methods)
+            drawn["search"] = figures.best_so_far(self.search, methods)
+        for field in self.search.columns.difference(trials.COLUMNS.split()):
+            drawn[f"search-{field}"] = figures.trials(self.search, methods, field)
         if len(self.aggregate):
-            drawn["aggregate"] = figures.aggregate(self.aggregate, self.profiles, self.methods)
+            drawn["aggregate"] = figures.aggregate(self.aggregate, methods, self.profiles)
         return {name.replace("/", "_"): figure for name, figure in drawn.items()}
 
     def write(self, out: str | Path) -> None:
         """Replace an earlier report, once every table and figure of this one has been made."""
-        out = Path(out).expanduser()
+        out, contents = Path(out).expanduser(), {"table.tex": self.latex.encode()}
         if (out / "config.json").exists() or (out / "summary.csv").exists():
             raise UsageError(f"--out: {out} is a run folder, whose curves.png would be overwritten")
-        contents = {"table.tex": self.latex.encode()}
         for name in _TABLES.split():
             if len(frame := getattr(self, name)):
                 contents[f"{name}.csv"] = tables.as_csv(frame, float_format="%.8g")
@@ -138,25 +135,20 @@ class Report:
                 contents[f"{name}.{kind}"] = plots.rendered(figure, kind, plots.PAPER)
         files.export(out, contents, as_a_set=True)
 
-    def _diagnostic(self, name: str) -> pd.DataFrame:
-        folders = [i for i, run in enumerate(self._pool.runs) if curve_of(name, run)]
-        chosen = self._chosen[self._chosen["folder"].isin(folders)]
-        if chosen.empty:
-            known = {name for run in self._pool.runs for name in run.curves}
-            raise UsageError(
-                f"--diagnostics: no run logged {name}, only {', '.join(sorted(known))}"
-            )
-        return choices.curves(self._pool, chosen, name)
+
+def _unequal_budgets(table: pd.DataFrame) -> str:
+    """A note, if on some task one method had over a tenth more trials or steps than another."""
+    for task, own in table.groupby("task", sort=False):
+        if any(own[name].max() > 1.1 * own[name].min() for name in ("trials", "budget")):
+            spent = "; ".join(f"{row.method}: {printing.budget(row)}" for row in own.itertuples())
+            return f"tuning budgets differ on {task} ({spent})"
+    return ""
 
 
 def _labelled(runs: Any) -> list[tuple[str | None, Run]]:
     pairs = list(runs.items()) if isinstance(runs, Mapping) else _listed(runs)
     pairs = [pair if isinstance(pair, tuple) else (None, pair) for pair in pairs]
-    return [
-        (label, run if isinstance(run, Run) else load(run))
-        for label, own in pairs
-        for run in _listed(own)
-    ]
+    return [(k, x if isinstance(x, Run) else load(x)) for k, own in pairs for x in _listed(own)]
 
 
 def _listed(items: Any) -> list:

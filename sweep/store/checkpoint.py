@@ -8,19 +8,19 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from common import select
-from sweep.store import files
+from common import point_ends, select
+from sweep.store import files, migration
 from sweep.store.digest import joined, name_of, named_leaves
-from sweep.store.manifest import Block
-
-Arrays = dict[str, np.ndarray]
+from sweep.store.files import Arrays
+from sweep.store.log import WINDOWS, Log
+from sweep.store.manifest import Block, Cell, Manifest
 
 
 @dataclasses.dataclass(frozen=True)
 class Wave:
-    """Runs `start` to `stop - 1` of a block, in a run folder."""
+    """Runs `start` to `stop - 1` of a block, which are counted cell by cell, then seed by seed."""
 
-    folder: Path
+    manifest: Manifest
     block: Block
     start: int
     stop: int
@@ -30,11 +30,24 @@ class Wave:
 
     @property
     def path(self) -> Path:
-        return self.folder / f"{self.block.waves}_{self.start}_{self.stop}.npz"
+        return self.manifest.path / f"{self.block.waves}_{self.start}_{self.stop}.npz"
+
+    @property
+    def cell(self) -> Cell:
+        """One that has all its settings but the floats."""
+        return self.manifest.cells[self.block.cells[0]]
+
+    @property
+    def batch(self) -> int:
+        """The steps of one update."""
+        return self.cell["steps_run"] // self.cell["updates"]
 
     @property
     def runs(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.block.locate(self.start, self.stop)
+        """Their cells and seeds."""
+        places, seeds = np.divmod(np.arange(self.start, self.stop), self.block.seeds)
+        cells = np.array(self.block.cells[places[0] : places[-1] + 1])
+        return cells[places - places[0]], self.block.first_seed + seeds
 
     @property
     def updates(self) -> int:
@@ -42,28 +55,17 @@ class Wave:
         with files.reading(self.path):
             return int(files.read_arrays(self.path, "log/updates")[""]) if self.path.exists() else 0
 
-    @classmethod
-    def saved(cls, folder: Path, *blocks: Block) -> list[Self]:
-        whole: list[Self] = []
-        for block in blocks:
-            with files.reading(folder / "checkpoint"):
-                paths = folder.glob(f"{block.waves}_*[0-9]_*[0-9].npz")
-                spans = [[*map(int, path.stem.split("_")[-2:])] for path in paths]
-            end = 0  # A kill during `split` leaves a wave beside some of its parts, and it counts.
-            for start, stop in sorted(spans, key=lambda span: (span[0], -span[1])):
-                if start >= end:
-                    whole.append(cls(folder, block, start, end := stop))
-        return whole
+    @property
+    def due(self) -> int:
+        """The updates that it is to have by the end of this round."""
+        search, ends = self.manifest.search, point_ends(self.cell["updates"], WINDOWS)
+        tenths = [*search.rounds, 10, 10][search.round] if search else 10
+        return int(ends[(tenths * len(ends) - 1) // 10])
 
-    @classmethod
-    def planned(cls, folder: Path, block: Block) -> list[Self]:
-        """Those with a checkpoint keep their runs, and the gaps get new ones."""
-        waves, start = [], 0
-        for saved in [*cls.saved(folder, block), cls(folder, block, block.runs, block.runs)]:
-            gap = cls(folder, block, start, saved.start)
-            waves += [*gap.parts(block.wave_size or block.runs), saved]
-            start = saved.stop
-        return waves[:-1]
+    def log(self) -> Log:
+        with files.reading(self.path):
+            arrays, own = files.read_arrays(self.path, "log/"), self.manifest
+            return migration.log(arrays, self.cell["updates"], own.log_points, own.scoring)
 
     def parts(self, size: int) -> list[Self]:
         starts = range(self.start, self.stop, size)
@@ -77,6 +79,36 @@ class Wave:
             self.path.unlink()
         return parts
 
+    def keep_only(self, leaves: Collection[str]) -> None:
+        """Drop all of its saved state but those leaves."""
+        arrays, names = files.read_arrays(self.path), {f"state/{name}" for name in leaves}
+        kept = {name: x for name, x in arrays.items() if name.startswith("log/") or name in names}
+        if len(kept) < len(arrays):
+            files.write_arrays(self.path, kept)
+
+
+def saved(manifest: Manifest, blocks: Iterable[Block] = ()) -> list[Wave]:
+    """The waves that have a checkpoint, of some blocks or of all."""
+    waves = []
+    for block in blocks or manifest.blocks:
+        with files.reading(manifest.path / "checkpoint"):
+            paths = manifest.path.glob(f"{block.waves}_*[0-9]_*[0-9].npz")
+            spans = [[*map(int, path.stem.split("_")[-2:])] for path in paths]
+        end = 0  # A kill during `split` leaves a wave beside some of its parts, and it counts.
+        for start, stop in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if start >= end:
+                waves.append(Wave(manifest, block, start, end := stop))
+    return waves
+
+
+def planned(manifest: Manifest, block: Block) -> list[Wave]:
+    """Those with a checkpoint keep their runs, and the gaps get new ones."""
+    waves, start, size = [], 0, block.wave_size or block.runs
+    for wave in saved(manifest, [block]):
+        waves += [*Wave(manifest, block, start, wave.start).parts(size), wave]
+        start = wave.stop
+    return waves + Wave(manifest, block, start, block.runs).parts(size)
+
 
 def take(waves: Iterable[Wave], cells: Any, seeds: Any) -> Arrays:
     """The arrays of those runs, in that order, as one wave's. A missing run raises `KeyError`."""
@@ -89,31 +121,23 @@ def take(waves: Iterable[Wave], cells: Any, seeds: Any) -> Arrays:
             parts[-1]["log/seconds"] *= len(rows) / len(wave)
             found += own[rows].tolist()
     places = {run: place for place, run in enumerate(found)}
-    order, joined = [places[run] for run in wanted.tolist()], {}
+    order, whole = [places[run] for run in wanted.tolist()], {}
     for name in set.intersection(*map(set, parts)):
-        own = [part[name] for part in parts]
-        axis = _axis(name)
-        joined[name] = np.concatenate(own, axis).take(order, axis) if own[0].ndim else min(own)
-    return joined | {"log/seconds": np.sum([part["log/seconds"] for part in parts])}
+        own, axis = [part[name] for part in parts], _axis(name)
+        whole[name] = np.concatenate(own, axis).take(order, axis) if own[0].ndim else min(own)
+    return whole | {"log/seconds": np.sum([part["log/seconds"] for part in parts])}
 
 
 def _axis(name: str) -> int:
     return int(name.startswith(("log/sums/", "log/windows/")))
 
 
-def save(path: Path, log: Arrays, states: list) -> None:
-    arrays, runs = dict(log), len(log["log/episodes"])
-    for name, rows in named_leaves({"state": select(joined(states), slice(runs))}).items():
-        arrays[name] = rows.astype("f4") if rows.dtype.kind == "V" else rows  # npz has no bfloat16
+def save(path: Path, log: Log, states: list) -> None:
+    state = select(joined(states), slice(len(log.episodes)))
+    arrays = named_leaves({"log": vars(log)})
+    for name, x in named_leaves({"state": state}).items():
+        arrays[name] = x.astype("f4") if x.dtype.kind == "V" else x  # npz has no bfloat16
     files.write_arrays(path, arrays)
-
-
-def keep_only(path: Path, leaves: Collection[str]) -> None:
-    """Drop all of a saved state but those leaves."""
-    arrays = files.read_arrays(path)
-    kept = {k: x for k, x in arrays.items() if k[:4] == "log/" or k.partition("/")[2] in leaves}
-    if len(kept) < len(arrays):
-        files.write_arrays(path, kept)
 
 
 def restore(arrays: Arrays, like: Any, rows: Any, place: Callable[[np.ndarray], Any]) -> Any:

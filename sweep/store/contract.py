@@ -13,7 +13,7 @@ from jax.interpreters import partial_eval
 import common
 import envs
 from common import BaseConfig, Metrics, Task
-from sweep.errors import UsageError
+from sweep.messages import UsageError, blaming
 from sweep.store import files
 from sweep.store.digest import Traced, named_leaves
 
@@ -41,7 +41,7 @@ class Programs(NamedTuple):
 class Algorithm:
     """A file's top-level names, each for one seed. It needs `act` or `policy_step`, or both."""
 
-    Config: type[BaseConfig]
+    Config: Any  # a dataclass under BaseConfig
     init: Callable[[Any, jax.Array], Any]  # the first state
     update: Callable[[Any, Any], tuple[Any, Metrics]]  # the next state, and what to log
     act: Callable[[Any, Any, Any, jax.Array], Any] | None  # an action, with no memory
@@ -50,35 +50,40 @@ class Algorithm:
     library: Any = common  # these two may be a run folder's copies
     envs: Any = envs
     rule: Callable | None = None  # a function that the parts were made from
+    objects: dict[str, Any] = dataclasses.field(default_factory=dict)  # see `config`
     _traces: dict[Any, Programs] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, names: Mapping[str, Any], *modules: Any) -> Self:
         """If `names` lacks `make_task` or `policy_step`, they are those that `update` sees."""
         if rule := None if "update" in names else names.get("rule"):
-            try:
+            with blaming("the rule"):
                 names = (*modules, common)[0].as_algorithm(rule)
-            except ValueError as error:
-                raise UsageError(error) from error
         seen = collections.ChainMap(dict(names), *homes(names))
         parts = {name: (names if name == "act" else seen).get(name) for name in PARTS}
         algorithm = cls(*parts.values(), *modules, rule=rule)  # type: ignore[arg-type, misc]
         if algorithm.library.BaseConfig not in getattr(algorithm.Config, "__mro__", ()):
             raise UsageError("an algorithm needs a Config, a dataclass under common.BaseConfig")
         for name, part in list(parts.items())[1:]:
-            try:
+            wanted = f"{name}({PARTS[name]})"
+            with blaming(f"an algorithm's {name} must be a function {wanted}", TypeError):
                 if part or name in ("init", "update"):
                     inspect.signature(part).bind(*PARTS[name].split())  # type: ignore[arg-type]
-            except TypeError:
-                wanted = f"{name}({PARTS[name]})"
-                raise UsageError(f"an algorithm's {name} must be a function {wanted}") from None
         if not (algorithm.act or algorithm.policy_step):
             raise UsageError("an algorithm needs act or policy_step, so that its policy can play")
         return algorithm
 
-    @property
-    def default_env(self) -> Any:
-        return self.Config.__dataclass_fields__["env"].default
+    def config(self, cell: Mapping[str, Any]) -> BaseConfig:
+        """A cell of `config.json`. `objects` has the environments and values that it only names."""
+
+        def revived(value: Any) -> Any:
+            if isinstance(value, list):
+                return tuple(map(revived, value))
+            return self.objects.get(value, value) if isinstance(value, str) else value
+
+        fields = {name: revived(cell[name]) for name in self.Config.field_types()}
+        params = {name: revived(value) for name, value in cell["env_params"].items()}
+        return self.Config(**fields, env_params=params)
 
     def task(self, config: BaseConfig) -> Task:
         if not self.make_task:

@@ -28,7 +28,7 @@ class Traced:
 
     def digest(self, inputs: list[str] | None = None) -> str:
         """`inputs` names the leaves of its arguments, which are otherwise known by their places."""
-        return _hash(_of_program(self.program, {}, inputs), [*named_leaves(self.shapes)])
+        return files.digest((_of_program(self.program, {}, inputs), [*named_leaves(self.shapes)]))
 
 
 def named_leaves(tree: Any, is_leaf: Any = None) -> dict[str, Any]:
@@ -70,14 +70,11 @@ def _of_program(closed: Any, seen: dict[int, str], inputs: list[str] | None = No
 
     for step in program.eqns:
         options = {k: [*map(option, jax.tree.leaves(x))] for k, x in sorted(step.params.items())}
-        made = _hash(step.primitive.name, options | {"name": None}, [*map(read, step.invars)])
+        operands = [*map(read, step.invars)]
+        made = files.digest((step.primitive.name, options | {"name": None}, operands))
         known |= {x: f"{made}.{index}" for index, x in enumerate(step.outvars)}
-    return _hash(*map(read, program.outvars))
+    return files.digest(tuple(map(read, program.outvars)))
 
 
 def _of_constant(value: Any) -> str:
     return files.digest(as_array(value).tobytes().hex().encode())
-
-
-def _hash(*parts: Any) -> str:
-    return files.digest(repr(parts).encode())

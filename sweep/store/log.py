@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,13 +11,7 @@ from sweep.store.files import under
 
 WINDOWS = 10
 COUNTS = ("episodes", "diverged", "stuck")
-_TABLES = ("sums", "curves", "windows")
-
-
-class Scores(NamedTuple):
-    auc: np.ndarray
-    final: np.ndarray
-    stuck: np.ndarray
+Scores = tuple[np.ndarray, np.ndarray, np.ndarray]  # each run's auc, final, and stuck
 
 
 @dataclasses.dataclass
@@ -40,12 +34,8 @@ class Log:
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
         counts = arrays["episodes"], arrays["diverged"], int(arrays["goal"])
-        tables = (under(arrays, f"{table}/") for table in _TABLES)
+        tables = (under(arrays, f"{table}/") for table in ("sums", "curves", "windows"))
         return cls(int(arrays["updates"]), float(arrays["seconds"]), *counts, *tables)
-
-    def as_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {f"log/{name}": value for name, value in vars(self).items() if name not in _TABLES}
-        return arrays | {f"log/{t}/{name}": x for t in _TABLES for name, x in vars(self)[t].items()}
 
     def add(self, updates: int, sums: Metrics, diverged: Any, scored: Collection[str]) -> None:
         """The sums of the next updates, which must all lie in one window and one point."""
@@ -59,9 +49,8 @@ class Log:
                 if name != SO_FAR:
                     self.sums[name] = self.sums.get(name, 0) + pair
                 if name in scored:
-                    if name not in self.windows:
-                        self.windows[name] = np.zeros((2, runs, len(ends)))
-                    self.windows[name][..., window] += pair
+                    own = self.windows.setdefault(name, np.zeros((2, runs, len(ends))))
+                    own[..., window] += pair
 
     def close_point(self, index: int, points: int) -> dict[str, np.ndarray]:
         for name in self.sums.keys() - self.curves.keys():
@@ -76,25 +65,25 @@ class Log:
         self.sums = {}
         return point
 
-    def results(self, ends: np.ndarray, score: str, cell: dict) -> tuple[dict, dict]:
-        """Each run's scores, and its curves at the points that end after so many updates."""
-        runs = len(self.episodes)
+    def results(self, cell: dict, points: int) -> tuple[dict, dict]:
+        """Each run's scores, and its curves at the points that have ended."""
+        runs, ends = len(self.episodes), point_ends(self.goal, points)
+        ends = ends[ends <= self.updates]
         curves = self.curves = {name: x[:, : len(ends)] for name, x in self.curves.items()}
         for name, prefix in cell.get("geometric_means", {}).items():
             self._add_geometric_mean(name, prefix)
-        auc, final, stuck = self.scores(score)
+        auc, final, stuck = self.scores(score_name(cell))
         scores: dict[str, Any] = {"auc": auc, "final_return": final, "stuck": stuck}
         scores |= {"episodes": self.episodes, "diverged": self.diverged}
         for name in cell["env_scores"]:
             scores[f"{name}_auc"], scores[f"{name}_final"], _ = self.scores(name)
         scores |= {"progress": self.updates / self.goal, "seconds": self.seconds / runs}
-        scores["earned"] = self.scores(SO_FAR).auc
+        scores["earned"] = self.scores(SO_FAR)[0]
         # A curve repeats its last return between episodes, but not once they have stopped.
         for name in self.windows.keys() & curves.keys():
             last = (point_ends(self.goal, WINDOWS) * (self.windows[name][1] > 0)).max(1)
             curves[name][stuck[:, None] & (np.append(0, ends)[:-1] >= last[:, None])] = np.nan
-        curves["steps"] = np.tile(ends.astype(np.int32), (runs, 1))
-        return {name: np.zeros(runs) + x for name, x in scores.items()}, curves
+        return scores, curves | {"steps": ends[None] * (cell["steps_run"] // self.goal)}
 
     def _add_geometric_mean(self, name: str, prefix: str) -> None:
         """exp(mean(log(1 + x))) − 1 over the scores whose names start so, once they are pooled."""
@@ -117,7 +106,16 @@ class Log:
         if self.updates < self.goal:  # its first episode may yet end
             unscored |= np.isnan(own).all(1)
         auc, final = np.where(unscored, np.nan, [auc, final])
-        return Scores(auc, final, stuck & ~unscored)
+        return auc, final, stuck & ~unscored
+
+
+def score_name(cell: dict[str, Any]) -> str:
+    return "mean_reward" if cell["continuing"] else "return"
+
+
+def score_columns(env_scores: list[str]) -> list[str]:
+    own = (f"{name}_{kind}" for name in env_scores for kind in ("auc", "final"))
+    return ["auc", "final_return", *own]
 
 
 def window_scores(returns: np.ndarray, rewards: np.ndarray, so_far: np.ndarray) -> Scores:
@@ -141,7 +139,7 @@ def window_scores(returns: np.ndarray, rewards: np.ndarray, so_far: np.ndarray) 
     late = np.where(stuck, np.minimum(last, so_far.T), np.fmax(last, so_far.T)).T
     final = np.where(is_overdue, late[:, -1], last) if late.size else last
     auc = finite_mean(np.where(is_late, late, returns), 1)
-    return Scores(np.where(np.isnan(final), np.nan, auc), final, stuck)
+    return np.where(np.isnan(final), np.nan, auc), final, stuck
 
 
 def point_scores(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,26 +6,22 @@ import importlib.metadata
 import json
 import os
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
 import jax
-import numpy as np
 
-from common import BaseConfig
 from envs.registry import suite_of
-from sweep.errors import UsageError
+from sweep.messages import UsageError
 from sweep.store import files, migration
-from sweep.store.log import WINDOWS
 from sweep.store.trials import Search
 
 FORMAT_VERSION = 4
 ENV_PREFIX = "env_params."  # only needed for a parameter that shares a name with a Config field
 LIBRARIES = "purepg jax jaxlib optax distrax gymnax numpy flax chex"
-# A cell holds these beside its settings.
-_DERIVED = {"steps_run", "updates", "continuing", "env_scores"}
-_DERIVED |= {"geometric_means", "is_rule", "test"}  # only where they apply
+# A cell holds these beside its settings: the last three only where they apply.
+_DERIVED = "steps_run", "updates", "continuing", "env_scores", "geometric_means", "is_rule", "test"
 
 Cell = dict[str, Any]
 
@@ -38,32 +34,24 @@ class Block:
     first_seed: int
     seeds: int
     digest: str  # of its programs
-    waves: str = ""  # how the paths of its checkpoints begin
+    waves: str  # how the paths of its checkpoints begin
     wave_size: int | None = None
 
     @property
     def runs(self) -> int:
         return len(self.cells) * self.seeds
 
-    @property
-    def results(self) -> str:
-        return f"results/{self.waves.removeprefix('checkpoint/').replace('/', '-')}.npz"
-
-    def locate(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        """The cells and seeds of some runs, which are counted cell by cell, then seed by seed."""
-        places, seeds = np.divmod(np.arange(start, stop), self.seeds)
-        cells = np.array(self.cells[places[0] : places[-1] + 1])
-        return cells[places - places[0]], self.first_seed + seeds
-
 
 @dataclasses.dataclass(kw_only=True)
 class Manifest:
-    """docs/run-folder.md says what each field means."""
+    """docs/run-folder.md says what each field means. The first two are not stored."""
 
+    path: Path
+    within: str = ""  # the folder of a growth, which has its manifest and code until it is finished
     format_version: int = FORMAT_VERSION
     began_in_format: int = FORMAT_VERSION
     scoring: str = "windows"
-    algorithm: str
+    algorithm: str = ""
     finished: bool = False
     seeds: int
     first_seed: int
@@ -82,41 +70,47 @@ class Manifest:
     env_defaults: dict[str, dict[str, Any]]
     env_digests: dict[str, str] = dataclasses.field(default_factory=dict)
     env_copies: dict[str, str] = dataclasses.field(default_factory=dict)
-    names: list[str] = dataclasses.field(default_factory=list)
+    names: list[str] = dataclasses.field(default_factory=list)  # of the parts in algorithm.py
     code: dict[str, str] = dataclasses.field(default_factory=dict)
-    origins: dict[str, str] = dataclasses.field(default_factory=dict)
+    origins: dict[str, str] = dataclasses.field(default_factory=dict)  # none if from a notebook
     has_source: bool = True
-    blocks: list[Block]
+    blocks: list[Block] = dataclasses.field(default_factory=list)
     cells: list[Cell]
 
     @classmethod
-    def read(cls, folder: Path, within: str = "") -> Self:
-        """`within` names the folder of a growth, whose blocks lie in `folder` with the others."""
-        if not (path := folder / within / "config.json").exists():
-            raise UsageError(f"{folder} is not a run folder: it has no config.json")
-        with files.reading(path):
-            record = json.loads(path.read_bytes())
+    def read(cls, path: Path, within: str = "") -> Self:
+        if not (file := path / within / "config.json").exists():
+            raise UsageError(f"{path} is not a run folder: it has no config.json")
+        with files.reading(file):
+            record = json.loads(file.read_bytes())
             if (found := record["format_version"]) > FORMAT_VERSION:
                 formats = f"format {found}, and this purepg reads {FORMAT_VERSION}"
-                raise UsageError(f"{folder} is from a newer purepg ({formats}); upgrade to open it")
-            record = migration.manifest(record, within)
+                raise UsageError(f"{path} is from a newer purepg ({formats}); upgrade to open it")
+            record = migration.manifest(record, within) | {"path": path, "within": within}
             record["blocks"] = [Block(**block) for block in record["blocks"]]
             record["search"] = record.get("search") and Search(**record["search"])
             return cls(**{name: record[name] for name in record.keys() & cls.__dataclass_fields__})
 
+    @classmethod
+    def find(cls, path: Path, within: str = "") -> Self | None:
+        return cls.read(path, within) if (path / within / "config.json").exists() else None
+
     def as_dict(self) -> dict[str, Any]:
-        record = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        record = {name: x for name, x in vars(self).items() if name not in ("path", "within")}
         search = self.search and vars(self.search)
         return record | {"blocks": [*map(vars, self.blocks)], "search": search}
 
-    def write(self, folder: Path) -> None:
+    def write(self) -> None:
         self.format_version = FORMAT_VERSION
-        text = json.dumps(self.as_dict(), indent=1)
-        files.write_bytes(folder / "config.json", text.encode() + b"\n")
+        files.write_json(self.path / self.within / "config.json", self.as_dict())
 
     @property
     def runs(self) -> int:
         return len(self.cells) * self.seeds
+
+    @property
+    def all_seeds(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
 
     @property
     def is_searching(self) -> bool:
@@ -124,46 +118,29 @@ class Manifest:
         return bool(self.search and not self.search.winners)
 
     @property
-    def all_seeds(self) -> range:
-        return range(self.first_seed, self.first_seed + self.seeds)
+    def env_scores(self) -> list[str]:
+        return list(dict.fromkeys(name for cell in self.cells for name in cell["env_scores"]))
 
     def block_of(self, cell: int) -> Block:
         """The first that a cell was trained in."""
         return next(block for block in self.blocks if cell in block.cells)
 
-    @property
-    def is_comparable(self) -> bool:
-        """Whether the same code and data would give its digests here."""
-        return self.traced_on == tracer(self.env_defaults)
+    def keep_winners(self, search: Search) -> None:
+        """Become the run of its winners, on their own seeds."""
+        self.first_seed, self.seeds = search.final_seeds
+        self.cells = [self.cells[cell] for cell in search.winners]
 
-    def keep_winners(self) -> None:
-        """Become the run of the search's winners, on their own seeds."""
-        assert self.search
-        self.first_seed, self.seeds = self.search.final_seeds
-        self.cells = [self.cells[cell] for cell in self.search.winners]
-
-    def updates_due(self, block: Block) -> int:
-        """The updates that each of its runs is to have by the end of this round."""
-        tenths = self.search.tenths if self.search else WINDOWS
-        updates = self.cells[block.cells[0]]["updates"]
-        windows = min(updates, WINDOWS)
-        return -(-tenths * windows // WINDOWS) * updates // windows
-
-    def config(self, cell: int, kind: Any, envs: Mapping[str, str]) -> BaseConfig:
-        own = _tupled(self.cells[cell])
-        fields = {name: own[name] for name in kind.field_types()}
-        return kind(**fields | {"env": envs[own["env"]], "env_params": own["env_params"]})
+    def require_same(self, algorithm: Any, block: Block) -> None:
+        """Refuse code that, under the same libraries, no longer has a block's digest."""
+        now = algorithm.programs(algorithm.config(self.cells[block.cells[0]])).digest
+        if now != block.digest and self.traced_on == tracer(self.env_defaults):
+            cause = "its copies, or data or a package that they use, have changed"
+            raise UsageError(f"{self.path} no longer computes what was trained: {cause}")
 
     def swept_values(self, cell: int) -> dict[str, Any]:
         own = self.cells[cell]
         params = self.env_defaults.get(own["env"], {}) | own["env_params"]
-        return {
-            name: own.get(name, params.get(name.removeprefix(ENV_PREFIX))) for name in self.swept
-        }
-
-    @property
-    def env_scores(self) -> list[str]:
-        return list(dict.fromkeys(name for c in self.cells for name in c["env_scores"]))
+        return {x: own.get(x, params.get(x.removeprefix(ENV_PREFIX))) for x in self.swept}
 
 
 def versions(envs: Iterable[str]) -> dict[str, str]:
@@ -181,7 +158,7 @@ def tracer(envs: Iterable[str]) -> str:
     flags = "enable_x64 default_matmul_precision default_prng_impl threefry_partitionable"
     settings = [jax.config.values[f"jax_{name}"] for name in flags.split()]
     machine = jax.default_backend(), platform.machine(), platform.system()
-    return files.digest(repr((FORMAT_VERSION, versions(envs), settings, machine)).encode())
+    return files.digest((FORMAT_VERSION, versions(envs), settings, machine))
 
 
 def canonical_env(env: str) -> str:
@@ -192,13 +169,3 @@ def canonical_env(env: str) -> str:
 
 def settings_of(cell: Cell) -> dict[str, Any]:
     return {name: value for name, value in cell.items() if name not in _DERIVED}
-
-
-def score_name(cell: Cell) -> str:
-    return "mean_reward" if cell["continuing"] else "return"
-
-
-def _tupled(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _tupled(x) for name, x in value.items()}
-    return tuple(map(_tupled, value)) if isinstance(value, list) else value

@@ -1,6 +1,6 @@
 """Folders of formats 1 to 3, handed on as today's. No other module knows of an old format.
 
-Reading changes nothing on disk. None had `results/` or a digest of its programs. Formats 1 and 2
+Reading changes nothing on disk. None had a digest of its programs. Formats 1 and 2
 had no `scores.npz`. Format 1 scored a run by its curve's points, had groups of cells for blocks,
 and kept no copy of `common` or `envs`.
 """
@@ -15,7 +15,6 @@ import numpy as np
 
 import common
 from envs.spaces import NATURE_SIDE, Entry, Observations
-from sweep.errors import UsageError
 from sweep.store import files, tables
 from sweep.store.log import WINDOWS, Log, Scores, finite_mean, point_scores
 
@@ -41,7 +40,7 @@ def manifest(record: dict[str, Any], within: str) -> dict[str, Any]:
 
     def digest(names: Any, *more: Any) -> str:
         """The source stands in for the programs. `traced_on` keeps it from meeting a real one."""
-        return files.digest(repr(([record["code"].get(x) for x in sorted(names)], more)).encode())
+        return files.digest(([record["code"].get(x) for x in sorted(names)], more))
 
     if (search := record.get("search")) and not search["winners"]:
         within = f"round-{search['round']}"
@@ -71,7 +70,7 @@ def log(arrays: dict[str, Any], goal: int, points: int, scoring: str) -> Log:
 class _ScoredByPoints(Log):
     def scores(self, name: str) -> Scores:
         auc, final = point_scores(self.curves.get(name, np.empty((len(self.episodes), 0))))
-        return Scores(auc, final, np.isnan(auc) & ~self.diverged & (self.updates == self.goal))
+        return auc, final, np.isnan(auc) & ~self.diverged & (self.updates == self.goal)
 
 
 def _lay_out(log: Log, old_goal: int, goal: int, points: int) -> None:
@@ -91,25 +90,19 @@ def _lay_out(log: Log, old_goal: int, goal: int, points: int) -> None:
             log.curves[name][:, index] = finite_mean(curve[:, first : last + 1], 1)
 
 
-def exported(
-    folder: Path, began_in_format: int, keys: Any, columns: list[str]
-) -> tuple[dict, dict]:
-    """The scores and curves of a finished run whose checkpoints were deleted."""
-    if began_in_format > 3:
-        raise UsageError(f"{folder} is damaged: it lacks files of both results/ and checkpoint/")
-    curves = files.read_arrays(folder / "curves.npz")
-    if (folder / "scores.npz").exists():
-        return files.read_arrays(folder / "scores.npz"), curves
+def scores(folder: Path, began_in_format: int, keys: Any, columns: list[str]) -> dict:
+    """`scores.npz`, or in an older folder the same columns of `summary.csv`."""
+    if began_in_format > 2 or (folder / "scores.npz").exists():
+        return files.read_arrays(folder / "scores.npz")
     with files.reading(folder / "summary.csv"):
-        numbers = [*keys.select_dtypes("number"), *(name for name in columns if name != "stuck")]
+        numbers = [*keys.select_dtypes("number"), *columns]
+        numbers = [name for name in numbers if name != "stuck" or began_in_format > 1]
         table = tables.read(folder / "summary.csv", dict.fromkeys([*keys, *numbers]), numbers)
-        table["stuck"] = table["auc"].isna() & (table["diverged"] == 0)
-        if began_in_format > 1:
-            table["stuck"] = tables.read(folder / "summary.csv", ["stuck"], ["stuck"])["stuck"]
+        table["stuck"] = table.get("stuck", table["auc"].isna() & (table["diverged"] == 0))
         wanted, found = (x[list(keys)].map(_as_key).apply(tuple, axis=1) for x in (keys, table))
         if found.duplicated().any() or set(wanted) - set(found):
             raise ValueError("it should have one row for each setting and seed in config.json")
-        return {x: table.set_index(found).loc[wanted][x].to_numpy(float) for x in columns}, curves
+        return {x: table.set_index(found).loc[wanted][x].to_numpy(float) for x in columns}
 
 
 def _as_key(value: Any) -> str:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from common import Episode, Task, where
 from envs.task import NO_TIME_LIMIT
-from sweep.errors import UsageError
+from sweep.messages import UsageError
 from sweep.store.contract import Algorithm
 
 ENDLESS_STEPS = 10_000  # the cap on an episode that has no time limit
@@ -85,7 +85,6 @@ class Policy:
 
         The score is the return, or on a continuing task the reward a step.
         """
-
         cap = cap or self.step_cap
 
         def is_running(rollout: Rollout) -> jax.Array:

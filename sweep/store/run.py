@@ -1,110 +1,68 @@
-"""A run folder as a `Run`: its tables, and its policies."""
+"""A run folder as a `Run`: its tables, which are worked out from its waves, and its policies."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
-from common import BaseConfig, select
-from sweep.errors import UsageError
-from sweep.store import checkpoint, files, migration, results
-from sweep.store.checkpoint import Arrays, Wave
+from common import select
+from sweep.messages import UsageError, say
+from sweep.store import checkpoint, files, migration, snapshot
 from sweep.store.contract import Algorithm
-from sweep.store.manifest import Manifest, score_name
+from sweep.store.files import Arrays
+from sweep.store.log import COUNTS, score_columns, score_name
+from sweep.store.manifest import Manifest
 from sweep.store.policy import Policy
-from sweep.store.snapshot import Snapshot
-from sweep.text import say
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
-@dataclasses.dataclass(frozen=True)
-class Source:
-    """The code that a folder stores, ready to run. `within` names the folder of a growth."""
-
-    path: Path
-    manifest: Manifest
-    within: str = ""
-
-    @functools.cached_property
-    def _loaded(self) -> tuple[Algorithm, dict[str, str]]:
-        if not self.manifest.has_source:
-            cause = "it was trained from objects in memory, whose source could not be recovered"
-            raise UsageError(f"{self.path} cannot run: {cause}; its scores and curves still load")
-        try:
-            snapshot = Snapshot.read(self.path, self.manifest, self.within)
-            return snapshot.run(self.manifest.env_defaults)
-        except (SyntaxError, ImportError, OSError, ValueError, KeyError) as error:
-            raise UsageError(f"cannot run the code in {self.path}: {error}") from error
-
-    @property
-    def algorithm(self) -> Algorithm:
-        return self._loaded[0]
-
-    def config_of(self, manifest: Manifest, cell: int) -> BaseConfig:
-        return manifest.config(cell, self.algorithm.Config, self._loaded[1])
-
-    def config(self, cell: int) -> BaseConfig:
-        """Refused unless the code still computes what the cell was trained with."""
-        config, manifest = self.config_of(self.manifest, cell), self.manifest
-        trained = manifest.block_of(cell).digest
-        if manifest.is_comparable and self.algorithm.programs(config).digest != trained:
-            cause = "its copies, or data or a package that they use, have changed"
-            raise UsageError(f"{self.path} no longer computes what was trained: {cause}")
-        return config
-
-
-@dataclasses.dataclass(frozen=True)
 class Run:
-    """A run folder. `summary` and each of `curves` have a row a run: by cell, then by seed."""
+    """A run folder. `summary` and each of `curves` have a row a run: by cell, then by seed.
 
-    path: Path
-    manifest: Manifest
-    summary: "pd.DataFrame"
-    curves: Arrays
+    `config` is its `config.json`, and `search` has a search's trials, as in `search.csv`. It is
+    `partial` while training is unfinished, and `summary` then has each run's `progress`.
+    """
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest, self.swept = manifest, manifest.swept_values
+        self.path, self.cells, self.partial = manifest.path, manifest.cells, not manifest.finished
+        self.search = manifest.search.table() if manifest.search else None
+        cells = pd.DataFrame(map(self.swept, range(len(self.cells))), range(len(self.cells)))
+        keys = each_seed(cells.map(lambda x: str(x) if isinstance(x, list) else x), manifest.seeds)
+        keys["seed"] = manifest.first_seed + keys.index % manifest.seeds
+        auc, final, *others = score_columns(manifest.env_scores)
+        self.columns = ["episodes", auc, final, "diverged", "stuck", *others]
+        self.scores, self.curves = _gather(manifest, self.columns)
+        if manifest.finished and self.scores["progress"].min() < 1:  # its checkpoints were deleted
+            self.curves = files.read_arrays(self.path / "curves.npz")
+            self.scores = migration.scores(self.path, manifest.began_in_format, keys, self.columns)
+        shown = {name: self.scores[name] for name in self.columns + ["progress"] * self.partial}
+        self.summary = keys.assign(**shown).astype(dict.fromkeys(COUNTS, int))
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
-        """`config.json`."""
         return self.manifest.as_dict()
 
-    @property
-    def cells(self) -> list[dict[str, Any]]:
-        return self.manifest.cells
-
-    @property
-    def partial(self) -> bool:
-        """Whether training is unfinished. `summary` then has each run's `progress`, from 0 to 1."""
-        return not self.manifest.finished
-
-    @property
-    def search(self) -> "pd.DataFrame | None":
-        """A search's trials, as in `search.csv`."""
-        return self.manifest.search.table() if self.manifest.search else None
-
     @functools.cached_property
-    def source(self) -> Source:
-        return Source(self.path, self.manifest)
+    def algorithm(self) -> Algorithm:
+        return snapshot.stored_algorithm(self.manifest)
 
     @property
     def tests(self) -> list["Run"]:
         """What `sweep.play --env-params` found of the policies that it now has."""
         own = {block.waves for block in self.manifest.blocks}
-        found = [load(file.parent) for file in self.path.glob("tests/*/config.json")]
+        found = [Manifest.read(file.parent) for file in self.path.glob("tests/*/config.json")]
         found.sort(key=lambda test: sorted(test.cells[0]["env_params"].items()))
-        return [test for test in found if test.manifest.blocks[0].digest in own]
+        return [Run(test) for test in found if test.cells[0]["test"].get("of") in own]
 
     def rows(self, cell: int) -> slice:
         return slice(cell * self.manifest.seeds, (cell + 1) * self.manifest.seeds)
-
-    def swept(self, cell: int) -> dict[str, Any]:
-        return self.manifest.swept_values(cell)
 
     def score_curves(self, cell: int, name: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         """A cell's steps [points], and curves [seeds, points]: by default those that score it."""
@@ -119,26 +77,26 @@ class Run:
 
     def policies(self, cell: int = 0, seeds: Sequence[int] | None = None) -> Policy:
         """A cell's final policies as one, whose `state` has a leading axis over the seeds."""
-        seeds = seeds or self.manifest.all_seeds
-        arrays, config = self.final_arrays(cell, seeds), self.source.config(cell)
-        programs = self.source.algorithm.programs(config)
+        arrays = self.final_arrays(cell, seeds := seeds or self.manifest.all_seeds)
+        self.manifest.require_same(self.algorithm, self.manifest.block_of(cell))
+        programs = self.algorithm.programs(config := self.algorithm.config(self.cells[cell]))
         # --policies-only keeps no more than acting reads.
         if lacking := programs.policy_leaves - files.under(arrays, "state/").keys():
             raise UsageError(f"{self.path / 'checkpoint'} is damaged: it lacks {min(lacking)}")
         shapes = programs.init.shapes
         blank = jax.tree.map(lambda x: jnp.zeros((len(seeds), *x.shape), x.dtype), shapes)
         state = checkpoint.restore(arrays, blank, slice(None), jax.device_put)
-        return Policy(config, state, self.source.algorithm, self.source.algorithm.task(config))
+        return Policy(config, state, self.algorithm, self.algorithm.task(config))
 
     def final_arrays(self, cell: int, seeds: Sequence[int]) -> Arrays:
         if not {*seeds} <= {*(known := self.manifest.all_seeds)}:
             raise UsageError(f"--seed: {self.path} has seeds {known[0]} to {known[-1]}")
         if not 0 <= cell < len(self.cells):
             raise UsageError(f"--cell: {self.path} has cells 0 to {len(self.cells) - 1}")
-        waves = Wave.saved(self.path, *(x for x in self.manifest.blocks if cell in x.cells))
-        own = (x for x in waves if cell in x.runs[0] and x.updates == self.cells[cell]["updates"])
+        waves = (wave for wave in checkpoint.saved(self.manifest) if cell in wave.runs[0])
+        finished = (wave for wave in waves if wave.updates == wave.cell["updates"])
         try:
-            return checkpoint.take(own, cell, np.array(seeds))
+            return checkpoint.take(finished, cell, seeds)
         except KeyError as error:
             cause = f"the checkpoint of seed {error.args[0] % 2**32} is missing or unfinished"
             raise UsageError(f"{self.path}: {cause}; repeat its command with --resume") from None
@@ -146,11 +104,32 @@ class Run:
 
 def load(path: str | Path) -> Run:
     """Open a run folder, finished or not. This reads data only; `Run.policy` runs code."""
-    manifest = Manifest.read(path := Path(path).expanduser())
-    scores, curves = results.gather(path, manifest)
-    if not manifest.finished:
-        say(f"note: {path} is partial: {scores['progress'].mean():.0%} of its steps are trained")
-    elif (scores["progress"] < 1).any():
-        wanted = results.keys(manifest), results.columns(manifest)
-        scores, curves = migration.exported(path, manifest.began_in_format, *wanted)
-    return Run(path, manifest, results.table(manifest, scores), curves)
+    run = Run(Manifest.read(Path(path).expanduser()))
+    if run.partial:
+        share = run.scores["progress"].mean()
+        say(f"note: {path} is partial: {share:.0%} of its steps are trained")
+    return run
+
+
+def each_seed(cells: pd.DataFrame, seeds: int) -> pd.DataFrame:
+    """A row for each cell, as a row for each run."""
+    return cells.loc[cells.index.repeat(seeds)].reset_index(drop=True)
+
+
+def _gather(manifest: Manifest, columns: list[str]) -> tuple[Any, Arrays]:
+    """The scores and curves of all the runs. What no wave has is NaN, or 0 if it is a count."""
+    parts = []
+    for wave in checkpoint.saved(manifest):
+        rows = wave.runs[0] * manifest.seeds + wave.runs[1] - manifest.first_seed
+        parts.append((rows, *wave.log().results(wave.cell, manifest.log_points)))
+    shape = manifest.runs, max([1, *(own["steps"].shape[1] for *_, own in parts)])
+    scores = {name: np.full(manifest.runs, np.nan) for name in (*columns, "earned")}
+    scores |= {name: np.zeros(manifest.runs) for name in (*COUNTS, "progress", "seconds")}
+    curves: Any = collections.defaultdict(lambda: np.full(shape, np.nan, np.float32))
+    curves["steps"] = np.zeros(shape, np.int32)
+    for rows, own_scores, own_curves in parts:
+        for name, values in own_scores.items():
+            scores[name][rows] = values
+        for name, values in own_curves.items():
+            curves[name][rows, : values.shape[1]] = values
+    return scores, {name: curves[name] for name in ("return", "mean_reward", *curves)}

@@ -11,38 +11,51 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any, Self
 
 import common
 from envs import registry
+from sweep.messages import UsageError, blaming
 from sweep.store import files, migration, notebook
 from sweep.store.contract import PARTS, Algorithm, homes
 from sweep.store.manifest import Manifest
 
-_INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
 LIBRARY = ("code/common.py", "code/envs/")
+_INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+_UNRUNNABLE = (SyntaxError, ImportError, OSError, ValueError, KeyError)
 _loads = itertools.count()
 _parse = functools.lru_cache(256)(ast.parse)  # the library is the same for every sweep
 
 
+def stored_algorithm(manifest: Manifest) -> Algorithm:
+    if not manifest.has_source:
+        cause = "it was trained from objects in memory, whose source could not be recovered"
+        raise UsageError(f"{manifest.path} cannot run: {cause}; its scores and curves still load")
+    with blaming(f"cannot run the code in {manifest.path}", _UNRUNNABLE):
+        snapshot = Snapshot.read(manifest)
+        # An unchanged library is kept, so that a policy's state has the caller's own classes.
+        if snapshot.has_installed_library():
+            snapshot.texts = {k: x for k, x in snapshot.texts.items() if not k.startswith(LIBRARY)}
+        algorithm = snapshot.run()
+    sys.meta_path.append(snapshot)  # for an import inside a function
+    return algorithm
+
+
 @dataclasses.dataclass(eq=False)
 class Snapshot:
-    """Files by their names in a run folder. It is also the importer that serves them."""
+    """Files by their names in a manifest's folder. It is also the importer that serves them."""
 
+    manifest: Manifest
     texts: dict[str, bytes] = dataclasses.field(default_factory=dict)
-    origins: dict[str, Path] = dataclasses.field(default_factory=dict)  # none if from a notebook
-    names: list[str] = dataclasses.field(default_factory=list)  # of the parts in algorithm.py
-    env_copies: dict[str, str] = dataclasses.field(default_factory=dict)
-    folder: Path | None = None
+    folder: Path | None = None  # that it was read from
     _roots: tuple[str, ...] = ()
 
-    @classmethod
-    def take(cls, algorithm: Algorithm, home: Mapping[str, Any], envs: Iterable[str]) -> Self:
+    def take(self, algorithm: Algorithm, home: Mapping[str, Any]) -> None:
         """algorithm.py is the first file that holds all the parts, `home` before the others."""
-        snapshot, parts = cls(), {name: getattr(algorithm, name) for name in PARTS}
+        parts = {name: getattr(algorithm, name) for name in PARTS}
         spaces = [x for x in (*homes(parts), vars(common)) if x.get("__name__") != "__main__"]
         patches = {(x["__name__"], k): v for x in spaces for k, v in x.items() if notebook.holds(v)}
         is_script = home.get("__name__") == "__main__"  # running it again makes its patches again
@@ -50,37 +63,35 @@ class Snapshot:
             by_value = {id(x): name for name, x in own.items()}
             names = [by_value.get(id(part), "") for part in [*parts.values()][:4] if part]
             if all(names) and os.path.isfile(own.get("__file__") or ""):
-                snapshot.names = names
-                snapshot._add("algorithm.py", Path(own["__file__"]), "code")
+                self.manifest.names = names
+                self._add("algorithm.py", Path(own["__file__"]), "code")
                 break
         else:
             parts = {"rule": algorithm.rule} if algorithm.rule else parts
-            snapshot._add("algorithm.py", notebook.source(parts, patches), "code")
-        snapshot._add_module("common", None, "code")
-        for number, env in enumerate(envs):
-            snapshot._add_environment(env, f"environments/{number}")
-        return snapshot
+            self._add("algorithm.py", notebook.source(parts, patches), "code")
+        self._add_module("common", None, "code")
+        for number, env in enumerate(self.manifest.env_defaults):
+            self._add_environment(env, algorithm.objects[env], f"environments/{number}")
 
-    def _add_environment(self, env: str, folder: str) -> None:
+    def _add_environment(self, env: str, pinned: str, folder: str) -> None:
         source, name = registry.source_of(env), env.rpartition(":")[2]
-        maker, found = getattr(env, "maker", None), getattr(sys.modules.get(source), name, None)
+        maker, found = getattr(pinned, "maker", None), getattr(sys.modules.get(source), name, None)
         if source.endswith(".py"):
-            self.env_copies[str(env)] = f"{folder}/{Path(source).name}"
-            self._add(self.env_copies[env], Path(source), folder)
+            copy = self.manifest.env_copies[env] = f"{folder}/{Path(source).name}"
+            self._add(copy, Path(source), folder)
         elif maker is not None and (source == "__main__" or found is not maker):
-            self.env_copies[str(env)] = f"{folder}/notebook.py"
-            self._add(self.env_copies[env], notebook.source({name: maker}, {}), folder)
+            copy = self.manifest.env_copies[env] = f"{folder}/notebook.py"
+            self._add(copy, notebook.source({name: maker}, {}), folder)
         elif source:
             self._add_module(source, None, "code")
 
-    def _add(
-        self, name: str, source: Path | bytes, to: str, package: str = "", beside: Any = None
-    ) -> None:
-        """Add a file, and the modules that it imports. Those beside it are copied into `to`."""
+    def _add(self, name: str, source: Any, to: str, package: str = "", beside: Any = None) -> None:
+        """Add a file or bytes, and the modules that it imports. Those beside it go into `to`."""
         if isinstance(source, Path):
-            self.origins[name], source = source.absolute(), source.read_bytes()
-            beside = beside if package or name.startswith("code/") else self.origins[name].parent
-        self.texts[name] = source
+            self.manifest.origins[name] = os.path.relpath(source, self.manifest.path)
+            beside = beside if package or name.startswith("code/") else source.absolute().parent
+            source = source.read_bytes()
+        self.texts[name], self.manifest.code[name] = source, files.digest(source)
         for node in ast.walk(_parse(source)):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 level, stem = getattr(node, "level", 0), getattr(node, "module", None) or ""
@@ -108,47 +119,41 @@ class Snapshot:
                     self._add(f"{to}/{name}", file, to, ".".join(Path(name).parent.parts), beside)
 
     @classmethod
-    def read(cls, folder: Path, manifest: Manifest, within: str = "") -> Self:
-        texts = {}
-        for name in manifest.code:
-            with files.reading(folder / within / name):
-                texts[name] = (folder / within / name).read_bytes()
-        origins = {k: Path(os.path.abspath(folder / x)) for k, x in manifest.origins.items()}
-        return cls(texts, origins, manifest.names, manifest.env_copies, folder / within)
+    def read(cls, manifest: Manifest) -> Self:
+        with files.reading(folder := manifest.path / manifest.within):
+            texts = {name: (folder / name).read_bytes() for name in manifest.code}
+        return cls(manifest, texts, folder)
 
     def write(self, folder: Path, before: Mapping[str, str]) -> None:
         """In place of the files that have the digests `before`."""
         files.replace(folder, {**dict.fromkeys(before), **self.texts}, before)
 
-    def run(self, envs: Iterable[str]) -> tuple[Algorithm, dict[str, str]]:
-        """The algorithm, and each of those environments under the name to give its `Config`."""
-        stand_ins = migration.missing_modules(self.texts)
-        library = {name for name in self.texts if name.startswith(LIBRARY)}
-        # An unchanged library is kept, so that a policy's state has the caller's own classes.
-        if self.folder and all(map(self.is_installed, library)):
-            self.texts = {name: text for name, text in self.texts.items() if name not in library}
-        with self._importing("code", stand_ins):
+    def has_installed_library(self) -> bool:
+        root, names = Path(common.__file__).parent, (x for x in self.texts if x.startswith(LIBRARY))
+        pairs = ((root / name.removeprefix("code/"), self.texts[name]) for name in names)
+        return all(file.is_file() and file.read_bytes() == text for file, text in pairs)
+
+    def origin(self, name: str) -> Path:
+        """Where a file came from, and so where its data is."""
+        return Path(os.path.abspath(self.manifest.path / self.manifest.origins.get(name, name)))
+
+    def run(self) -> Algorithm:
+        with self._importing("code", migration.missing_modules(self.manifest.code)):
             names = self._names_of("algorithm.py")
             modules = (__import__("common"), __import__("envs"))
-            pinned = {env: self._environment(env) for env in envs}
+            pinned = {env: self._environment(env) for env in self.manifest.env_defaults}
             for env in pinned.values():
                 modules[1].make(env)
-        if self.folder:
-            sys.meta_path.append(self)  # for an import inside a function
-        parts = {part: names[name] for part, name in zip(PARTS, self.names, strict=False)}
-        return Algorithm.of(names | {"act": None} | parts if parts else names, *modules), pinned
-
-    def is_installed(self, name: str) -> bool:
-        file = Path(common.__file__).parent / name.removeprefix("code/")
-        return file.is_file() and file.read_bytes() == self.texts[name]
+        parts = {part: names[name] for part, name in zip(PARTS, self.manifest.names, strict=False)}
+        algorithm = Algorithm.of(names | {"act": None} | parts if parts else names, *modules)
+        return dataclasses.replace(algorithm, objects=pinned)
 
     def _environment(self, env: str) -> str:
-        if not (copy := self.env_copies.get(env)):
-            return registry.pin(str(env))
+        if not (copy := self.manifest.env_copies.get(env)):
+            return registry.pin(env)
         with self._importing(os.path.dirname(copy), {}):
-            name = env.rpartition(":")[2]
-            maker = self._names_of(copy)[name]
-            return registry.Pinned(f"{Path(self.folder or '', copy)}:{name}", maker)
+            name, file = env.rpartition(":")[2], Path(self.folder or "", copy)
+            return registry.Pinned(f"{file}:{name}", self._names_of(copy)[name])
 
     @contextlib.contextmanager
     def _importing(self, root: str, stand_ins: dict[str, Any]) -> Iterator[None]:
@@ -181,8 +186,8 @@ class Snapshot:
             if is_package or f"{stem}.py" in self.texts:
                 name = f"{stem}/__init__.py" if is_package else f"{stem}.py"
                 spec = ModuleSpec(module, self, loader_state=name)  # type: ignore[arg-type]
-                place = self.folder / name if self.folder else self.origins.get(name, Path(name))
-                spec.submodule_search_locations = [str(place.parent)] if is_package else None
+                file = self.folder / name if self.folder else self.origin(name)
+                spec.submodule_search_locations = [str(file.parent)] if is_package else None
                 return spec
         return None
 
@@ -190,7 +195,6 @@ class Snapshot:
         return None
 
     def exec_module(self, module: Any, name: str = "") -> None:
-        """`__file__` is where the file came from, so that it finds its data."""
-        copy = Path(self.folder or "", name := name or module.__spec__.loader_state)
-        module.__file__ = str(self.origins.get(name, copy))
+        module.__file__ = str(self.origin(name := name or module.__spec__.loader_state))
+        copy = Path(self.folder or "", name)
         exec(compile(self.texts.get(name, b""), copy, "exec", dont_inherit=True), vars(module))

@@ -4,10 +4,9 @@ import csv
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    import pandas as pd
+import pandas as pd
 
 _FORMULA = r"[=+\-@\t\r]"
 _DELIMITERS = ",;\t|"
@@ -15,22 +14,18 @@ _NUMBER = re.compile(r"[-+−]?[\d.,'’\s]*\d([eE][-+]?\d+)?")
 _THOUSANDS = r"[-+]?[1-9]\d{{0,2}}({0}\d{{3}})+"
 
 
-def as_csv(frame: "pd.DataFrame", **options: Any) -> bytes:
+def as_csv(frame: pd.DataFrame, **options: Any) -> bytes:
     """A spreadsheet would run a name such as `=x` as a formula; a leading quote keeps it text."""
     quoted = frame.replace(re.compile(f"^({_FORMULA})"), r"'\1", regex=True)
     return quoted.to_csv(index=False, **options).encode()
 
 
-def read(
-    path: Path, names: Collection[str], numbers: Collection[str] | None = None
-) -> "pd.DataFrame":
+def read(path: Path, names: Collection[str], numbers: Collection[str] = ()) -> pd.DataFrame:
     """Text by line number, with numbers spelled as 1234.5. A bad file raises `ValueError`.
 
     The header is the first line with one of `names`. With `numbers`, every name must be there, and
     those columns are floats.
     """
-    import pandas as pd
-
     lines, known = path.read_text("utf-8-sig").splitlines(), {*map(_plain, names)}
     has_name = (known & {*map(_plain, re.split(f"[{_DELIMITERS}]", line))} for line in lines)
     start = next((index for index, found in enumerate(has_name) if found), 0)
@@ -39,30 +34,27 @@ def read(
     except (csv.Error, IndexError):  # it has one column
         delimiter = "\t"
     header, *rows = [*csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)] or [[]]
-    header = [spelled(name, names) for name in header]
-    by_line = {start + 2 + index: row for index, row in enumerate(rows) if row}
-    for line, row in by_line.items():
-        if "".join(row[len(header) :]).strip():
-            raise ValueError(f"line {line} has more values than its header has names")
-    blanks = [""] * len(header)
-    cells = [[x.strip() for x in (row + blanks)[: len(header)]] for row in by_line.values()]
-    table = pd.DataFrame(cells, [*by_line], header, object)
+    by_line = {line: [*map(str.strip, row)] for line, row in enumerate(rows, start + 2) if row}
+    for line in (line for line, row in by_line.items() if any(row[len(header) :])):
+        raise ValueError(f"line {line} has more values than its header has names")
+    cells = [(row + [""] * len(header))[: len(header)] for row in by_line.values()]
+    table = pd.DataFrame(cells, [*by_line], [spelled(name, names) for name in header], object)
     table = table.loc[:, ~table.columns.astype(str).str.fullmatch(r"|Unnamed: \d+")]  # an index
     if table.columns.has_duplicates:
         raise ValueError(f"it has two columns {table.columns[table.columns.duplicated()][0]}")
-    if numbers is not None:
+    if numbers:
         if lacking := [name for name in names if name not in table]:
             raise ValueError(f"it has no column {lacking[0]}")
         table = table.loc[(table != "").any(axis=1), [*names]]
     table = _with_points(table.replace(f"^'(?={_FORMULA})", "", regex=True), delimiter)
-    for name in numbers or ():
+    for name in numbers:
         table[name] = values = pd.to_numeric(texts := table[name], errors="coerce")
         for line, text in texts[values.isna() & ~texts.str.lower().isin(["", "nan"])].items():
             raise ValueError(f"line {line}: {name} is {text!r}, which is not a number")
     return table
 
 
-def _with_points(table: "pd.DataFrame", delimiter: str) -> "pd.DataFrame":
+def _with_points(table: pd.DataFrame, delimiter: str) -> pd.DataFrame:
     """A number that can be read only one way, such as 0,5, settles what the marks mean."""
     numbers = filter(_NUMBER.fullmatch, table.to_numpy().ravel())
     found = {x: re.sub(r"['’\s]", "", x).replace("−", "-") for x in numbers}

@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from sweep.store import files, tables
+from sweep.store.manifest import Cell
 from sweep.values import Range
 
-Point = dict[str, Any]
-Axes = Mapping[str, list[Any] | Range]
 
-
-def listed(cells: Any, fields: Collection[str]) -> list[Point]:
+def listed(cells: Any, fields: Collection[str]) -> list[Cell]:
     """From dicts, a DataFrame, or a JSON or CSV file of them. A blank leaves a default alone."""
     if isinstance(cells, str | os.PathLike):
         with files.reading(path := Path(cells).expanduser()):
@@ -32,32 +30,26 @@ def listed(cells: Any, fields: Collection[str]) -> list[Point]:
     return [{names[k]: x for k, x in cell.items() if x is not None} for cell in cells]
 
 
-def count(axes: Axes) -> float:
+def count(axes: Mapping[str, Any]) -> Any:
     return math.prod(math.inf if isinstance(axis, Range) else len(axis) for axis in axes.values())
 
 
-def combinations(axes: Mapping[str, Any]) -> list[Point]:
+def combinations(axes: Mapping[str, Any]) -> list[Cell]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def trials(axes: Axes, most: int) -> list[Point]:
+def trials(axes: Mapping[str, Any], most: int) -> list[Cell]:
     """The defaults, and then a scrambled Sobol sequence, or all of a grid that is no larger.
 
     A setting that is given one value has it in the first trial too.
     """
     from scipy.stats import qmc
 
-    first = {name: axis[0] for name, axis in axes.items() if len(axis) == 1}
+    points = {"": {name: axis[0] for name, axis in axes.items() if len(axis) == 1}}
     if count(axes) <= most:
-        return [first, *combinations(axes)]
-    points = {"": first}
+        return [points[""], *combinations(axes)]
     for shares in qmc.Sobol(len(axes), rng=0).random_base2(most.bit_length() + 3):
-        if len(points) < most:
-            pairs = zip(axes.items(), shares, strict=True)
-            point = {name: _at(axis, share) for (name, axis), share in pairs}
-            points[repr(point)] = point
-    return list(points.values())
-
-
-def _at(axis: list[Any] | Range, share: float) -> Any:
-    return axis.at(share) if isinstance(axis, Range) else axis[int(share * len(axis))]
+        pairs = zip(axes.items(), shares, strict=True)
+        point = {k: x.at(u) if isinstance(x, Range) else x[int(u * len(x))] for (k, x), u in pairs}
+        points[repr(point)] = point
+    return list(points.values())[:most]

@@ -10,33 +10,22 @@ import jax
 import numpy as np
 import psutil
 
-from sweep.errors import UsageError
-from sweep.text import say
-from sweep.train.options import Options
+from sweep.messages import UsageError, blaming, say
+from sweep.train.options import Running
 
 UNKNOWN_CARD_BYTES = 2**35
 GROUPS, GROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-def start(options: Options = Options()) -> None:  # noqa: B008
+def start() -> None:
     """Must come before JAX's first computation, and so before gymnax is imported."""
-    _use_all_cores()
-    cache_compilations()
-    if options.distributed and not jax.distributed.is_initialized():
-        join(options)
-
-
-def cache_compilations() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "purepg")
         jax.config.update("jax_compilation_cache_dir", str(cache))
-
-
-def _use_all_cores() -> None:
-    """One CPU device a core: these programs are too small to spread over cores by themselves."""
     set_by_xla_flags = "device_count" in os.environ.get("XLA_FLAGS", "")
     if set_by_xla_flags or jax.config.values["jax_num_cpu_devices"] > 0:
         return
+    # One CPU device a core: these programs are too small to spread over cores by themselves.
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     try:
         jax.config.update("jax_num_cpu_devices", cores)
@@ -45,11 +34,10 @@ def _use_all_cores() -> None:
         say(f"note: JAX had already started (importing gymnax does that); {hint}")
 
 
-def join(options: Options) -> None:
-    """Connect to the other processes."""
-    count, index = options.num_processes, options.process_id
-    if count is not None and index is not None and index >= count:
-        raise UsageError(f"--process-id: must be below --num-processes, {count}")
+def join(options: Running) -> None:
+    """Connect to the other processes, if there are any."""
+    if not options.distributed or jax.distributed.is_initialized():
+        return
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     details: dict[str, Any] = {"local_device_ids": options.gpu}
     if options.coordinator:
@@ -57,25 +45,24 @@ def join(options: Options) -> None:
         # A machine's own name may resolve to loopback there, so any other name listens on all.
         if options.coordinator.startswith(("127.", "localhost:", "[::1]")):
             details["coordinator_bind_address"] = options.coordinator
-    try:
-        jax.distributed.initialize(options.coordinator, count, index, **details)
-    except (ValueError, RuntimeError) as error:
-        hint = "outside Slurm, give --coordinator, --num-processes and --process-id"
-        raise UsageError(f"--distributed: {error} ({hint})") from error
+    hint = "outside Slurm, give --coordinator, --num-processes and --process-id"
+    with blaming(f"--distributed ({hint})", (ValueError, RuntimeError)):
+        place = options.coordinator, options.num_processes, options.process_id
+        jax.distributed.initialize(*place, **details)
     from_first_process([0])  # on CPU the first meeting times out in 30 s, and later ones wait
 
 
-def on_first_process(action: Callable[[], int], path: Path) -> int:
+def on_first_process(action: Callable[[], Any]) -> bool:
     """Once every process is here, act in process 0 alone, and give all of them its answer."""
     from_first_process([0])
     answer = -1
     try:
-        answer = action() if jax.process_index() == 0 else -1
+        answer = bool(action()) if jax.process_index() == 0 else -1
     finally:
         (answer,) = from_first_process([answer])
     if answer < 0:
-        raise UsageError(f"process 0 could not go on with {path}; its log says why")
-    return answer
+        raise UsageError("process 0 could not go on; its log says why")
+    return bool(answer)
 
 
 def from_first_process(numbers: list[int]) -> list[int]:
@@ -97,12 +84,8 @@ def on_cpu() -> bool:
 
 
 def host_memory() -> int:
-    return min([psutil.virtual_memory().total, *_group_limits()])
-
-
-def _group_limits() -> list[int]:
-    """What a container or Slurm allows: the limit of each cgroup that holds this process."""
-    limits = []
+    """The machine's, or what a container or Slurm allows by a cgroup that holds this process."""
+    limits = [psutil.virtual_memory().total]
     for line in GROUPS.read_text().splitlines() if GROUPS.exists() else ():
         _, controllers, group = line.split(":", 2)
         name = "memory.limit_in_bytes" if controllers else "memory.max"  # version 1, or 2
@@ -110,7 +93,7 @@ def _group_limits() -> list[int]:
             file = GROUP_ROOT / controllers / level.relative_to("/") / name
             if file.exists() and (text := file.read_text().strip()).isdigit():
                 limits.append(int(text))
-    return limits
+    return min(limits)
 
 
 def memory_budget() -> int:
@@ -122,16 +105,3 @@ def memory_budget() -> int:
     # only running out of memory can tell.
     stats = [device.memory_stats() or {} for device in jax.local_devices()]
     return int(0.95 * sum(own.get("bytes_limit", UNKNOWN_CARD_BYTES) for own in stats))
-
-
-def require_smaller_may_fit(error: Exception, runs: int) -> None:
-    """Raise, unless the error says that a device ran out of memory with several runs."""
-    # jaxlib raises its own error at a program's first call, and a `ValueError` at later ones.
-    if not (isinstance(error, RuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)):
-        raise error
-    if runs == 1:
-        raise UsageError("one run does not fit in the device's memory") from error
-
-
-def describe() -> list[str]:
-    return [device.device_kind for device in jax.devices()]

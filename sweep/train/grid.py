@@ -1,10 +1,9 @@
-"""Settings, given as values or as text, made into a checked grid before anything is compiled."""
+"""Settings, given as values or as text, made into a checked manifest before anything compiles."""
 
-import contextlib
-import dataclasses
+import itertools
 import json
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -14,10 +13,12 @@ from envs import checks
 from envs.errors import hint
 from envs.registry import Pinned, pin
 from sweep import values
-from sweep.errors import UsageError, flag
+from sweep.messages import UsageError, blaming, flag
+from sweep.store import files
 from sweep.store.contract import Algorithm
-from sweep.store.manifest import ENV_PREFIX, Cell
-from sweep.store.results import score_columns
+from sweep.store.log import score_columns
+from sweep.store.manifest import ENV_PREFIX, Cell, Manifest, canonical_env
+from sweep.store.trials import ROUNDS, Search
 from sweep.train import cells as points
 from sweep.train import devices
 from sweep.train.options import Options
@@ -28,152 +29,170 @@ FIRST_SEARCH_SEED = 2**30
 BYTES_A_POINT = 16  # steps, two curves, and room to summarise them
 
 
-class Request(NamedTuple):
-    """Each value is of its setting's type, or is text as on the command line."""
+class Grid:
+    """A request, whose names are those of `sweep.run`, as `configs` and as their `manifest`."""
 
-    settings: Mapping[str, Any]
-    env_params: Mapping[str, Any]
-    sweep: Mapping[str, Any]
-    cells: Any = None
+    def __init__(self, algorithm: Algorithm, request: dict[str, Any], options: Options) -> None:
+        self.algorithm, self.options = algorithm, options
+        self.types, path = algorithm.Config.field_types(), options.out or Path()
+        saved = options.out and Manifest.find(path)
+        self.spelling = {canonical_env(env): env for env in saved.env_defaults} if saved else {}
+        settings: Any = {"env": algorithm.Config.__dataclass_fields__["env"].default} | request
+        env_params, sweep = (settings.pop(name, None) or {} for name in ("env_params", "sweep"))
+        listed = settings.pop("cells", None)
+        for name, value in settings.items():
+            with blaming(flag(name)):
+                if name not in self.types:
+                    raise ValueError(f"no such setting; {hint(name, self.types | Options.kinds())}")
+                is_replaced = name == "env" and "env" in sweep
+                settings[name] = None if is_replaced else self._read(name, value, "")
+        varied = self._points(sweep, listed, settings["env"])
+        swept = list(dict.fromkeys(name for point in varied for name in point))
+        self.configs, fixed = [], dict[str, dict]()
+        for env in dict.fromkeys(point.get("env", settings["env"]) for point in varied):
+            own = fixed[env] = {}
+            for name, value in env_params.items():
+                with blaming(f"--env-params {name}"):
+                    own[name] = values.read(value, parameter_type(env, name))
+        try:
+            for point in varied:
+                own = settings | {name: point[name] for name in point if name in self.types}
+                parameters = {x.removeprefix(ENV_PREFIX): point[x] for x in point if x not in own}
+                parameters = fixed[own["env"]] | parameters
+                self.configs.append(algorithm.Config(**own, env_params=parameters))
+                check(self.configs[-1])
+            self.manifest = self._manifest(path, swept)
+        except SettingError as error:
+            name = error.field.removeprefix(ENV_PREFIX)
+            source = flag(name) if name == error.field else f"--env-params {name}"
+            if names := {name, error.field} & {*swept}:
+                source = f"{'--sweep' if names & {*sweep} else '--cells'} {name}"
+            raise UsageError(f"{source}: {error.cause}") from error
 
-
-class Grid(NamedTuple):
-    configs: list[BaseConfig]
-    cells: list[Cell]  # the same, as config.json has them
-    swept: list[str]
-    seeds: range  # of the trials, in a search
-
-
-def make_grid(algorithm: Algorithm, request: Request, options: Options) -> Grid:
-    reader, settings = Reader(algorithm.Config.field_types()), {"env": algorithm.default_env}
-    for name, value in (settings | dict(request.settings)).items():
-        with blaming(flag(name)):
-            if name not in reader.types:
-                nearest = hint(name, [*reader.types, *Options.kinds()])
-                raise ValueError(f"no such setting; {nearest}")
-            is_replaced = name == "env" and "env" in request.sweep
-            settings[name] = None if is_replaced else reader.read(name, value, None)
-    varied = _points(reader, request, options, settings["env"])
-    first = FIRST_SEARCH_SEED if options.search else options.first_seed
-    seeds = range(first, first + (options.search_seeds if options.search else options.seeds))
-    limit = FIRST_SEARCH_SEED if options.search else 2**31
-    if options.first_seed + options.seeds > limit:
-        raise UsageError(f"--first-seed: seeds must stay below {limit}")
-    env_params: dict[str, dict] = {point.get("env", settings["env"]): {} for point in varied}
-    for env, own in env_params.items():
-        for name, value in request.env_params.items():
-            with blaming(f"--env-params {name}"):
-                own[name] = reader.read(ENV_PREFIX + name, value, env)
-
-    swept = list(dict.fromkeys(name for point in varied for name in point))
-    configs, cells, derived = [], [], {}
-    try:
-        for point in varied:
-            own = settings | {name: point[name] for name in point if name in reader.types}
-            parameters = {x.removeprefix(ENV_PREFIX): point[x] for x in point if x not in own}
-            configs.append(algorithm.Config(**own, env_params=env_params[own["env"]] | parameters))
-            check(configs[-1])
-        runs = max(len(configs) * len(seeds), len(env_params) * options.seeds)
-        _check_room(runs, min(options.log_points, max(x.num_updates for x in configs)))
-        for config in configs:
-            if (structure := jax.tree.structure(config)) not in derived:
-                derived[structure] = _derived(algorithm, config, options)
-            fields = {x.name: getattr(config, x.name) for x in dataclasses.fields(config)}
-            cells.append(fields | derived[structure])
-    except SettingError as error:
-        name = error.field.removeprefix(ENV_PREFIX)
-        source = flag(name) if name == error.field else f"--env-params {name}"
-        if own_names := {name, error.field} & {*swept}:
-            source = f"{'--sweep' if own_names & request.sweep.keys() else '--cells'} {name}"
-        raise UsageError(f"{source}: {error.cause}") from error
-    return Grid(configs, json.loads(json.dumps(cells, default=repr)), swept, seeds)
-
-
-@dataclasses.dataclass
-class Reader:
-    """Reads a value as the type of the setting, or of the environment's parameter, of its name."""
-
-    types: dict[str, Any]
-    makers: dict[str, list] = dataclasses.field(default_factory=dict)
-
-    def read(self, name: str, value: Any, env: Any) -> Any:
+    def _read(self, name: str, value: Any, env: str) -> Any:
         if name != "env":
-            return values.read(value, self.type_of(name, env))
-        envs.make(env := pin(value.strip() if type(value) is str else value))
-        if not isinstance(env, Pinned):
-            return env
-        known = self.makers.setdefault(str(env), [])  # two instances need two names
-        known += [env] * (env not in known)
-        return Pinned(f"{env}-{place + 1}", env.maker) if (place := known.index(env)) else env
+            return values.read(value, self._type(name, env))
+        if type(value) is str:  # a folder keeps its first spelling of a path
+            value = self.spelling.get(canonical_env(value.strip()), value.strip())
+        envs.make(env := pin(value))
+        for own in itertools.chain([str(env)], (f"{env}-{n}" for n in itertools.count(2))):
+            named = Pinned(own, env.maker) if isinstance(env, Pinned) else env
+            if self.algorithm.objects.setdefault(own, named) == named:  # two instances, two names
+                return named
 
-    def read_list(self, name: str, given: Any, env: Any) -> Any:
-        listed = values.read_list(given, object if name == "env" else self.type_of(name, env))
-        return [self.read(name, x, None) for x in listed] if name == "env" else listed
-
-    def type_of(self, name: str, env: str) -> Any:
-        if name in self.types:
-            return self.types[name]
-        if name in ("seed", "seeds"):
+    def _type(self, name: str, env: str) -> Any:
+        if name in ("seed", "seeds") and name not in self.types:
             raise ValueError("seeds are set by --seeds and --first-seed")
-        params, own = envs.make(env)[1], name.removeprefix(ENV_PREFIX)
-        if own not in (fields := getattr(params, "__dataclass_fields__", {})):
-            nearest = hint(own, [*fields, *(self.types if own == name else ())])
-            raise ValueError(f"no such setting, nor a parameter of {env}; {nearest}")
-        if not isinstance(default := getattr(params, own), int | float | str | tuple):
-            raise ValueError("only numbers, text and tuples can be set here; write a subclass")
-        if own == "max_steps_in_episode":  # one gymnax environment declares it a float
-            return int
-        return float if fields[own].type in (float, "float") else type(default)
+        own = name.removeprefix(ENV_PREFIX)
+        return self.types.get(name) or parameter_type(env, own, *self.types)
 
-
-def _points(reader: Reader, request: Request, options: Options, env: str) -> list[points.Point]:
-    """What varies in each cell, as values of the right types."""
-    parameters = getattr(env and envs.make(env)[1], "__dataclass_fields__", ())
-    with blaming("--cells"):
-        names = [*reader.types, *parameters]
-        listed = [{}] if request.cells is None else points.listed(request.cells, names)
-        if both := {name for cell in listed for name in cell} & request.sweep.keys():
-            raise ValueError(f"{both.pop()} is in --sweep too")
-    with blaming("--sweep env"):
-        tasks = reader.read_list("env", request.sweep.get("env", [env]), None)
-    axes: dict[str, Any] = dict.fromkeys(request.sweep, tasks)
-    for cell in listed:
-        for name in sorted(cell, key="env".__ne__):
-            with blaming(f"--cells {name}"):
-                for own in [cell["env"]] if "env" in cell else tasks:
-                    cell[name] = reader.read(name, cell[name], own)
-    for own in {cell["env"] for cell in listed if "env" in cell} or tasks:
-        for name in axes.keys() - {"env"}:
+    def _points(self, sweep: dict[str, Any], cells: Any, env: str) -> list[Cell]:
+        """What varies in each cell, as values of the right types."""
+        search, parameters = self.options.search, env and envs.make(env)[1]
+        with blaming("--cells"):
+            names = [*self.types, *getattr(parameters, "__dataclass_fields__", ())]
+            listed = [{}] if cells is None else points.listed(cells, names)
+            if both := {name for cell in listed for name in cell} & sweep.keys():
+                raise ValueError(f"{both.pop()} is in --sweep too")
+        with blaming("--sweep env"):
+            tasks = [self._read("env", x, "") for x in values.items(sweep.get("env", [env]))]
+        for cell in listed:
+            for name in sorted(cell, key="env".__ne__):
+                with blaming(f"--cells {name}"):
+                    for own in [cell["env"]] if "env" in cell else tasks:
+                        cell[name] = self._read(name, cell[name], own)
+        axes: dict[str, Any] = dict.fromkeys(sweep, tasks := list(dict.fromkeys(tasks)))
+        used = {cell["env"] for cell in listed if "env" in cell} or tasks
+        for own, name in itertools.product(used, axes.keys() - {"env"}):
             with blaming(f"--sweep {name}"):
-                axes[name] = reader.read_list(name, request.sweep[name], own)
-                if isinstance(axes[name], values.Range) and not options.search:
+                axes[name] = values.read_list(sweep[name], self._type(name, own))
+                if isinstance(axes[name], values.Range) and not search:
                     raise ValueError("a range needs a count, FIRST:LAST:COUNT, or --search N")
-                if options.search and name not in reader.types:
+                if search and name not in self.types:
                     raise ValueError("a search would pick the easiest task; use --env-params")
-    if not options.search:
-        _check_size(len(listed) * int(points.count(axes)), options.seeds)
-        return [cell | point for cell in listed for point in points.combinations(axes)]
-    tasks = points.combinations({"env": axes.pop("env")} if "env" in axes else {})
-    if request.cells is not None or not axes:
-        raise UsageError("--search: draws from --sweep alone, as in --sweep lr=log:1e-5:1e-1")
-    _check_size(options.search * len(tasks), options.search_seeds)
-    _check_size(len(tasks), options.seeds)
-    return [task | point for point in points.trials(axes, options.search) for task in tasks]
+        if not search:
+            _check_size(len(listed) * points.count(axes), self.options.seeds)
+            return [cell | point for cell in listed for point in points.combinations(axes)]
+        each = points.combinations({"env": axes.pop("env")} if "env" in axes else {})
+        if cells is not None or not axes:
+            raise UsageError("--search: draws from --sweep alone, as in --sweep lr=log:1e-5:1e-1")
+        _check_size(search * len(each), self.options.search_seeds)
+        _check_size(len(each), self.options.seeds)
+        return [task | point for point in points.trials(axes, search) for task in each]
+
+    def _manifest(self, path: Path, swept: list[str]) -> Manifest:
+        """With no blocks or code yet."""
+        options, derived, cells, defaults = self.options, {}, [], dict[str, dict]()
+        first, seeds = options.first_seed, options.seeds
+        if first + seeds > (limit := FIRST_SEARCH_SEED if options.search else 2**31):
+            raise UsageError(f"--first-seed: seeds must stay below {limit}")
+        if options.search:
+            first, seeds = FIRST_SEARCH_SEED, options.search_seeds
+        # The curves are gathered in memory when training ends, which is too late to find out.
+        runs = max(len(self.configs) * seeds, len({x.env for x in self.configs}) * options.seeds)
+        length = min(options.log_points, max(config.num_updates for config in self.configs))
+        if (need := runs * length * BYTES_A_POINT) > devices.host_memory():
+            size = f"{runs:,} curves of {length:,} points need {need / 1e9:,.0f} GB"
+            raise UsageError(f"--log-points: {size}, more than this machine has; ask for fewer")
+        for config in self.configs:
+            if (structure := jax.tree.structure(config)) not in derived:
+                derived[structure] = self._derived(config)
+                usual = {x: getattr(envs.make(config.env)[1], x) for x in config.env_params}
+                defaults.setdefault(config.env, {}).update(usual)
+            fields = {name: getattr(config, name) for name in (*self.types, "env_params")}
+            cells.append(fields | derived[structure])
+        cells, defaults = json.loads(json.dumps([cells, defaults], default=self._named))
+        own: Any = {"log_points": options.log_points, "eval_episodes": options.eval_episodes}
+        own |= {"first_seed": first, "seeds": seeds, "swept": swept, "env_defaults": defaults}
+        manifest = Manifest(path=path, cells=cells, **own)
+        if options.search:
+            manifest.search = Search(
+                metric=options.search_metric,
+                each_env=options.search_each_env,
+                seeds=seeds,
+                final_seeds=[options.first_seed, options.seeds],
+                settings=[*map(manifest.swept_values, range(len(cells)))],
+                envs=list(defaults),
+                digest=files.digest(json.dumps(cells).encode()),
+                rounds=list(ROUNDS[-1:] if options.search_in_full else ROUNDS),
+                sign=-1 if options.lower_is_better else 1,
+                # As many as keep a search within half the steps of running every trial in full.
+                rematch_seeds=seeds * max(options.search, 16) // 16,
+            )
+        return manifest
+
+    def _named(self, value: Any) -> str:
+        self.algorithm.objects[repr(value)] = value
+        return repr(value)
+
+    def _derived(self, config: BaseConfig) -> Cell:
+        """What cells that differ only in floats have in common."""
+        task, options = self.algorithm.task(config), self.options
+        means = getattr(task.env, "geometric_means", {})
+        scores = ["eval_return"] * bool(options.eval_episodes) + [*means, *checks.own_scores(task)]
+        if (name := options.search_metric) not in (known := score_columns(scores)):
+            raise UsageError(f"--search-metric: {name} is not one of {', '.join(known)}")
+        if ":" in config.env:
+            checks.try_out(task)
+        # Tracing also raises what only the algorithm knows, such as actions that it cannot take.
+        is_rule = not self.algorithm.programs(config).policy_leaves
+        own: Cell = {"updates": config.num_updates}
+        own["steps_run"] = config.num_updates * config.steps_per_update
+        optional = {k: x for k, x in {"geometric_means": means, "is_rule": is_rule}.items() if x}
+        return own | {"continuing": task.continuing, "env_scores": scores} | optional
 
 
-def _check_size(cells: int, seeds: int) -> None:
-    if (runs := cells * seeds) > MAX_RUNS:
-        culprit = "--seeds times --sweep" if cells > 1 else "--seeds"
-        raise UsageError(f"{culprit}: {runs:,} runs is past the limit of {MAX_RUNS:,}")
-    if cells > MAX_CELLS:
-        raise UsageError(f"--sweep: {cells:,} cells is past {MAX_CELLS:,}; use --search")
-
-
-def _check_room(runs: int, points: int) -> None:
-    """The curves are gathered in memory when training ends, which is too late to find out."""
-    if (need := runs * points * BYTES_A_POINT) > devices.host_memory():
-        size = f"{runs:,} curves of {points:,} points need {need / 1e9:,.0f} GB"
-        raise UsageError(f"--log-points: {size}, more than this machine has; ask for fewer")
+def parameter_type(env: str, name: str, *settings: str) -> Any:
+    """`settings` are other names that a wrong one may have meant."""
+    params = envs.make(env)[1]
+    if name not in (fields := getattr(params, "__dataclass_fields__", {})):
+        nearest = hint(name, [*fields, *settings])
+        raise ValueError(f"no such setting, nor a parameter of {env}; {nearest}")
+    if not isinstance(default := getattr(params, name), int | float | str | tuple):
+        raise ValueError("only numbers, text and tuples can be set here; write a subclass")
+    if name == "max_steps_in_episode":  # one gymnax environment declares it a float
+        return int
+    return float if fields[name].type in (float, "float") else type(default)
 
 
 def check(config: BaseConfig) -> None:
@@ -184,26 +203,9 @@ def check(config: BaseConfig) -> None:
         check_bounds(ENV_PREFIX + name, value, limits)
 
 
-def _derived(algorithm: Algorithm, config: BaseConfig, options: Options) -> Cell:
-    """What cells that differ only in floats have in common."""
-    task = algorithm.task(config)
-    means = getattr(task.env, "geometric_means", {})
-    scores = ["eval_return"] * bool(options.eval_episodes) + [*means, *checks.own_scores(task)]
-    if options.search and (name := options.search_metric) not in (known := score_columns(scores)):
-        raise UsageError(f"--search-metric: {name} is not one of {', '.join(known)}")
-    if ":" in config.env:
-        checks.try_out(task)
-    # Tracing also raises what only the algorithm knows, such as actions that it cannot take.
-    optional = {"geometric_means": means, "is_rule": not algorithm.programs(config).policy_leaves}
-    own: Cell = {"updates": config.num_updates}
-    own["steps_run"] = config.num_updates * config.steps_per_update
-    own |= {"continuing": task.continuing, "env_scores": scores}
-    return own | {name: x for name, x in optional.items() if x}
-
-
-@contextlib.contextmanager
-def blaming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise UsageError(f"{what}: {getattr(error, 'cause', error)}") from error
+def _check_size(cells: int, seeds: int) -> None:
+    if (runs := cells * seeds) > MAX_RUNS:
+        culprit = "--seeds times --sweep" if cells > 1 else "--seeds"
+        raise UsageError(f"{culprit}: {runs:,} runs is past the limit of {MAX_RUNS:,}")
+    if cells > MAX_CELLS:
+        raise UsageError(f"--sweep: {cells:,} cells is past {MAX_CELLS:,}; use --search")

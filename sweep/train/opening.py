@@ -1,228 +1,181 @@
-"""Opening a run folder for a grid: a new run, the same one again, or one that grows."""
+"""Opening a run folder for what is asked: a new run, the same one again, or one that grows."""
 
+import collections
 import contextlib
 import dataclasses
 import json
 import os
 import shlex
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
 import psutil
 
 import envs
-from common import BaseConfig
-from envs.registry import Pinned, suite_of
-from sweep.errors import UsageError
-from sweep.store import files
-from sweep.store.checkpoint import Wave
+from envs.registry import suite_of
+from sweep.messages import UsageError, flag, say
+from sweep.store import checkpoint
 from sweep.store.contract import Algorithm
 from sweep.store.digest import Traced
-from sweep.store.manifest import Block, Manifest, canonical_env, tracer, versions
-from sweep.store.run import Source
-from sweep.store.snapshot import LIBRARY, Snapshot
-from sweep.store.trials import ROUNDS, Search
-from sweep.text import say
-from sweep.train import devices, matching
-from sweep.train.grid import Grid
+from sweep.store.manifest import Block, Cell, Manifest, settings_of, tracer, versions
+from sweep.store.snapshot import LIBRARY, Snapshot, stored_algorithm
 from sweep.train.options import Options
 from sweep.train.runner import make_blocks
 
+GROWTH = "growing"
 
-@dataclasses.dataclass
-class Opening:
-    path: Path
-    algorithm: Algorithm
-    home: Mapping[str, Any]  # the namespace that handed the algorithm over
-    grid: Grid
-    options: Options
-    parent: dict[str, Any] | None
 
-    def config(self, manifest: Manifest, cell: int) -> BaseConfig:
-        """A cell keeps the form that it began in, whichever defaults a later command spells out."""
-        winners = manifest.search and manifest.search.winners
-        asked = self.grid.configs[winners[cell] if winners else cell]
-        if (names := manifest.cells[cell]["env_params"].keys()) == asked.env_params.keys():
-            return asked
-        params = envs.make(asked.env, **asked.env_params)[1]
-        return dataclasses.replace(asked, env_params={x: getattr(params, x) for x in names})
+def open_run(asked: Manifest, algorithm: Algorithm, home: Mapping, options: Options) -> bool:
+    """Write the manifest and the snapshot, or refuse. True if they are those of a growth.
 
-    def open(self) -> int:
-        """Write the manifest and the snapshot, or refuse. Returns the number of a growth, or 0."""
-        before = Manifest.read(self.path) if (self.path / "config.json").exists() else None
-        saved = before if before and self._has_trained(before) else None
-        if saved and not self.options.resume:
-            raise UsageError(
-                f"--out: {self.path} already holds a run; add --resume, or pick another"
-            )
-        asked, named = self._describe(saved)
-        snapshot = Snapshot.take(self.algorithm, self.home, named)
-        asked.code = {name: files.digest(text) for name, text in snapshot.texts.items()}
-        kept = self._kept_blocks(saved, asked) if saved else []
-        if saved and saved.is_searching:
-            dataclasses.replace(saved, search=asked.search).write(self.path)
-        if saved and (asked.cells, asked.runs) == (saved.cells, saved.runs):
-            return 0
-
-        has = {cell for block in kept for cell in block.cells}
-        seeds, old = asked.all_seeds, (saved or asked).all_seeds
-        more = [range(seeds.start, old.start), range(old.stop, seeds.stop)]
-        runs = ((i, x) for i in range(len(asked.cells)) for x in (more if i in has else [seeds]))
-        asked.blocks = kept + make_blocks(self.algorithm, self.config, asked, runs)
-        asked.names, asked.env_copies = snapshot.names, snapshot.env_copies
-        asked.origins = {k: os.path.relpath(x, self.path) for k, x in snapshot.origins.items()}
-        asked.has_source = self._is_what_runs(snapshot, asked)
-        request = files.digest(repr((asked.cells, [x.waves for x in asked.blocks])).encode())
-        number = int(request, 16) % 10**9 + 1 if saved else 0
-        folder = self.path / f"growing-{number}" if saved else self.path
-        asked.write(folder)  # first, since other files would make the folder look foreign
-        snapshot.write(folder, before.code if before and not saved else {})
-        return number
-
-    def _has_trained(self, run: Manifest) -> bool:
-        return bool(
-            run.finished or run.search and run.search.round or Wave.saved(self.path, *run.blocks)
-        )
-
-    def _describe(self, saved: Manifest | None) -> tuple[Manifest, list[str]]:
-        """With no blocks or code yet. Also its environments, under their names there."""
-        options, known = self.options, saved.env_defaults if saved else {}
-        spelling = {canonical_env(env): env for env in known}
-        pinned = dict.fromkeys(config.env for config in self.grid.configs)
-        names = {env: spelling.get(canonical_env(env), str(env)) for env in pinned}
-        defaults = {name: dict(known.get(name, {})) for name in names.values()}
-        for env, name in {(x.env, name): None for x in self.grid.configs for name in x.env_params}:
-            defaults[names[env]][name] = getattr(envs.make(env)[1], name)
-        manifest = Manifest(
-            algorithm=name_of(self.home),
-            seeds=len(self.grid.seeds),
-            first_seed=self.grid.seeds.start,
-            log_points=options.log_points,
-            swept=self.grid.swept,
-            init_from=self.parent,
-            eval_episodes=options.eval_episodes,
-            versions=versions(names),
-            devices=devices.describe(),
-            x64=jax.config.values["jax_enable_x64"],
-            traced_on=tracer(names),
-            env_defaults=json.loads(json.dumps(defaults)),
-            env_digests={names[env]: _env_digest(env) for env in names if not suite_of(env)},
-            blocks=[],
-            cells=[cell | {"env": names[cell["env"]]} for cell in self.grid.cells],
-        )
-        if options.search:
-            manifest.search = Search(
-                metric=options.search_metric,
-                each_env=options.search_each_env,
-                seeds=options.search_seeds,
-                final_seeds=[options.first_seed, options.seeds],
-                settings=[*map(manifest.swept_values, range(len(manifest.cells)))],
-                envs=list(names.values()),
-                digest=files.digest(json.dumps(manifest.cells).encode()),
-                rounds=list(ROUNDS[-1:] if options.search_in_full else ROUNDS),
-                sign=-1 if options.lower_is_better else 1,
-                # As many as keep a search within half the steps of running every trial in full.
-                rematch_seeds=options.search_seeds * max(options.search, 16) // 16,
-            )
-        return manifest, [Pinned(names[env], getattr(env, "maker", None)) for env in names]
-
-    def _kept_blocks(self, saved: Manifest, asked: Manifest) -> list[Block]:
-        """The saved blocks that `asked` can use. It must lose nothing, and compute as they did."""
-        path = shlex.quote(str(self.path))
+    `home` is the namespace that handed the algorithm over.
+    """
+    own = asked.env_defaults
+    asked.versions, asked.traced_on = versions(own), tracer(own)
+    asked.devices = [device.device_kind for device in jax.devices()]
+    asked.x64 = jax.config.values["jax_enable_x64"]
+    asked.env_digests = {x: _env_digest(algorithm.objects[x]) for x in own if not suite_of(x)}
+    (snapshot := Snapshot(asked)).take(algorithm, home)
+    saved = Manifest.find(asked.path)
+    if saved and (saved.finished or saved.search and saved.search.round or checkpoint.saved(saved)):
+        if not options.resume:
+            raise UsageError(f"--out: {asked.path} already holds a run; add --resume to carry on")
         try:
-            matching.follow_search(saved, asked)
-            places = matching.places(saved, asked)
-            for cell, place in zip(saved.cells, places, strict=True):
-                asked.cells[place]["env_params"] = cell["env_params"]
-            if self._may_stand(saved, asked):
-                return saved.blocks
-            kept = [self._same_block(saved, asked, block, places) for block in saved.blocks]
-            pairs = zip(saved.cells, places, strict=True)
-            is_longer = any(asked.cells[x]["updates"] > cell["updates"] for cell, x in pairs)
-            if asked.runs > saved.runs and saved.init_from != asked.init_from and not is_longer:
-                raise ValueError("began from a parent that may have changed since")
+            asked.blocks = _kept_blocks(saved, asked, algorithm)
         except ValueError as error:
-            finish = f", or finish it from its copies with: python -m sweep.finish {path}"
-            remedy = f"pick another --out{'' if saved.finished else finish}"
-            raise UsageError(f"--resume: {self.path} {error}; {remedy}") from None
-        if is_longer:
-            say("a longer run is trained from its first step, so that it equals one made at once;")
-            say(f"to go on from these policies instead, give a new --out and --init-from {path}")
-            return []
-        asked.began_in_format, asked.compile_seconds = saved.began_in_format, saved.compile_seconds
-        return kept
+            finish = f"python -m sweep.finish {shlex.quote(str(saved.path))}"
+            remedy = "pick another --out" + f", or finish it with: {finish}" * (not saved.finished)
+            raise UsageError(f"--resume: {saved.path} {error}; {remedy}") from None
+        if saved.is_searching:
+            dataclasses.replace(saved, search=asked.search).write()
+        if (asked.cells, asked.runs) == (saved.cells, saved.runs):
+            return False
+        asked.within = GROWTH
 
-    def _may_stand(self, saved: Manifest, asked: Manifest) -> bool:
-        """A finished run that gains nothing stands, whatever has become of purepg's library."""
-        changed = _changed(saved, asked)
-        is_whole = (
-            saved.finished and sum(map(len, Wave.saved(self.path, *saved.blocks))) == saved.runs
-        )
-        is_same = (asked.cells, asked.runs) == (saved.cells, saved.runs)
-        if (
-            stands := is_whole
-            and is_same
-            and changed
-            and all(x.startswith(LIBRARY) for x in changed)
-        ):
-            say(f"note: the results in {self.path} are from older code of purepg's;")
-            say("      for new ones, delete the folder or pick another --out")
-        return bool(stands)
+    has = {cell for block in asked.blocks for cell in block.cells}
+    seeds, old = asked.all_seeds, (saved or asked).all_seeds
+    more = [range(seeds.start, old.start), range(old.stop, seeds.stop)]
+    runs = ((i, x) for i in range(len(asked.cells)) for x in (more if i in has else [seeds]))
+    asked.blocks += make_blocks(algorithm, asked, runs)
+    asked.has_source = _is_what_runs(snapshot, home)
+    before = Manifest.find(asked.path, asked.within)
+    asked.write()  # first, since other files would make the folder look foreign
+    snapshot.write(asked.path / asked.within, before.code if before else {})
+    return bool(asked.within)
 
-    def _same_block(self, saved: Manifest, asked: Manifest, block: Block, places: list) -> Block:
-        first, stored = block.cells[0], Source(self.path, saved)
-        steps = saved.cells[first]["total_steps"]
-        config = dataclasses.replace(self.config(asked, places[first]), total_steps=steps)
-        now, then = self.algorithm.programs(config).digest, block.digest
+
+def _kept_blocks(saved: Manifest, asked: Manifest, algorithm: Algorithm) -> list[Block]:
+    """The saved blocks that `asked` can use. It must lose nothing, and compute as they did."""
+    _follow_search(saved, asked)
+    for env, own in asked.env_defaults.items():
+        asked.env_defaults[env] = saved.env_defaults.get(env, {}) | own
+    found, is_longer = places(saved, asked), False
+    for cell, place in zip(saved.cells, found, strict=True):
+        asked.cells[place]["env_params"] = cell["env_params"]  # whichever defaults it now names
+        is_longer |= asked.cells[place]["updates"] > cell["updates"]
+    changed = [name for name, digest in asked.code.items() if saved.code.get(name) != digest]
+    is_whole = saved.finished and sum(map(len, checkpoint.saved(saved))) == saved.runs == asked.runs
+    is_only_ours = changed and all(name.startswith(LIBRARY) for name in changed)
+    if is_whole and is_only_ours and asked.cells == saved.cells:
+        say(f"note: the results in {saved.path} are from older code of purepg's;")
+        say("      for new ones, delete the folder or pick another --out")
+        return saved.blocks
+
+    kept, stored = [], None
+    for block in saved.blocks:
+        cell, then = saved.cells[block.cells[0]], block.digest
+        now = algorithm.programs(algorithm.config(cell)).digest
         if now != then and saved.traced_on != asked.traced_on:  # then only its code can say
-            then = stored.algorithm.programs(stored.config(first)).digest
+            stored = stored or stored_algorithm(saved)
+            then = stored.programs(stored.config(cell)).digest
         if now != then:
-            cause = ", ".join(_changed(saved, asked)[:4]).replace("code/", "")
+            cause = ", ".join(changed[:4]).replace("code/", "")
             cause = cause or "data, a package or a value in memory"
             raise ValueError(f"was another experiment: {cause} changed")
-        return dataclasses.replace(block, cells=[places[x] for x in block.cells], digest=now)
-
-    def _is_what_runs(self, snapshot: Snapshot, asked: Manifest) -> bool:
-        """Whether the snapshot, run apart from all that is in memory, has the same digests."""
-        began = psutil.Process().create_time()
-        edited = [file for file in snapshot.origins.values() if file.stat().st_mtime > began]
-        is_command = self.home.get("__name__") == "__main__" and "algorithm.py" in snapshot.origins
-        if (
-            is_command
-            and snapshot.origins["algorithm.py"].samefile(self.home["__file__"])
-            and not edited
-        ):
-            return True  # it has only just read these very files
-        same = None
-        with contextlib.suppress(Exception):
-            stored, named = snapshot.run(asked.env_defaults)
-            configs = (asked.config(x.cells[0], stored.Config, named) for x in asked.blocks)
-            same = [stored.programs(x).digest for x in configs] == [x.digest for x in asked.blocks]
-        if edited and (same is False or not same and len(snapshot.origins) == len(snapshot.texts)):
-            cause = (
-                f"{max(edited, key=os.path.getmtime)} may have been edited after it was imported"
-            )
-            raise UsageError(f"{cause}; reload it, or restart Python")
-        if not same:
-            say("note: this run will not play: the source of what it trains could not be recovered")
-        return bool(same)
+        kept.append(dataclasses.replace(block, cells=[found[x] for x in block.cells], digest=now))
+    if is_longer:
+        say("a longer run is trained from its first step, so that it equals one made at once;")
+        say(f"to go on instead, give a new --out and --init-from {shlex.quote(str(saved.path))}")
+        return []
+    if asked.runs > saved.runs and saved.init_from != asked.init_from:
+        raise ValueError("began from a parent that may have changed since")
+    asked.began_in_format, asked.compile_seconds = saved.began_in_format, saved.compile_seconds
+    return kept
 
 
-def _changed(saved: Manifest, asked: Manifest) -> list[str]:
-    return [name for name, digest in asked.code.items() if saved.code.get(name) != digest]
+def _follow_search(saved: Manifest, asked: Manifest) -> None:
+    """A search never changes. Once it is over, what is asked for is its winners."""
+    old, new = saved.search, asked.search
+    names = "digest", "metric", "each_env", "seeds", "rounds", "sign"
+    if any(getattr(old, name, None) != getattr(new, name, None) for name in names):
+        raise ValueError("holds a search of other settings or ranges" if old else "holds no search")
+    if old and new:
+        asked.search = dataclasses.replace(old, final_seeds=new.final_seeds)
+        asked.first_seed, asked.seeds = saved.first_seed, saved.seeds
+        if old.winners:
+            asked.keep_winners(asked.search)
 
 
-def name_of(home: Mapping[str, Any]) -> str:
-    return Path(home.get("__file__") or "notebook").stem
+def places(saved: Manifest, asked: Manifest) -> list[int]:
+    """Where each saved cell is among the asked ones. A run may grow, but never lose or alter."""
+
+    def of_run(own: Manifest) -> dict[str, Any]:
+        first = max(own.first_seed, saved.first_seed)
+        seeds = min(own.all_seeds.stop, saved.all_seeds.stop) - first
+        parent = own.init_from and (os.path.abspath(own.init_from["run"]), own.init_from["cell"])
+        fixed = {name: getattr(own, name) for name in ("log_points", "eval_episodes", "x64")}
+        return fixed | {"first_seed": first, "seeds": seeds, "init_from": parent}
+
+    def of_cell(cell: Cell) -> dict[str, Any]:
+        """With the environment's defaults spelled out, so that naming one changes nothing."""
+        params = asked.env_defaults.get(cell["env"], {}) | cell["env_params"]
+        return settings_of(cell) | {"env_params": params}
+
+    def key(cell: Cell) -> str:
+        steps = cell["total_steps"] if "total_steps" in asked.swept else None
+        return json.dumps(of_cell(cell) | {"total_steps": steps}, sort_keys=True)
+
+    free, found, old, new = collections.defaultdict(list), [], of_run(saved), of_run(asked)
+    for index, cell in enumerate(asked.cells):  # a list of cells may repeat one
+        free[key(cell)].append(index)
+    for index, cell in enumerate(saved.cells):
+        same = free[key(cell)]
+        other = asked.cells[same[0] if same else min(index, len(asked.cells) - 1)]
+        if not same or other["total_steps"] < cell["total_steps"]:
+            old, new = old | of_cell(cell), new | of_cell(other)
+            break
+        found.append(same.pop(0))
+    if len(found) < len(saved.cells) or old != new:
+        names = [name for name in old | new if old.get(name) != new.get(name)]
+        causes = "; ".join(f"{flag(x)} was {old.get(x)}, now {new.get(x)}" for x in names)
+        raise ValueError(f"has other settings: {causes or 'more cells'}")
+    return found
+
+
+def _is_what_runs(snapshot: Snapshot, home: Mapping[str, Any]) -> bool:
+    """Whether the snapshot, run apart from all that is in memory, has the same digests."""
+    asked, began, same = snapshot.manifest, psutil.Process().create_time(), None
+    edited = [x for x in map(snapshot.origin, asked.origins) if x.stat().st_mtime > began]
+    is_command = home.get("__name__") == "__main__" and "algorithm.py" in asked.origins
+    if is_command and snapshot.origin("algorithm.py").samefile(home["__file__"]) and not edited:
+        return True  # it has only just read these very files
+    with contextlib.suppress(Exception):
+        stored = snapshot.run()
+        configs = (stored.config(asked.cells[block.cells[0]]) for block in asked.blocks)
+        same = [stored.programs(x).digest for x in configs] == [x.digest for x in asked.blocks]
+    if edited and (same is False or not same and len(asked.origins) == len(asked.code)):
+        cause = f"{max(edited, key=os.path.getmtime)} may have been edited after it was imported"
+        raise UsageError(f"{cause}; reload it, or restart Python")
+    if not same:
+        say("note: this run will not play: the source of what it trains could not be recovered")
+    return bool(same)
 
 
 def _env_digest(env: str) -> str:
     """Of the environment as it comes, so that a report can tell if two methods met one task."""
     with contextlib.suppress(ValueError):  # an algorithm's wrapper may be what makes it readable
         task, key = envs.Task(*envs.make(env), "mlp", heads=True), jax.random.key(0)
-        return Traced(
-            lambda *x: task.step(x[0], task.reset(x[0]), x[1]), key, task.any_action
-        ).digest()
+        traced = Traced(lambda *x: task.step(x[0], task.reset(x[0]), x[1]), key, task.any_action)
+        return traced.digest()
     return ""

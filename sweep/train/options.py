@@ -1,53 +1,37 @@
 """What a sweep takes beside an algorithm's own settings. Each field is a flag and a keyword."""
 
 import dataclasses
+import importlib.util
 import typing
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from common import POINTS, SettingError, check_bounds
+from common import POINTS, check_bounds, setting
 from sweep import values
-from sweep.errors import UsageError, flag
+from sweep.messages import UsageError, blaming, flag
 
-WHAT, SEARCH, FOLDER, HARDWARE = "what to run", "searching", "the run folder", "hardware"
-
-
-def _option(default: Any, group: str, metavar: str, help: str, **bounds: float) -> Any:
-    metadata = {"group": group, "metavar": metavar, "help": help, **bounds}
-    return dataclasses.field(default=default, metadata=metadata)
+# Each of these flags is of use only with another.
+_NEEDS = dict.fromkeys(["search_seeds", "search_metric", "search_each_env"], "search")
+_NEEDS |= {"search_in_full": "search", "lower_is_better": "search", "gpu": "distributed"}
+_NEEDS |= {"resume": "out", "distributed": "out"}
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
-    seeds: int = _option(1, WHAT, "N", "seeds for each cell", at_least=1)
-    first_seed: int = _option(0, WHAT, "K", "the first of them", at_least=0)
-    init_from: Path | None = _option(None, WHAT, "RUN", "start from that run's policies")
-    init_cell: int = _option(0, WHAT, "N", "of which of its cells", at_least=0)
-    eval_episodes: int = _option(
-        0, WHAT, "N", "play the greedy policy at each point of the curve", at_least=0, at_most=10**6
-    )
-    search: int | None = _option(None, SEARCH, "N", "trials to draw from --sweep", at_least=1)
-    search_seeds: int = _option(2, SEARCH, "N", "seeds for each trial", at_least=1)
-    search_metric: str = _option("auc", SEARCH, "NAME", "the column of summary.csv to go by")
-    lower_is_better: bool = _option(False, SEARCH, "", "lower --search-metric, as for a cost")
-    search_each_env: bool = _option(False, SEARCH, "", "a winner for each env, not one for all")
-    search_in_full: bool = _option(False, SEARCH, "", "stop no trial early, for slow starters")
-    out: Path | None = _option(None, FOLDER, "DIR", "(default: a new one under runs/)")
-    resume: bool = _option(False, FOLDER, "", "carry on in --out, or start there")
-    checkpoint_seconds: float = _option(300, FOLDER, "S", "time between checkpoints", at_least=0)
-    policies_only: bool = _option(False, FOLDER, "", "of finished waves, keep what acting needs")
-    log_points: int = _option(POINTS, FOLDER, "N", "points in a curve", at_least=1, at_most=10**6)
-    tensorboard: bool = _option(False, FOLDER, "", "log live to DIR/tensorboard")
-    wandb: bool = _option(False, FOLDER, "", "log live to Weights & Biases")
-    wave_size: int | None = _option(
-        None, HARDWARE, "N", "most runs in memory at once (default: what fits)", at_least=1
-    )
-    distributed: bool = _option(False, HARDWARE, "", "share the runs among machines")
-    coordinator: str | None = _option(None, HARDWARE, "HOST:PORT", "process 0; Slurm needs none")
-    num_processes: int | None = _option(None, HARDWARE, "N", "with --coordinator", at_least=1)
-    process_id: int | None = _option(None, HARDWARE, "I", "with --coordinator", at_least=0)
-    gpu: int | None = _option(None, HARDWARE, "I", "with --distributed: this one alone", at_least=0)
+class Running:
+    """Where and how to train, which does not change what is learned."""
+
+    out: Path | None = setting(None, "the run folder (default: a new one under runs/)")
+    checkpoint_seconds: float = setting(300, "time between checkpoints", at_least=0)
+    policies_only: bool = setting(False, "of finished waves, keep what acting needs")
+    tensorboard: bool = setting(False, "log live to tensorboard/ in the run folder")
+    wandb: bool = setting(False, "log live to Weights & Biases")
+    wave_size: int | None = setting(None, "most runs at once (default: what fits)", at_least=1)
+    distributed: bool = setting(False, "share the runs among machines")
+    coordinator: str | None = setting(None, "HOST:PORT of process 0; Slurm needs none")
+    num_processes: int | None = setting(None, "with --coordinator", at_least=1)
+    process_id: int | None = setting(None, "with --coordinator", at_least=0)
+    gpu: int | None = setting(None, "with --distributed: use this one alone", at_least=0)
 
     @classmethod
     def kinds(cls) -> dict[str, Any]:
@@ -57,30 +41,39 @@ class Options:
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Self:
         """From values or their text. None leaves a default alone."""
-        kinds, read = cls.kinds(), {}
-        for name, value in given.items():
-            if value is None:
-                continue
-            try:
-                read[name] = values.read(value, kinds[name])
+        read: dict[str, Any] = {}
+        for name in (name for name in given if given[name] is not None):
+            with blaming(flag(name)):
+                read[name] = values.read(given[name], cls.kinds()[name])
                 if read[name] != float("inf"):
-                    bounds = cls.__dataclass_fields__[name].metadata
-                    check_bounds(name, read[name], bounds)
-            except ValueError as error:
-                cause = error.cause if isinstance(error, SettingError) else error
-                raise UsageError(f"{flag(name)}: {cause}") from error
+                    check_bounds(name, read[name], cls.__dataclass_fields__[name].metadata)
+        for name, other in _NEEDS.items():
+            if read.get(name, False) is not False and not read.get(other):
+                raise UsageError(f"{flag(name)}: needs {flag(other)}")
         options = cls(**read)
-        if options.out is None and (options.resume or options.distributed):
-            raise UsageError(
-                f"{flag('resume' if options.resume else 'distributed')}: needs --out DIR"
-            )
-        spare = [name for name in read if name.startswith(("search_", "lower_"))]
-        if spare and not options.search:
-            raise UsageError(f"{flag(spare[0])}: needs --search N")
-        by_hand = [options.coordinator, options.num_processes, options.process_id]
+        by_hand = [options.coordinator, count := options.num_processes, options.process_id]
         if by_hand != [None] * 3 and (None in by_hand or not options.distributed):
             together = "--distributed, --coordinator, --num-processes and --process-id"
             raise UsageError(f"{together} go together")
-        if options.gpu is not None and not options.distributed:
-            raise UsageError("--gpu: needs --distributed; alone, set CUDA_VISIBLE_DEVICES")
+        if count and read["process_id"] >= count:
+            raise UsageError(f"--process-id: must be below --num-processes, {count}")
+        if options.wandb and importlib.util.find_spec("wandb") is None:
+            raise UsageError("--wandb: needs a package; install it with: pip install wandb")
         return options
+
+
+@dataclasses.dataclass(frozen=True)
+class Options(Running):
+    resume: bool = setting(False, "carry on in --out, or start there")
+    seeds: int = setting(1, "seeds for each cell", at_least=1)
+    first_seed: int = setting(0, "the first of them", at_least=0)
+    log_points: int = setting(POINTS, "points in a curve", at_least=1, at_most=10**6)
+    eval_episodes: int = setting(0, "greedy ones at each point", at_least=0, at_most=10**6)
+    init_from: Path | None = setting(None, "start from that run's policies")
+    init_cell: int = setting(0, "of which of its cells", at_least=0)
+    search: int | None = setting(None, "trials to draw from --sweep", at_least=1)
+    search_seeds: int = setting(2, "seeds for each trial", at_least=1)
+    search_metric: str = setting("auc", "the column of summary.csv to go by")
+    lower_is_better: bool = setting(False, "lower --search-metric, as for a cost")
+    search_each_env: bool = setting(False, "a winner for each env, not one for all")
+    search_in_full: bool = setting(False, "stop no trial early, for slow starters")

@@ -1,6 +1,7 @@
 """An algorithm compiled for a wave of runs, spread over the local devices."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,7 +13,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import common
 from common import BaseConfig, Metrics, Pooled, select
-from sweep.errors import UsageError
 from sweep.store.contract import Algorithm
 from sweep.store.digest import joined
 from sweep.store.policy import Policy
@@ -25,20 +25,15 @@ CONTINUING_EVAL_STEPS = 1000
 EVAL_KEY = np.uint32(2**31 + 1)
 CPU_WAVE_BYTES = 2**27  # for each core; a larger wave is no faster, and slower to checkpoint
 MAX_CPU_WAVE = 1024  # for each core, so that a signal is answered within seconds
-WORKING_MEMORY_GUESS = 16  # times the state, until the compiler has said
+# On CPU these compile what runs once in a third of the time. jaxlib 0.11 lost the second.
+HASTY: dict[str, Any] = {"xla_backend_optimization_level": 0}
+HASTY |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 def compiler_options(config: BaseConfig) -> dict[str, Any]:
     """On CPU, LLVM's first level compiles in little over half the time. It slows online loops."""
     is_free = devices.on_cpu() and config.steps_per_update > 1
     return common.compiler_options({"xla_backend_optimization_level": 1} if is_free else {})
-
-
-def _options_to_run_once() -> dict[str, Any]:
-    """On CPU these compile in a third of the time. jaxlib 0.11 lost the second."""
-    hasty: dict[str, Any] = {"xla_backend_optimization_level": 0}
-    hasty |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return common.compiler_options(hasty if devices.on_cpu() else {})
 
 
 class Lanes:
@@ -49,17 +44,15 @@ class Lanes:
 
     def __init__(self, runs: int, tile_for: Callable[[int], int]) -> None:
         local = jax.local_devices()
-        per_device = _ceil_div(runs, len(local))
-        self.devices, self.tile = local[: _ceil_div(runs, per_device)], tile_for(per_device)
+        per_device = math.ceil(runs / len(local))
+        self.devices, self.tile = local[: math.ceil(runs / per_device)], tile_for(per_device)
         self.count = len(self.devices) * self.tile
         self.sharding = NamedSharding(Mesh(self.devices, "runs"), PartitionSpec("runs"))
+        self.place = functools.partial(jax.device_put, device=self.sharding)
 
     def turns(self, runs: int) -> np.ndarray:
         """The run in each lane, as [turns, lanes]. Spare lanes repeat the last."""
         return np.arange(runs + -runs % self.count).clip(max=runs - 1).reshape(-1, self.count)
-
-    def place(self, lanes: Any) -> Any:
-        return jax.device_put(lanes, self.sharding)
 
     def split(self, tree: Any) -> list[Any]:
         """Arrays with a row for each run, as a tree on the devices for each turn."""
@@ -92,10 +85,9 @@ class Program:
     Its `inputs` and `states` are lists, with an entry for each turn of its lanes.
     """
 
-    def __init__(
-        self, algorithm: Algorithm, config: BaseConfig, size: int, episodes: int = 0
-    ) -> None:
-        self.size, self.lanes = size, Lanes(size, functools.partial(tile_size, algorithm, config))
+    def __init__(self, algorithm: Algorithm, config: Any, size: int, episodes: int = 0) -> None:
+        self.algorithm, self.config, self.size = algorithm, config, size
+        self.lanes = Lanes(size, functools.partial(tile_size, algorithm, config))
         traced, lanes, options = algorithm.programs(config), self.lanes, compiler_options(config)
         self._outcome = jax.tree.structure(traced.advance.shapes[1:])
 
@@ -109,8 +101,8 @@ class Program:
         self.state_shapes = lanes.shaped(traced.init.shapes)
         shapes = np.int32(1), inputs, self.state_shapes
         with ThreadPoolExecutor(1) as background:
-            lowered = jax.jit(init).lower(None, inputs)
-            compiling = background.submit(lowered.compile, _options_to_run_once())
+            hasty = common.compiler_options(HASTY if devices.on_cpu() else {})
+            compiling = background.submit(jax.jit(init).lower(None, inputs).compile, hasty)
             lowered = jax.jit(lanes.spread(advance), donate_argnums=2).lower(*shapes)
             self._advance, self._init = lowered.compile(options), compiling.result()
         usage: list[Any] = [self._advance.memory_analysis()]
@@ -148,7 +140,7 @@ def _stacked(configs: Sequence[BaseConfig], seeds: Any) -> tuple[BaseConfig, np.
 
 
 def _evaluate(
-    algorithm: Algorithm, episodes: int, updates: Any, inputs: tuple, state: Any
+    algorithm: Algorithm, episodes: int, updates: Any, inputs: Any, state: Any
 ) -> Metrics:
     """On episodes of a key that no training has. A file with no `policy_step` can only sample."""
     config, seed = inputs
@@ -159,34 +151,13 @@ def _evaluate(
     return {"eval_return": Pooled(scores.mean(), 1), "eval_cut": Pooled(is_cut.mean(), 1)}
 
 
-def fit_program(algorithm: Algorithm, config: BaseConfig, runs: int, episodes: int = 0) -> Program:
-    """The program for the fewest waves of even size that fit in memory."""
-    budget, state = devices.memory_budget(), state_bytes(algorithm, config)
-    _require_room(2 * state, budget)
-    most = budget // (WORKING_MEMORY_GUESS * state)
-    if devices.on_cpu():
-        per_core = int(np.clip(CPU_WAVE_BYTES // state, 1, MAX_CPU_WAVE))
-        most = min(most, per_core * jax.local_device_count())
-    may_grow = not devices.on_cpu()  # the guess is cautious, and a card should be full
-    while True:
-        size = even_wave_size(runs, max(most, 1))
-        try:
-            program = Program(algorithm, config, size, episodes)
-        except Exception as error:  # compiling tries kernels out on a card, and so can exhaust it
-            devices.require_smaller_may_fit(error, size)
-            most, may_grow = size // 2, False
-            continue
-        _require_room(program.memory * (size == 1), budget)
-        most = size * budget // program.memory
-        if most >= size and not (may_grow and even_wave_size(runs, most) > size):
-            return program
-        may_grow = False
-
-
-def _require_room(one_run: int, budget: int) -> None:
-    if one_run > budget:
-        need = f"one run needs {one_run / 1e9:,.1f} GB, of {budget / 1e9:.1f} GB to spare"
-        raise UsageError(f"--wave-size: {need}; shrink it, or try anyway with --wave-size 1")
+def first_wave_size(algorithm: Algorithm, config: BaseConfig) -> int:
+    """A guess, which `Program.memory` may lower. It is a hopeful one on a card, to fill it."""
+    state = state_bytes(algorithm, config)
+    if not devices.on_cpu():
+        return devices.memory_budget() // (4 * state)
+    per_core = int(np.clip(CPU_WAVE_BYTES // state, 1, MAX_CPU_WAVE))
+    return per_core * jax.local_device_count()
 
 
 def tile_size(algorithm: Algorithm, config: BaseConfig, runs: int) -> int:
@@ -194,20 +165,14 @@ def tile_size(algorithm: Algorithm, config: BaseConfig, runs: int) -> int:
     if not devices.on_cpu():
         return runs
     budget = ONLINE_TILE_BYTES if config.steps_per_update == 1 else TILE_BYTES
-    largest = int(np.clip(budget // state_bytes(algorithm, config), 1, MAX_TILE))
-    return _ceil_div(runs, _ceil_div(runs, largest))
+    return evenly(runs, min(budget // state_bytes(algorithm, config), MAX_TILE))
 
 
-def even_wave_size(runs: int, most: int) -> int:
-    """The size, at most `most`, that gives every process equally many and even waves."""
-    share = _ceil_div(runs, jax.process_count())
-    return _ceil_div(share, _ceil_div(share, most))
+def evenly(runs: int, most: int) -> int:
+    """The size of the fewest even parts that hold at most so many runs, or one."""
+    return math.ceil(runs / math.ceil(runs / max(most, 1)))
 
 
 def state_bytes(algorithm: Algorithm, config: BaseConfig) -> int:
     state = algorithm.programs(config).init.shapes
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)

@@ -1,154 +1,139 @@
-"""Training a run folder's blocks, wave by wave, until each has its results."""
+"""Training a run folder's blocks, wave by wave."""
 
 import collections
 import contextlib
 import dataclasses
 import errno
 import functools
+import math
 import shlex
+import signal
+import threading
 import time
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from common import SO_FAR, BaseConfig, point_ends
-from sweep.errors import Stopped, UsageError
-from sweep.store import checkpoint, files, results
+from common import SO_FAR, point_ends
+from sweep.messages import UsageError, say
+from sweep.store import checkpoint, files
 from sweep.store.checkpoint import Wave
 from sweep.store.contract import Algorithm
-from sweep.store.log import WINDOWS, Log, finite_mean
-from sweep.store.manifest import Block, Manifest, score_name, settings_of
-from sweep.text import label, number, say
-from sweep.train import devices, loggers
-from sweep.train.options import Options
-from sweep.train.program import Program, even_wave_size, fit_program
+from sweep.store.log import WINDOWS, Log, score_name
+from sweep.store.manifest import Block, Manifest
+from sweep.train import devices
+from sweep.train.options import Running
+from sweep.train.program import Program, evenly, first_wave_size
 from sweep.train.progress import Progress
-from sweep.train.signals import BROKEN_PIPE, Stop
 from sweep.train.warm_start import Parent
 
 # Segments end at fixed steps, never by the clock, so a resumed run adds up the same sums.
 SEGMENT_STEPS = 2048
 SEARCH_PROGRAMS = 16
+STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+BROKEN_PIPE = 13
 
 
-def make_blocks(
-    algorithm: Algorithm, config_of: Callable, manifest: Manifest, runs: Iterable[tuple[int, range]]
-) -> list[Block]:
-    """Blocks for some seeds of some cells. Their files are named after all that decides them."""
+def make_blocks(algorithm: Algorithm, manifest: Manifest, runs: Iterable[tuple]) -> list[Block]:
+    """For pairs of a cell and a range of seeds. Files are named after all that decides them."""
     groups, blocks = collections.defaultdict(list), []
     for cell, seeds in runs:
-        groups[jax.tree.structure(config_of(manifest, cell)), seeds].append(cell)
-    for (_, seeds), cells in groups.items():
-        digest = algorithm.programs(config_of(manifest, cells[0])).digest
-        stage = manifest.search and manifest.search.round
-        own = [manifest.cells[x] for x in cells], seeds, digest, manifest.init_from, stage
-        waves = f"checkpoint/{files.digest(repr(own).encode())}"
-        blocks.append(Block(cells, seeds.start, len(seeds), digest, waves))
+        groups[jax.tree.structure(algorithm.config(manifest.cells[cell])), seeds].append(cell)
+    for (_, seeds), numbers in groups.items():
+        cells = [manifest.cells[number] for number in numbers]
+        digest = algorithm.programs(algorithm.config(cells[0])).digest
+        own = cells, seeds, digest, manifest.init_from, manifest.search and manifest.search.round
+        waves = f"checkpoint/{files.digest(own)}"
+        blocks.append(Block(numbers, seeds.start, len(seeds), digest, waves))
     return [block for block in blocks if block.runs]
 
 
 @dataclasses.dataclass
 class Job:
     algorithm: Algorithm
-    config_of: Callable[[Manifest, int], BaseConfig]  # of a cell
     manifest: Manifest
-    path: Path
-    within: str  # the folder of a growth, which has the manifest until it is finished
-    options: Options
-    stop: Stop = dataclasses.field(default_factory=Stop)
+    options: Running
+    stop: int = 0  # the signal that has asked for one
     # Few are kept: a program holds a thousand memory maps, and a process has 65,530.
     _programs: dict[Any, Program] = dataclasses.field(default_factory=dict)
 
     def train(self) -> None:
-        """Train whatever is unfinished. Raises `Stopped` once a signal's checkpoint is saved."""
-        manifest, count = self.manifest, jax.process_count()
-        if count > 1:  # they must agree on every wave before any is saved
-            sizes = [self._size(x) if jax.process_index() == 0 else 0 for x in manifest.blocks]
-            for block, size in zip(manifest.blocks, devices.from_first_process(sizes), strict=True):
-                block.wave_size = size
-
-        def mine(index: int) -> list[Wave]:
-            block, first = manifest.blocks[index], (jax.process_index() - index) % count
-            waves = Wave.planned(self.path, block)[first::count]
-            return [wave for wave in waves if wave.updates < manifest.updates_due(block)]
-
-        total = done = furthest = 0
-        for wave in (wave for index in range(len(manifest.blocks)) for wave in mine(index)):
-            batch = self.config(wave.block).steps_per_update
-            total += len(wave) * manifest.updates_due(wave.block) * batch
-            done += len(wave) * (step := wave.updates * batch)
-            furthest = max(furthest, step)
-        if furthest and not self._programs:
-            manifest.resumed_from_step = furthest
-            say(f"resuming from step {furthest:,}")
-        progress = Progress(total, done)
-        kinds = [] if manifest.is_searching else loggers.chosen(self.options)
-        with self.stop.catching(), contextlib.closing(progress):
-            for index, block in enumerate(manifest.blocks):
-                if mine(index) and not self.stop.code:
-                    block.wave_size = self._size(block) if count == 1 else block.wave_size
-                    self._train_waves(mine(index), progress, kinds)
+        """Train whatever is unfinished. After a signal, save and raise `KeyboardInterrupt`."""
+        manifest, count, queues = self.manifest, jax.process_count(), []
+        sizes = devices.from_first_process([*map(self._size, manifest.blocks)])
+        for index, block in enumerate(manifest.blocks):
+            block.wave_size, first = sizes[index], (jax.process_index() - index) % count
+            waves = checkpoint.planned(manifest, block)[first::count]
+            queues.append([wave for wave in waves if wave.updates < wave.due])
+        begun = {wave.block.waves for wave in checkpoint.saved(manifest)}
+        devices.from_first_process([0])  # all must have their shares before any wave is split
+        progress = Progress([wave for queue in queues for wave in queue], self.options)
+        if progress.furthest and not self._programs:
+            manifest.resumed_from_step = progress.furthest
+            say(f"resuming from step {progress.furthest:,}")
+        with self._catching_signals(), progress:
+            for queue in filter(None, queues):
+                is_a_guess = not (self.options.wave_size or queue[0].block.waves in begun)
+                self._train_block(queue, is_a_guess, progress)
             for block in manifest.blocks:
-                self._close(block)
-
-    def save_manifest(self) -> None:
-        if jax.process_index() == 0:
-            self.manifest.write(self.path / self.within)
-
-    def config(self, block: Block) -> BaseConfig:
-        return self.config_of(self.manifest, block.cells[0])
+                self._wait_for(block)
 
     def _size(self, block: Block) -> int:
-        if self.options.wave_size:
-            return even_wave_size(block.runs, self.options.wave_size)
-        runs = block.runs
-        if self.manifest.is_searching and devices.on_cpu():
+        runs, config = block.runs, self.algorithm.config(self.manifest.cells[block.cells[0]])
+        if not self.options.wave_size and block.wave_size:
+            return block.wave_size
+        if not self.options.wave_size and self.manifest.is_searching and devices.on_cpu():
             # One program serves every round, and on a CPU its spare lanes would take time.
             runs = min(runs, max(runs // 8, 2 * jax.local_device_count()))
-        return block.wave_size or self._compile(block, fit_program, runs).size
+        most = self.options.wave_size or first_wave_size(self.algorithm, config)
+        return evenly(math.ceil(runs / jax.process_count()), most)
 
-    def _compile(self, block: Block, build: Callable[..., Program], runs: int) -> Program:
-        config, start, manifest = self.config(block), time.monotonic(), self.manifest
-        if known := self._programs.get((jax.tree.structure(config), runs)):
-            return known
-        if manifest.is_comparable and self.algorithm.programs(config).digest != block.digest:
-            raise UsageError(f"{self.path} was another experiment: its code or data has changed")
-        say(f"compiling {manifest.blocks.index(block) + 1} of {len(manifest.blocks)}")
-        if len(self._programs) >= (SEARCH_PROGRAMS if manifest.search else 1):
-            self._programs.popitem()
-        program = build(self.algorithm, config, runs, manifest.eval_episodes)
-        self._programs[jax.tree.structure(config), program.size] = program
-        manifest.compile_seconds += time.monotonic() - start
-        return program
+    def _compile(self, wave: Wave) -> Program:
+        manifest, config, start = self.manifest, self.algorithm.config(wave.cell), time.monotonic()
+        size = max(len(wave), wave.block.wave_size or 0)
+        if (key := (jax.tree.structure(config), size)) not in self._programs:
+            manifest.require_same(self.algorithm, wave.block)
+            say(f"compiling {manifest.blocks.index(wave.block) + 1} of {len(manifest.blocks)}")
+            if len(self._programs) >= (SEARCH_PROGRAMS if manifest.search else 1):
+                self._programs.popitem()
+            self._programs[key] = Program(self.algorithm, config, size, manifest.eval_episodes)
+            manifest.compile_seconds += time.monotonic() - start
+            if jax.process_index() == 0:
+                manifest.write()  # with the size of its waves, before any is saved
+        return self._programs[key]
 
-    def _train_waves(self, waves: list[Wave], progress: Progress, kinds: list[Callable]) -> None:
-        queue, block = collections.deque(waves), waves[0].block
-        self.save_manifest()
-        while queue and not self.stop.code:
-            wave = queue.popleft()
+    def _train_block(self, queue: list[Wave], is_a_guess: bool, progress: Progress) -> None:
+        """Waves are split when the compiler says that they will not fit, or when they do not."""
+        block, budget = queue[0].block, devices.memory_budget()
+        while queue and not self.stop:
             try:
-                program = self._compile(block, Program, max(len(wave), block.wave_size or 0))
-                self._train_wave(wave, program, progress, kinds)
-                del program  # before the next is compiled
-            except Exception as error:
-                devices.require_smaller_may_fit(error, len(wave))
-                size = block.wave_size = -(-len(wave) // 2)
-                say(f"note: {len(wave):,} runs ran out of memory; going on in waves of {size:,}")
-                queue = collections.deque(part for x in (wave, *queue) for part in x.split(size))
-                self.save_manifest()
+                program = self._compile(queue[0])
+                most, cause = program.size * budget // program.memory, "would not fit in memory"
+                if most >= program.size or not is_a_guess:
+                    self._train_wave(queue[0], program, progress)
+                    del queue[0], program  # before the next is compiled
+                    continue
+            except (RuntimeError, ValueError) as error:  # at a program's first call, and later
+                if "RESOURCE_EXHAUSTED" not in str(error):
+                    raise
+                most, cause = math.ceil(len(queue[0]) / 2), "ran out of memory"
+            if len(queue[0]) == 1 == block.wave_size:
+                remedy = "shrink it" + ", or try --wave-size 1" * is_a_guess
+                raise UsageError(f"one run does not fit in {budget / 1e9:.1f} GB; {remedy}")
+            size = block.wave_size = evenly(len(queue[0]), most)
+            say(f"note: {len(queue[0]):,} runs {cause}; going on in waves of {size:,}")
+            queue = [part for wave in queue for part in wave.split(size)]
 
     def _begin(self, wave: Wave, program: Program, inputs: list) -> tuple[Log, list]:
         if wave.path.exists():
             saved, lanes = (files.read_arrays(wave.path), program.state_shapes), program.lanes
             states = [checkpoint.restore(*saved, x, lanes.place) for x in lanes.turns(len(wave))]
-            return results.load_log(wave, self.manifest), states
-        config = self.config(wave.block)
-        log = Log.start(len(wave), config.num_updates)
+            return wave.log(), states
+        log = Log.start(len(wave), wave.cell["updates"])
         if self.manifest.init_from:
-            return log, self._parent.bequeath(self.algorithm, config, program, inputs, wave.runs[1])
+            return log, self._parent.bequeath(program, inputs, wave.runs[1])
         return log, program.init(inputs)
 
     @functools.cached_property
@@ -158,76 +143,78 @@ class Job:
             raise UsageError(f"--init-from: {record['run']} has changed since this run began")
         return parent
 
-    def _train_wave(
-        self, wave: Wave, program: Program, progress: Progress, kinds: list[Callable]
-    ) -> None:
+    def _train_wave(self, wave: Wave, program: Program, progress: Progress) -> None:
         last_save = clock = time.monotonic()
-        manifest, (cells, seeds) = self.manifest, wave.runs
-        cell, goal = manifest.cells[cells[0]], manifest.updates_due(wave.block)
-        inputs = program.inputs([self.config_of(manifest, index) for index in cells], seeds)
+        manifest, (cells, seeds), due = self.manifest, wave.runs, wave.due
+        configs = {cell: self.algorithm.config(manifest.cells[cell]) for cell in {*cells}}
+        inputs = program.inputs([configs[cell] for cell in cells], seeds)
         log, states = self._begin(wave, program, inputs)
-        batch, score = cell["steps_run"] // cell["updates"], score_name(cell)
-        scored = {score, "mean_reward", SO_FAR, *cell["env_scores"]}
+        scored = {score_name(wave.cell), "mean_reward", SO_FAR, *wave.cell["env_scores"]}
         search = manifest.search if manifest.is_searching else None
         is_watched = manifest.eval_episodes and (not search or search.metric.startswith("eval_"))
         points, windows = (point_ends(log.goal, count) for count in (manifest.log_points, WINDOWS))
-        stops, shown = np.union1d(points, windows), cells[: len(cells) if kinds else 0]
-        runs = [(label(manifest.swept_values(i)), settings_of(manifest.cells[i])) for i in shown]
-        live = loggers.Loggers(kinds, runs, self.path, wave.path.stem, log.updates * batch)
-        progress.start()
-        with contextlib.closing(live):
-            while True:
-                index = int(np.searchsorted(points, log.updates, "right"))
-                stop = stops[np.searchsorted(stops, log.updates, "right")]
-                updates = int(min(stop - log.updates, max(SEGMENT_STEPS // batch, 1)))
-                states, sums, diverged = program.advance(inputs, states, updates)
-                if is_watched and log.updates + updates == stop:
-                    sums |= program.evaluate(inputs, states, stop)
-                # Evaluation is scored where a window ends, so that --log-points does not matter.
-                own = scored if stop in windows else scored - {"eval_return"}
-                log.add(updates, sums, diverged, own)
-                if log.updates == points[index]:
-                    live.add(log.updates * batch, point := log.close_point(index, len(points)))
-                    mean = finite_mean(point[score])
-                    progress.score = f"{score} {number(mean)}" if np.isfinite(mean) else ""
-                if not progress.add(updates * batch * len(wave)):
-                    self.stop.code = self.stop.code or BROKEN_PIPE
-                now = time.monotonic()
-                log.seconds, clock = log.seconds + now - clock, now
-                is_over = log.updates == goal or self.stop.code
-                if is_over or now - last_save >= self.options.checkpoint_seconds:
-                    checkpoint.save(wave.path, log.as_arrays(), states)
-                    last_save = time.monotonic()
-                if is_over:
-                    return self._slim(wave)
+        stops, most = np.union1d(points, windows), max(SEGMENT_STEPS // wave.batch, 1)
+        progress.begin(wave, log.updates)
+        while True:
+            index = int(np.searchsorted(points, log.updates, "right"))
+            stop = stops[np.searchsorted(stops, log.updates, "right")]
+            updates = int(min(stop - log.updates, most))
+            states, sums, diverged = program.advance(inputs, states, updates)
+            if is_watched and log.updates + updates == stop:
+                sums |= program.evaluate(inputs, states, stop)
+            # Evaluation is scored where a window ends, so that --log-points does not matter.
+            own = scored if stop in windows else scored - {"eval_return"}
+            log.add(updates, sums, diverged, own)
+            if log.updates == points[index]:
+                progress.log(log.updates * wave.batch, log.close_point(index, len(points)))
+            if not progress.add(updates * wave.batch * len(wave)):
+                self.stop = self.stop or BROKEN_PIPE
+            now, is_over = time.monotonic(), log.updates == due or self.stop
+            log.seconds, clock = log.seconds + now - clock, now
+            if is_over or now - last_save >= self.options.checkpoint_seconds:
+                checkpoint.save(wave.path, log, states)
+                last_save = time.monotonic()
+            if is_over:
+                return self._slim(wave)
 
     def _slim(self, wave: Wave) -> None:
-        is_asked = self.options.policies_only and not self.manifest.is_searching
-        if is_asked and self._is_finished(wave):
-            programs = self.algorithm.programs(self.config(wave.block))
-            checkpoint.keep_only(wave.path, programs.policy_leaves)
+        if self.options.policies_only and not self.manifest.is_searching and _is_finished(wave):
+            wave.keep_only(self.algorithm.programs(self.algorithm.config(wave.cell)).policy_leaves)
 
-    def _close(self, block: Block) -> None:
-        """Wait for any other process to finish its waves of a block, and write the results."""
-        while not all(map(self._is_finished, waves := Wave.planned(self.path, block))):
-            if self.stop.code:
-                self.save_manifest()
-                flags = f"--out {shlex.quote(str(self.path))} --resume"
-                raise Stopped(
-                    self.stop.code, f"saved; to carry on, repeat the command with {flags}"
-                )
+    def _wait_for(self, block: Block) -> None:
+        """Until any other process has finished its waves of it."""
+        while not all(map(_is_finished, waves := checkpoint.planned(self.manifest, block))):
+            if self.stop:
+                flags = f"--out {shlex.quote(str(self.manifest.path))} --resume"
+                stopped: Any = KeyboardInterrupt(f"saved; repeat the command with {flags}")
+                stopped.signal = self.stop
+                raise stopped
             time.sleep(1)
-        if jax.process_index() == 0 and not self.manifest.is_searching:
-            for wave in waves:
-                self._slim(wave)
-            if not (file := self.path / block.results).exists():
-                files.write_arrays(file, results.of_block(self.path, self.manifest, block))
+        for wave in waves if jax.process_index() == 0 else ():
+            self._slim(wave)
 
-    def _is_finished(self, wave: Wave) -> bool:
-        try:
-            return wave.updates == self.manifest.updates_due(wave.block)
-        except UsageError as error:
-            # On NFS, a file that a peer is replacing is stale or gone for a moment.
-            if getattr(error.__cause__, "errno", None) in (errno.ESTALE, errno.ENOENT):
-                return False
-            raise
+    @contextlib.contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        def stop_after_this_segment(code: int, frame: Any) -> None:
+            self.stop = code
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C leaves now
+
+        is_main = threading.current_thread() is threading.main_thread()
+        with contextlib.ExitStack() as restore:
+            for code in (x for x in signal.Signals if x.name in STOP_SIGNALS and is_main):
+                handler = signal.getsignal(code)
+                is_nohup = code.name == "SIGHUP" and handler == signal.SIG_IGN
+                if handler is not None and not is_nohup:
+                    restore.callback(signal.signal, code, handler)
+                    signal.signal(code, stop_after_this_segment)
+            yield
+
+
+def _is_finished(wave: Wave) -> bool:
+    try:
+        return wave.updates == wave.due
+    except UsageError as error:
+        # On NFS, a file that a peer is replacing is stale or gone for a moment.
+        if getattr(error.__cause__, "errno", None) in (errno.ESTALE, errno.ENOENT):
+            return False
+        raise

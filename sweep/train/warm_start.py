@@ -10,13 +10,11 @@ import jax
 import numpy as np
 
 from common import BaseConfig, Task, jit
-from sweep.errors import UsageError
+from sweep.messages import UsageError, blaming, label, say
 from sweep.store import checkpoint, files
-from sweep.store.contract import Algorithm
 from sweep.store.digest import Traced, named_leaves
 from sweep.store.policy import Policy
 from sweep.store.run import load
-from sweep.text import label, say
 from sweep.train import imitation
 from sweep.train.program import Program
 
@@ -27,16 +25,13 @@ class Parent:
     """A cell of another run."""
 
     def __init__(self, folder: Path | str, cell: int) -> None:
-        try:
+        with blaming("--init-from", UsageError):
             self.run, self.cell = load(folder), cell
             self.run.manifest.traced_on = ""  # a policy can be taken though its task has changed
             self.policy = self.run.policy(cell=cell)
-        except UsageError as error:
-            raise UsageError(f"--init-from: {error}") from error
         own = self.run.manifest
-        made_by = repr((own.cells[cell], own.all_seeds, own.init_from, own.block_of(cell).digest))
-        self.record: dict[str, Any] = {"run": str(folder), "cell": cell}
-        self.record["digest"] = files.digest(made_by.encode())
+        made_by = own.cells[cell], own.all_seeds, own.init_from, own.block_of(cell).digest
+        self.record = {"run": str(folder), "cell": cell, "digest": files.digest(made_by)}
 
     def differences(self, config: BaseConfig) -> dict[str, Any]:
         theirs = {k: x for k, x in vars(self.policy.config).items() if k != "env"}
@@ -66,13 +61,12 @@ class Parent:
         if (theirs := spaces(self.policy.task)) != (ours := spaces(task)):
             raise UsageError(f"--init-from: its policy has {theirs}, and this task has {ours}")
 
-    def bequeath(
-        self, algorithm: Algorithm, config: BaseConfig, program: Program, inputs: list, seeds: Any
-    ) -> list:
+    def bequeath(self, program: Program, inputs: list, seeds: Any) -> list:
         """A wave's first states. If they act otherwise than their parents, they are fitted.
 
         They take what acting reads and its siblings that fit, such as a critic, but no optimiser.
         """
+        algorithm, config = program.algorithm, program.config
         lanes, fresh, own = program.lanes, program.init(inputs), self.run.manifest.all_seeds
         donors = [own[(seed - own[0]) % len(own)] for seed in seeds]
         olds = lanes.split(self.run.policies(self.cell, donors).state)
