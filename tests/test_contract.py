@@ -1,5 +1,7 @@
 """What a file holds is what runs, and a file that breaks the contract is told how."""
 
+import collections
+import dataclasses
 import importlib
 import re
 import subprocess
@@ -99,3 +101,20 @@ def test_a_users_module_that_hides_ours_gets_one_line(tmp_path, own):
     done = subprocess.run([sys.executable, copy, "--help"], capture_output=True, text=True)
     (line,) = done.stderr.splitlines()
     assert done.returncode and f"{own.partition('/')[0]} hides purepg's" in line
+
+
+def test_a_setting_that_json_cannot_hold_trains_as_it_is(tmp_path):
+    Lean = collections.namedtuple("Lean", "logit")
+
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Config(toy.Config):
+        start: tuple = Lean(-25.0)
+        shape: object = abs
+
+    def init(config, key):
+        logits = jax.numpy.array([0.0, config.shape(2 * config.start.logit)])
+        return toy.init(config, key)._replace(logits=logits)
+
+    names = vars(toy) | {"Config": Config, "init": init}
+    run = sweep.run(names, lr=0, env_params={"length": 3}, out=tmp_path)
+    assert run.summary["auc"].tolist() == [10]

@@ -114,3 +114,21 @@ def test_a_longer_annealed_run_is_exact_and_policies_only_keeps_a_sixth(tmp_path
     slim = sweep.run(ppo_gae, total_steps=2560, policies_only=True, **settings)
     assert file.stat().st_size < size / 4
     np.testing.assert_array_equal(slim.policy()(obs, key), actions)
+
+
+def test_another_growth_takes_the_place_of_one_that_was_stopped(copy, tmp_path):
+    for larger in LARGER:
+        with stopped_after(1):
+            train(copy, f"{larger} --resume --checkpoint-seconds 0")
+    finish.main(["--policies-only", str(copy)])
+    assert_same(sweep.load(copy), train(tmp_path / "whole", LARGER[1]))
+    assert not [*copy.glob("growing*"), *copy.rglob("*-kept-*")]
+
+
+def test_the_exports_stand_in_for_deleted_checkpoints(small, copy):
+    shutil.rmtree(copy / "checkpoint")
+    slim = sweep.load(copy)
+    assert slim.summary.equals(small.summary)
+    np.testing.assert_equal(slim.curves, small.curves)
+    train(copy, f"{LARGER[0]} --resume")
+    assert sweep.load(copy / "shorter-1").summary.equals(small.summary)

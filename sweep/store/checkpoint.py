@@ -103,7 +103,7 @@ def saved(manifest: Manifest, blocks: Iterable[Block] = ()) -> list[Wave]:
 
 def planned(manifest: Manifest, block: Block) -> list[Wave]:
     """Those with a checkpoint keep their runs, and the gaps get new ones."""
-    waves, start, size = [], 0, block.wave_size or block.runs
+    waves, start, size = [], 0, block.wave_size or block.share
     for wave in saved(manifest, [block]):
         waves += [*Wave(manifest, block, start, wave.start).parts(size), wave]
         start = wave.stop

@@ -41,6 +41,11 @@ class Block:
     def runs(self) -> int:
         return len(self.cells) * self.seeds
 
+    @property
+    def share(self) -> int:
+        """Of its runs, for each process."""
+        return -(-self.runs // jax.process_count())
+
 
 @dataclasses.dataclass(kw_only=True)
 class Manifest:

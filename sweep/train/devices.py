@@ -49,34 +49,34 @@ def join(options: Running) -> None:
     with blaming(f"--distributed ({hint})", (ValueError, RuntimeError)):
         place = options.coordinator, options.num_processes, options.process_id
         jax.distributed.initialize(*place, **details)
-    from_first_process([0])  # on CPU the first meeting times out in 30 s, and later ones wait
+    from_first_process(0)  # on CPU the first meeting times out in 30 s, and later ones wait
 
 
 def on_first_process(action: Callable[[], Any]) -> bool:
     """Once every process is here, act in process 0 alone, and give all of them its answer."""
-    from_first_process([0])
+    from_first_process(0)
     answer = -1
     try:
         answer = bool(action()) if jax.process_index() == 0 else -1
     finally:
-        (answer,) = from_first_process([answer])
+        answer = from_first_process(answer)
     if answer < 0:
         raise UsageError("process 0 could not go on; its log says why")
     return bool(answer)
 
 
-def from_first_process(numbers: list[int]) -> list[int]:
-    """Process 0's numbers. Every process must call this, and each waits for the others."""
+def from_first_process(number: int) -> int:
+    """Process 0's number. Every process must call this, and each waits for the others."""
     if jax.process_count() == 1:
-        return numbers
+        return number
     # One device of each process, since they need not have equally many.
     own = [jax.local_devices(process)[0] for process in range(jax.process_count())]
     mesh = jax.sharding.Mesh(own, "processes")
     rows = jax.make_array_from_process_local_data(
-        jax.NamedSharding(mesh, jax.P("processes")), np.array([numbers], np.int32)
+        jax.NamedSharding(mesh, jax.P("processes")), np.array([number], np.int32)
     )
     everywhere = jax.jit(lambda rows: rows, out_shardings=jax.NamedSharding(mesh, jax.P()))
-    return np.asarray(everywhere(rows).addressable_data(0))[0].tolist()
+    return np.asarray(everywhere(rows).addressable_data(0))[0].item()
 
 
 def on_cpu() -> bool:

@@ -26,6 +26,7 @@ from sweep.train.options import Options
 MAX_RUNS = 10_000_000
 MAX_CELLS = 1_000_000  # each takes about 3 kB, in memory and in config.json
 FIRST_SEARCH_SEED = 2**30
+_PLAIN = (bool, int, float, str, tuple, type(None))
 BYTES_A_POINT = 16  # steps, two curves, and room to summarise them
 
 
@@ -179,6 +180,9 @@ class Grid:
         own: Cell = {"updates": config.num_updates}
         own["steps_run"] = config.num_updates * config.steps_per_update
         optional = {k: x for k, x in {"geometric_means": means, "is_rule": is_rule}.items() if x}
+        for name in self.types.keys() - {"env"}:  # JSON would make a named tuple or an enum plain
+            if self.types[name] is not float and type(x := getattr(config, name)) not in _PLAIN:
+                own[name] = self._named(x)
         return own | {"continuing": task.continuing, "env_scores": scores} | optional
 
 

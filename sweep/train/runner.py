@@ -62,33 +62,30 @@ class Job:
     def train(self) -> None:
         """Train whatever is unfinished. After a signal, save and raise `KeyboardInterrupt`."""
         manifest, count, queues = self.manifest, jax.process_count(), []
-        sizes = devices.from_first_process([*map(self._size, manifest.blocks)])
+        most = devices.from_first_process(self.options.wave_size or 0)
         for index, block in enumerate(manifest.blocks):
-            block.wave_size, first = sizes[index], (jax.process_index() - index) % count
+            block.wave_size = evenly(block.share, most) if most else block.wave_size
+            first = (jax.process_index() - index) % count
             waves = checkpoint.planned(manifest, block)[first::count]
             queues.append([wave for wave in waves if wave.updates < wave.due])
         begun = {wave.block.waves for wave in checkpoint.saved(manifest)}
-        devices.from_first_process([0])  # all must have their shares before any wave is split
+        devices.from_first_process(0)  # all must have their shares before any wave is split
         progress = Progress([wave for queue in queues for wave in queue], self.options)
         if progress.furthest and not self._programs:
             manifest.resumed_from_step = progress.furthest
             say(f"resuming from step {progress.furthest:,}")
         with self._catching_signals(), progress:
             for queue in filter(None, queues):
-                is_a_guess = not (self.options.wave_size or queue[0].block.waves in begun)
-                self._train_block(queue, is_a_guess, progress)
+                self._train_block(queue, not (most or queue[0].block.waves in begun), progress)
             for block in manifest.blocks:
                 self._wait_for(block)
 
-    def _size(self, block: Block) -> int:
-        runs, config = block.runs, self.algorithm.config(self.manifest.cells[block.cells[0]])
-        if not self.options.wave_size and block.wave_size:
-            return block.wave_size
-        if not self.options.wave_size and self.manifest.is_searching and devices.on_cpu():
+    def _guess_size(self, wave: Wave) -> int:
+        runs = wave.block.share
+        if self.manifest.is_searching and devices.on_cpu():
             # One program serves every round, and on a CPU its spare lanes would take time.
             runs = min(runs, max(runs // 8, 2 * jax.local_device_count()))
-        most = self.options.wave_size or first_wave_size(self.algorithm, config)
-        return evenly(math.ceil(runs / jax.process_count()), most)
+        return evenly(runs, first_wave_size(self.algorithm, self.algorithm.config(wave.cell)))
 
     def _compile(self, wave: Wave) -> Program:
         manifest, config, start = self.manifest, self.algorithm.config(wave.cell), time.monotonic()
@@ -107,6 +104,9 @@ class Job:
     def _train_block(self, queue: list[Wave], is_a_guess: bool, progress: Progress) -> None:
         """Waves are split when the compiler says that they will not fit, or when they do not."""
         block, budget = queue[0].block, devices.memory_budget()
+        if not block.wave_size and not self.stop:
+            size = block.wave_size = self._guess_size(queue[0])
+            queue = [part for wave in queue for part in wave.split(size)]
         while queue and not self.stop:
             try:
                 program = self._compile(queue[0])
