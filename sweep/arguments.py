@@ -45,7 +45,8 @@ class Parser(argparse.ArgumentParser):
         group = self.add_argument_group(title, argument_default=argparse.SUPPRESS)
         for name, kind in kinds.items():
             text = defaults.__dataclass_fields__[name].metadata.get("help", "")
-            text += f" (default: {x})" if (x := getattr(defaults, name)) is not None else ""
+            if (default := getattr(defaults, name)) is not None:
+                text += " (on by default)" * default if kind is bool else f" (default: {default})"
             choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
             shown = "|".join(map(str, choices)) or getattr(kind, "__name__", "value").upper()
             details: Any = {"metavar": shown, "help": text.replace("%", "%%")}

@@ -15,7 +15,7 @@ from sweep.arguments import Parser
 from sweep.messages import one_line_errors
 from sweep.report import overview
 from sweep.store.contract import Algorithm, homes
-from sweep.train.options import Options
+from sweep.train.options import Options, Running
 
 
 def main(
@@ -53,10 +53,13 @@ def command(names: Mapping[str, Any], home: Mapping[str, Any], argv: Sequence[st
 
 def _parser(config: BaseConfig, home: Mapping[str, Any]) -> Parser:
     parser = Parser(description=home.get("__doc__"), usage="%(prog)s [options]")
-    parser.add_argument("-h", "--help", action="store_true", help="with --env's defaults")
+    parser.add_argument("-h", "--help", action="store_true", help="show --env's defaults too")
     parser.add_assignments("--env-params", "one value for each of the environment's fields")
     parser.add_assignments("--sweep", "a,b,c or [log:]FIRST:LAST:COUNT; --search needs no COUNT")
     parser.add_argument("--cells", metavar="FILE", help="a CSV or JSON list of settings to run")
-    parser.add_fields("the run (--no-X turns a flag off)", Options(), Options.kinds())
-    parser.add_fields(f"the algorithm, on {config.env}", config, config.field_types())
+    what = {name: kind for name, kind in Options.kinds().items() if name not in Running.kinds()}
+    parser.add_fields("what to run", Options(), what)
+    parser.add_fields("where and how", Running(), Running.kinds())
+    title = f"the algorithm, with its defaults for {config.env} (--no-X turns a flag off)"
+    parser.add_fields(title, config, config.field_types())
     return parser

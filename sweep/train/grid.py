@@ -49,19 +49,8 @@ class Grid:
                 settings[name] = None if is_replaced else self._read(name, value, "")
         varied = self._points(sweep, listed, settings["env"])
         swept = list(dict.fromkeys(name for point in varied for name in point))
-        self.configs, fixed = [], dict[str, dict]()
-        for env in dict.fromkeys(point.get("env", settings["env"]) for point in varied):
-            own = fixed[env] = {}
-            for name, value in env_params.items():
-                with blaming(f"--env-params {name}"):
-                    own[name] = values.read(value, parameter_type(env, name))
         try:
-            for point in varied:
-                own = settings | {name: point[name] for name in point if name in self.types}
-                parameters = {x.removeprefix(ENV_PREFIX): point[x] for x in point if x not in own}
-                parameters = fixed[own["env"]] | parameters
-                self.configs.append(algorithm.Config(**own, env_params=parameters))
-                check(self.configs[-1])
+            self.configs = [self._config(settings | point, env_params) for point in varied]
             self.manifest = self._manifest(path, swept)
         except SettingError as error:
             name = error.field.removeprefix(ENV_PREFIX)
@@ -69,6 +58,17 @@ class Grid:
             if names := {name, error.field} & {*swept}:
                 source = f"{'--sweep' if names & {*sweep} else '--cells'} {name}"
             raise UsageError(f"{source}: {error.cause}") from error
+
+    def _config(self, settings: Cell, env_params: dict[str, Any]) -> BaseConfig:
+        """Any of `settings` that is not a field of `Config` is the environment's."""
+        params = {}
+        for name, value in env_params.items():
+            with blaming(f"--env-params {name}"):
+                params[name] = values.read(value, parameter_type(settings["env"], name))
+        for name in [name for name in settings if name not in self.types]:
+            params[name.removeprefix(ENV_PREFIX)] = settings.pop(name)
+        check(config := self.algorithm.Config(**settings, env_params=params))
+        return config
 
     def _read(self, name: str, value: Any, env: str) -> Any:
         if name != "env":

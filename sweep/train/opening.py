@@ -40,7 +40,8 @@ def open_run(asked: Manifest, algorithm: Algorithm, home: Mapping, options: Opti
     saved = Manifest.find(asked.path)
     if saved and (saved.finished or saved.search and saved.search.round or checkpoint.saved(saved)):
         if not options.resume:
-            raise UsageError(f"--out: {asked.path} already holds a run; add --resume to carry on")
+            remedy = "add --resume, or pick another"
+            raise UsageError(f"--out: {asked.path} already holds a run; {remedy}")
         try:
             asked.blocks = _kept_blocks(saved, asked, algorithm)
         except ValueError as error:

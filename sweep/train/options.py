@@ -64,11 +64,10 @@ class Running:
 
 @dataclasses.dataclass(frozen=True)
 class Options(Running):
-    resume: bool = setting(False, "carry on in --out, or start there")
     seeds: int = setting(1, "seeds for each cell", at_least=1)
     first_seed: int = setting(0, "the first of them", at_least=0)
     log_points: int = setting(POINTS, "points in a curve", at_least=1, at_most=10**6)
-    eval_episodes: int = setting(0, "greedy ones at each point", at_least=0, at_most=10**6)
+    eval_episodes: int = setting(0, "to play greedily at each", at_least=0, at_most=10**6)
     init_from: Path | None = setting(None, "start from that run's policies")
     init_cell: int = setting(0, "of which of its cells", at_least=0)
     search: int | None = setting(None, "trials to draw from --sweep", at_least=1)
@@ -77,3 +76,4 @@ class Options(Running):
     lower_is_better: bool = setting(False, "lower --search-metric, as for a cost")
     search_each_env: bool = setting(False, "a winner for each env, not one for all")
     search_in_full: bool = setting(False, "stop no trial early, for slow starters")
+    resume: bool = setting(False, "carry on in --out, or start there")
