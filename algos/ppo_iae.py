@@ -81,7 +81,7 @@ class Config(common.BaseConfig):
         },
         "Breakout-MinAtar": {"num_steps": 32},
         "SpaceInvaders-MinAtar": {"gamma": 0.998, "gae_lambda": 0.95, "shared_torso": False},
-        **dict.fromkeys(("pgx/*", "jumanji/*"), {
+        **dict.fromkeys(("pgx/2048", "jumanji/Game2048-v1", "jumanji/Snake-v1"), {
             "lr": 5e-4, "adam_eps": 1e-5, "num_envs": 32, "ent_coef": 0.02, "norm_obs": False,
             "activation": "relu",
         }),

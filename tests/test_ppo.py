@@ -151,7 +151,9 @@ def test_the_siblings_share_their_tuned_rows(sibling, env):
 @pytest.mark.parametrize("module", [ppo_gae, ppo_iae, ppo_gru, ppo_iae_paper])
 def test_rows_are_few_and_leave_the_default_task_alone(module):
     assert module.Config.row_for({}).keys() <= {"total_steps"}
-    written = {id(row): row for row in module.Config.tuned.values()}  # two suites share a row
+    for env in ("jumanji/Knapsack-v1", "pgx/minatar-breakout"):  # Snake's row harms these
+        assert not module.Config.row_for({"env": env})
+    written = {id(row): row for row in module.Config.tuned.values()}  # three tasks share a row
     assert sum(map(len, written.values())) <= 1 + 45
 
 
