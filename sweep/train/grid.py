@@ -1,5 +1,6 @@
 """Settings, given as values or as text, made into a checked manifest before anything compiles."""
 
+import dataclasses
 import itertools
 import json
 from pathlib import Path
@@ -140,7 +141,7 @@ class Grid:
                 derived[structure] = self._derived(config)
                 usual = {x: getattr(envs.make(config.env)[1], x) for x in config.env_params}
                 defaults.setdefault(config.env, {}).update(usual)
-            fields = {name: getattr(config, name) for name in (*self.types, "env_params")}
+            fields = {x.name: getattr(config, x.name) for x in dataclasses.fields(config)}
             cells.append(fields | derived[structure])
         cells, defaults = json.loads(json.dumps([cells, defaults], default=self._named))
         own: Any = {"log_points": options.log_points, "eval_episodes": options.eval_episodes}

@@ -103,28 +103,31 @@ class Job:
 
     def _train_block(self, queue: list[Wave], is_a_guess: bool, progress: Progress) -> None:
         """Waves are split when the compiler says that they will not fit, or when they do not."""
-        block, budget = queue[0].block, devices.memory_budget()
+        block, budget, unsplit = queue[0].block, devices.memory_budget(), queue
         if not block.wave_size and not self.stop:
             size = block.wave_size = self._guess_size(queue[0])
-            queue = [part for wave in queue for part in wave.split(size)]
+            queue = [part for own in queue for part in own.split(size)]
         while queue and not self.stop:
+            wave = queue[0]
             try:
-                program = self._compile(queue[0])
+                program = self._compile(wave)
                 most, cause = program.size * budget // program.memory, "would not fit in memory"
                 if most >= program.size or not is_a_guess:
-                    self._train_wave(queue[0], program, progress)
+                    is_a_guess = False
+                    self._train_wave(wave, program, progress)
                     del queue[0], program  # before the next is compiled
                     continue
+                queue = unsplit  # none has begun, so the waves can be as few as fit
             except (RuntimeError, ValueError) as error:  # at a program's first call, and later
                 if "RESOURCE_EXHAUSTED" not in str(error):
                     raise
-                most, cause = math.ceil(len(queue[0]) / 2), "ran out of memory"
-            if len(queue[0]) == 1 == block.wave_size:
+                most, cause = math.ceil(len(wave) / 2), "ran out of memory"
+            if len(wave) == 1 == block.wave_size:
                 remedy = "shrink it" + ", or try --wave-size 1" * is_a_guess
                 raise UsageError(f"one run does not fit in {budget / 1e9:.1f} GB; {remedy}")
             size = block.wave_size = evenly(len(queue[0]), most)
-            say(f"note: {len(queue[0]):,} runs {cause}; going on in waves of {size:,}")
-            queue = [part for wave in queue for part in wave.split(size)]
+            say(f"note: {len(wave):,} runs {cause}; going on in waves of {size:,}")
+            queue = [part for own in queue for part in own.split(size)]
 
     def _begin(self, wave: Wave, program: Program, inputs: list) -> tuple[Log, list]:
         if wave.path.exists():
