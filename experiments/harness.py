@@ -15,7 +15,7 @@ import common
 import envs
 import sweep
 from sweep.arguments import Parser, argument
-from sweep.messages import UsageError, one_line_errors
+from sweep.messages import UsageError, blaming, one_line_errors
 from sweep.report import plots
 from sweep.store import files, tables
 from sweep.store.digest import joined
@@ -54,10 +54,8 @@ def main(
         if env and not args.env:
             args.env = "PixelGrid-mini" if args.quick and env.startswith("PixelGrid") else env
         elif env and args.env != env:
-            try:
+            with blaming("--env", envs.UnknownEnvironment):
                 envs.make(args.env)
-            except envs.UnknownEnvironment as error:
-                raise UsageError(f"--env: {error}") from error
         experiment(args)
 
 

@@ -20,8 +20,9 @@ EXPORTS, ARRAYS = ("summary.csv", "search.csv", "curves.png"), ("scores.npz", "c
 
 def close(trained: Manifest) -> Run:
     path, manifest = trained.path, dataclasses.replace(trained, within="", finished=True)
-    before, run = Manifest.read(path), Run(manifest)
+    run = Run(manifest)
     if not trained.finished:
+        before = Manifest.read(path)
         if {x["updates"] for x in before.cells} - {x["updates"] for x in manifest.cells}:
             _keep_shorter(before)
         files.export(path, dict.fromkeys(EXPORTS))
@@ -54,13 +55,17 @@ def close(trained: Manifest) -> Run:
 
 
 def _keep_shorter(manifest: Manifest) -> None:
+    """Our arrays are replaced and never edited, so they can be shared where links exist."""
     path = manifest.path
     waves = [str(wave.path.relative_to(path)) for wave in checkpoint.saved(manifest)]
     shutil.rmtree(copy := path / f"shorter{files.PARTIAL}", ignore_errors=True)
     with files.writing(copy):
         for name in (x for x in (*manifest.code, *waves, *ARRAYS, *EXPORTS) if (path / x).exists()):
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path / name, copy / name)
+            try:
+                (os.link if name.endswith(".npz") else shutil.copy)(path / name, copy / name)
+            except OSError:
+                shutil.copy(path / name, copy / name)
         origins = {name: os.path.join("..", x) for name, x in manifest.origins.items()}
         dataclasses.replace(manifest, path=copy, origins=origins).write()
         say(f"the shorter run is kept in {copy.rename(files.unused(path / 'shorter'))}")

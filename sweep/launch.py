@@ -101,8 +101,9 @@ def _announce_choices(algorithm: Algorithm, configs: list[Any]) -> None:
 def _new_folder(name: str) -> Path:
     folder = first = Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
     with files.writing(first.parent):
+        first.parent.mkdir(exist_ok=True)
         while True:
             with contextlib.suppress(FileExistsError):
-                folder.mkdir(parents=True)
+                folder.mkdir()
                 return folder
             folder = files.unused(first)

@@ -22,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if words and not words[0].startswith("-"):
         source, _, name = words.pop(0).rpartition(":")
         sys.path.append(str(Path(source).parent.resolve()))
-        with blaming("cannot load the rule, as path.py:name", Exception):
+        unloadable = ImportError, AttributeError, ValueError, SyntaxError
+        with blaming("cannot load the rule, as path.py:name", unloadable):
             rule = getattr(importlib.import_module(Path(source).name.removesuffix(".py")), name)
     cli.command({"rule": rule}, {"__doc__": __doc__, "__file__": rule.__name__}, words)
 

@@ -22,7 +22,7 @@ def halve(job: Job) -> None:
     """Run the rounds that remain. The job is then that of the winners, on their own seeds."""
     while (search := job.manifest.search) and not search.winners:
         trials = sum(len(block.cells) for block in job.manifest.blocks) // len(search.envs)
-        share = f"{trials:,} trial(s), to {[*search.rounds, 10][search.round]}0% of their steps"
+        share = f"{trials:,} trial(s), to {search.tenths}0% of their steps"
         rounds = len(search.rounds) + bool(search.rematch_seeds)
         say(f"search round {search.round + 1} of {rounds}: {share}")
         job.train()

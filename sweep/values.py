@@ -31,6 +31,8 @@ class Range(NamedTuple):
 
 def read(value: Any, kind: Any) -> Any:
     """Python's own numbers are read as text too, so that one rule checks both."""
+    if kind is object:
+        return value
     value = value.item() if getattr(value, "shape", None) == () else value
     text = str(value).strip()
     if kind is bool or typing.get_origin(kind) is typing.Literal:

@@ -130,8 +130,8 @@ MISTAKES = {
     "--total-steps 2e9 --log-points 2e9": "--log-points: must be at most",
     "--total-steps 1e6 --log-points 1e6 --seeds 1e7": "more than this machine has",
     "--gpu 0": "--gpu: needs --distributed",
-    "--resume": "--resume: needs --out",
-    "--distributed": "--distributed: needs --out",
+    "--resume": "--resume: needs --out DIR",
+    "--distributed": "--distributed: needs --out DIR",
     "--process-id 1": "go together",
 }
 

@@ -252,3 +252,9 @@ def test_a_damaged_checkpoint_is_named(copy, capsys):
 def test_a_newer_format_is_refused(copy):
     (copy / "config.json").write_text('{"format_version": 5}')
     assert "newer purepg" in refusal(command, f"{SHORT} --resume --out {copy}")
+
+
+def test_a_link_to_nowhere_in_place_of_runs_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("runs").symlink_to("unmounted")
+    assert "cannot write runs" in refusal(command, SHORT)

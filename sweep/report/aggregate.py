@@ -80,8 +80,6 @@ def normalise(chosen: pd.DataFrame, reference: Any, sign: int) -> pd.Series:
 
     NaN on a task where those two are the same.
     """
-    by_task = chosen["value"].mask(np.isinf(chosen["value"])).groupby(chosen["task"])
-    low, high = (by_task.transform(end) for end in ("min", "max")[::sign])
     if reference:
         known, ends = {_as_key(k): x for k, x in read_reference(reference).items()}, {}
         for task in chosen["task"].unique():
@@ -89,6 +87,9 @@ def normalise(chosen: pd.DataFrame, reference: Any, sign: int) -> pd.Series:
                 raise UsageError(f"--reference: {reference} has no row for the task {task}")
             ends[task] = sorted(own)[::sign]  # the better end scores 1, whichever column has it
         low, high = np.array([ends[task] for task in chosen["task"]]).T
+    else:
+        by_task = chosen["value"].mask(np.isinf(chosen["value"])).groupby(chosen["task"])
+        low, high = (by_task.transform(end) for end in ("min", "max")[::sign])
     return (chosen["value"] - low) / np.where(high == low, np.nan, high - low)
 
 

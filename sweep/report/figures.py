@@ -138,15 +138,8 @@ def aggregate(rows: pd.DataFrame, methods: list[str], profiles: pd.DataFrame) ->
             is_chance = statistic == "p_improvement"
             axes.set_xlabel(f"over {methods[0]}" if is_chance else "normalised score")
         for line, name, style in _lines(profiles, methods):
-            plots.band(
-                panels[-1],
-                line["threshold"],
-                line["value"],
-                line["low"],
-                line["high"],
-                name,
-                **style,
-            )
+            shares = line["value"], line["low"], line["high"]
+            plots.band(panels[-1], line["threshold"], *shares, name, **style)
         panels[-1].set(title="Profile", xlabel="normalised score", ylabel="share of runs above")
     return panels[0].figure
 

@@ -3,12 +3,18 @@
 from typing import Any
 
 import pandas as pd
-from pylatexenc.latexencode import unicode_to_latex
+from pylatexenc.latexencode import UnicodeToLatexEncoder
 
 from sweep.messages import beside_failures, number, plus_minus
 from sweep.report.aggregate import TITLES
 
 MOST_ROWS = 40
+# pdfLaTeX stops at a character that it lacks, so one with no command is shown by its number.
+_ENCODER = UnicodeToLatexEncoder(
+    replacement_latex_protection="braces-after-macro",
+    unknown_char_policy=lambda char: f"[U+{ord(char):04X}]",
+    unknown_char_warning=False,
+)
 _AFTER_A_LINE_BREAK = str.maketrans({"[": "{[}", "*": "{*}", "\n": " ", "|": r"\textbar{}"})
 
 
@@ -37,7 +43,7 @@ def latex(table: pd.DataFrame, aggregate: pd.DataFrame, notes: list[str]) -> str
         across = _wide(aggregate, "statistic", _band)
         rows = pd.concat([rows, across.rename({across.index[0]: rf"\midrule {across.index[0]}"})])
     style = rows.rename_axis(columns="Task").style.format_index(_escaped, axis=1)
-    style.format(lambda x: unicode_to_latex(x.replace("-", "−").replace("inf", "∞")), na_rep="--")
+    style.format(_entry, na_rep="--")
     tabular = style.to_latex(column_format="l" + "r" * rows.shape[1], hrules=True)
     notes = [note for note in notes if len(aggregate) or not note.startswith("P(improves)")]
     small = " ".join(f"{_escaped(note)}." for note in notes)
@@ -64,8 +70,9 @@ def _wide(rows: pd.DataFrame, by: str, entry: Any) -> pd.DataFrame:
     return wide.rename(TITLES if by == "statistic" else {}).rename_axis(index=None, columns=None)
 
 
+def _entry(text: str) -> str:
+    return _ENCODER.unicode_to_latex(text.replace("-", "−").replace("inf", "∞"))
+
+
 def _escaped(text: str) -> str:
-    """pdfLaTeX stops at a character that it lacks, so one with no command gets its number."""
-    unknown = {"unknown_char_policy": lambda x: f"[U+{ord(x):04X}]", "unknown_char_warning": False}
-    text = unicode_to_latex(text, replacement_latex_protection="braces-after-macro", **unknown)
-    return text.translate(_AFTER_A_LINE_BREAK)
+    return _ENCODER.unicode_to_latex(text).translate(_AFTER_A_LINE_BREAK)

@@ -59,7 +59,7 @@ class Wave:
     def due(self) -> int:
         """The updates that it is to have by the end of this round."""
         search, ends = self.manifest.search, point_ends(self.cell["updates"], WINDOWS)
-        tenths = [*search.rounds, 10, 10][search.round] if search else 10
+        tenths = search.tenths if search else 10
         return int(ends[(tenths * len(ends) - 1) // 10])
 
     def log(self) -> Log:

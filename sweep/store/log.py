@@ -49,8 +49,9 @@ class Log:
                 if name != SO_FAR:
                     self.sums[name] = self.sums.get(name, 0) + pair
                 if name in scored:
-                    own = self.windows.setdefault(name, np.zeros((2, runs, len(ends))))
-                    own[..., window] += pair
+                    if name not in self.windows:
+                        self.windows[name] = np.zeros((2, runs, len(ends)))
+                    self.windows[name][..., window] += pair
 
     def close_point(self, index: int, points: int) -> dict[str, np.ndarray]:
         for name in self.sums.keys() - self.curves.keys():

@@ -93,7 +93,8 @@ class Run:
             raise UsageError(f"--seed: {self.path} has seeds {known[0]} to {known[-1]}")
         if not 0 <= cell < len(self.cells):
             raise UsageError(f"--cell: {self.path} has cells 0 to {len(self.cells) - 1}")
-        waves = (wave for wave in checkpoint.saved(self.manifest) if cell in wave.runs[0])
+        blocks = [block for block in self.manifest.blocks if cell in block.cells]
+        waves = (wave for wave in checkpoint.saved(self.manifest, blocks) if cell in wave.runs[0])
         finished = (wave for wave in waves if wave.updates == wave.cell["updates"])
         try:
             return checkpoint.take(finished, cell, seeds)

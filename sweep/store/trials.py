@@ -42,6 +42,11 @@ class Search:
         """Whether several environments pick one setting."""
         return len(self.envs) > 1 and not self.each_env
 
+    @property
+    def tenths(self) -> int:
+        """Of its steps, what a run is to have by the end of this round."""
+        return [*self.rounds, 10, 10][self.round]
+
     def by_trial(self, values: Any) -> np.ndarray:
         return np.array(values, float).reshape(-1, len(self.envs))
 

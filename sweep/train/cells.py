@@ -49,7 +49,9 @@ def trials(axes: Mapping[str, Any], most: int) -> list[Cell]:
     if count(axes) <= most:
         return [points[""], *combinations(axes)]
     for shares in qmc.Sobol(len(axes), rng=0).random_base2(most.bit_length() + 3):
+        if len(points) == most:
+            break
         pairs = zip(axes.items(), shares, strict=True)
         point = {k: x.at(u) if isinstance(x, Range) else x[int(u * len(x))] for (k, x), u in pairs}
         points[repr(point)] = point
-    return list(points.values())[:most]
+    return list(points.values())

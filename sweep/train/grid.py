@@ -50,8 +50,12 @@ class Grid:
                 settings[name] = None if is_replaced else self._read(name, value, "")
         varied = self._points(sweep, listed, settings["env"])
         swept = list(dict.fromkeys(name for point in varied for name in point))
+        fixed: dict[str, dict] = {point.get("env", settings["env"]): {} for point in varied}
+        for env, (name, value) in itertools.product(fixed, env_params.items()):
+            with blaming(f"--env-params {name}"):
+                fixed[env][name] = values.read(value, parameter_type(env, name))
         try:
-            self.configs = [self._config(settings | point, env_params) for point in varied]
+            self.configs = [self._config(settings | point, fixed) for point in varied]
             self.manifest = self._manifest(path, swept)
         except SettingError as error:
             name = error.field.removeprefix(ENV_PREFIX)
@@ -60,12 +64,9 @@ class Grid:
                 source = f"{'--sweep' if names & {*sweep} else '--cells'} {name}"
             raise UsageError(f"{source}: {error.cause}") from error
 
-    def _config(self, settings: Cell, env_params: dict[str, Any]) -> BaseConfig:
+    def _config(self, settings: Cell, env_params: dict[str, dict]) -> BaseConfig:
         """Any of `settings` that is not a field of `Config` is the environment's."""
-        params = {}
-        for name, value in env_params.items():
-            with blaming(f"--env-params {name}"):
-                params[name] = values.read(value, parameter_type(settings["env"], name))
+        params = dict(env_params[settings["env"]])
         for name in [name for name in settings if name not in self.types]:
             params[name.removeprefix(ENV_PREFIX)] = settings.pop(name)
         check(config := self.algorithm.Config(**settings, env_params=params))

@@ -60,7 +60,7 @@ def open_run(asked: Manifest, algorithm: Algorithm, home: Mapping, options: Opti
     runs = ((i, x) for i in range(len(asked.cells)) for x in (more if i in has else [seeds]))
     asked.blocks += make_blocks(algorithm, asked, runs)
     asked.has_source = _is_what_runs(snapshot, home)
-    before = Manifest.find(asked.path, asked.within)
+    before = Manifest.find(asked.path, asked.within) if asked.within else saved
     asked.write()  # first, since other files would make the folder look foreign
     snapshot.write(asked.path / asked.within, before.code if before else {})
     return bool(asked.within)

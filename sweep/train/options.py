@@ -15,6 +15,7 @@ from sweep.messages import UsageError, blaming, flag
 _NEEDS = dict.fromkeys(["search_seeds", "search_metric", "search_each_env"], "search")
 _NEEDS |= {"search_in_full": "search", "lower_is_better": "search", "gpu": "distributed"}
 _NEEDS |= {"resume": "out", "distributed": "out"}
+_AS_IN = {"search": " N", "out": " DIR", "distributed": "; alone, set CUDA_VISIBLE_DEVICES"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Running:
                     check_bounds(name, read[name], cls.__dataclass_fields__[name].metadata)
         for name, other in _NEEDS.items():
             if read.get(name, False) is not False and not read.get(other):
-                raise UsageError(f"{flag(name)}: needs {flag(other)}")
+                raise UsageError(f"{flag(name)}: needs {flag(other)}{_AS_IN[other]}")
         options = cls(**read)
         by_hand = [options.coordinator, count := options.num_processes, options.process_id]
         if by_hand != [None] * 3 and (None in by_hand or not options.distributed):

@@ -27,9 +27,10 @@ class Progress(contextlib.AbstractContextManager):
     """Of some waves. A logger that fails is dropped."""
 
     def __init__(self, waves: list[Wave], options: Running) -> None:
-        self.furthest = max((wave.updates * wave.batch for wave in waves), default=0)
+        steps = [wave.updates * wave.batch for wave in waves]
+        self.furthest = max(steps, default=0)
         self._total = sum(len(wave) * wave.batch * wave.due for wave in waves)
-        self._first = self._done = sum(len(wave) * wave.batch * wave.updates for wave in waves)
+        self._first = self._done = sum(len(x) * n for x, n in zip(waves, steps, strict=True))
         self._style = {"unit": " steps", "unit_scale": True, "initial": self._first}
         self._bar = tqdm(total=self._total, bar_format=FORMAT, disable=None, **self._style)
         self._kinds = [tensorboard] * options.tensorboard + [wandb] * options.wandb
