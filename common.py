@@ -9,7 +9,6 @@ import dataclasses
 import fnmatch
 import functools
 import importlib.util
-import inspect
 import itertools
 import math
 import numbers
@@ -36,15 +35,16 @@ for _name, _part in (("envs", "spaces.py"), ("sweep", "launch.py")):
 
 from envs.actions import Heads  # noqa: E402
 from envs.errors import SettingError  # noqa: E402
-from envs.registry import make, pin  # noqa: E402
+from envs.registry import pin  # noqa: E402
 from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where  # noqa: E402
 
 __all__ = [
-    "BaseConfig", "Curves", "Episode", "FeatureScale", "Metrics", "Moments", "Params", "Pooled",
-    "ReturnScale", "SettingError", "Step", "Task", "Torso", "action_distribution", "action_noise",
-    "actor", "advance", "constant", "dense", "descend", "episode_metrics", "fixed_explorer",
-    "init_dense", "init_network", "init_spread", "jit", "minibatches", "network",
-    "pension", "recurrence", "run", "sample", "select", "setting", "trainer", "uniform", "where",
+    "BaseConfig", "BatchConfig", "Curves", "Episode", "FeatureScale", "Metrics", "Moments",
+    "Params", "Pooled", "ReturnScale", "RewardCentre", "SettingError", "Step", "Tails", "Task",
+    "Torso", "action_distribution", "action_noise", "actor", "advance", "constant", "dense",
+    "descend", "episode_metrics", "fixed_explorer", "init_dense", "init_network", "init_spread",
+    "inverse_root", "jit", "minibatches", "network", "recurrence", "run", "sample", "select",
+    "setting", "trainer", "uniform", "where",
 ]  # fmt: skip
 
 Params = Any
@@ -106,6 +106,8 @@ class BaseConfig(metaclass=_Tuned):
     tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     # Metrics whose mean the command line prints at the end, each with how to read it.
     printed: ClassVar[Mapping[str, str]] = {}
+    # Metrics that it mentions only past a limit, each with that limit and what to say.
+    alarms: ClassVar[Mapping[str, tuple[float, str]]] = {}
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
@@ -190,6 +192,29 @@ class BaseConfig(metaclass=_Tuned):
         config = type.__call__(cls, **fields)  # unchecked, since a leaf may be any object
         vars(config).update(static[0])  # whatever `__post_init__` made of the leaves
         return config
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BatchConfig(BaseConfig):
+    """For a file whose update is a slice of steps from several environments, in minibatches."""
+
+    num_envs: int
+    num_steps: int
+    num_minibatches: int
+    norm_adv: bool
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.num_envs * self.num_steps
+
+    def check(self) -> None:
+        super().check()
+        if self.steps_per_update % self.num_minibatches:
+            cause = f"{self.num_minibatches} does not divide the batch of {self.steps_per_update}"
+            raise SettingError("num_minibatches", cause)
+        if self.norm_adv and self.steps_per_update == self.num_minibatches:
+            cause = "a minibatch of one step cannot be standardised; add --no-norm-adv"
+            raise SettingError("num_minibatches", cause)
 
 
 # The loop
@@ -639,55 +664,16 @@ def fixed_explorer(task: Task, mask: jax.Array | None = None) -> distrax.Distrib
     return action_distribution(outputs, init_spread(task), mask, task.actions.range)
 
 
-# Rules: policies that do not learn
-
-
 def uniform(obs: Any, key: jax.Array) -> None:
     """The rule that plays any legal action, as every rule does where it returns None."""
 
 
-def as_algorithm(rule: Callable) -> dict[str, Any]:
-    """An algorithm's parts for `rule(obs, key, ...)`, whose other parameters are settings."""
-    defaults = {x.name: x.default for x in [*inspect.signature(rule).parameters.values()][2:]}
-    if lacking := [name for name, x in defaults.items() if x is inspect.Parameter.empty]:
-        raise SettingError(lacking[0], "a rule's parameter needs a default")
-    settings = {"env": "CartPole-v1", "total_steps": 100_000} | defaults
-    fields = [(name, type(x), setting(x, "")) for name, x in settings.items()]
-
-    def make_task(config: Any) -> Task:
-        return Task(*make(config.env, **config.env_params), "mlp", heads=True)
-
-    def act(config: Any, state: Any, obs: Any, key: jax.Array) -> jax.Array:
-        task = make_task(config)
-        action = rule(obs, key, **{x: getattr(config, x) for x in defaults})
-        if action is not None:
-            return task.actions.chosen(action)
-        draws = jax.random.uniform(key, (task.action_size,), minval=-1)
-        if task.discrete:
-            return task.actions.best(draws, task.mask(obs))
-        return task.actions.range[0] + task.actions.range[1] * draws
-
-    def update(config: Any, state: tuple) -> tuple[tuple, Metrics]:
-        episode, (key, action_key, env_key) = state[0], jax.random.split(state[1], 3)
-        action = act(config, state, episode.obs, action_key)
-        episode, step = make_task(config).step(env_key, episode, action)
-        return (episode, key), episode_metrics(step)
-
-    def init(config: Any, key: jax.Array) -> tuple:
-        return make_task(config).reset(key), jax.random.fold_in(key, 1)
-
-    kind = dataclasses.make_dataclass(
-        "Config", fields, bases=(BaseConfig,), frozen=True, kw_only=True
-    )
-    return {"Config": kind, "init": init, "update": update, "act": act, "make_task": make_task}
-
-
 # Running scales. Multiplying what they see by any number changes nothing, so none adds an ε.
 
-FIRST_SAMPLES = 512
+FIRST_SAMPLES, LEAST_BATCH = 512, 16
 
 
-def _inverse_root(x: jax.Array) -> jax.Array:
+def inverse_root(x: jax.Array) -> jax.Array:
     """1/√x, or 0 where x is 0: what has never varied counts for nothing."""
     return jax.lax.rsqrt(jnp.where(x == 0, 1, x)) * (x != 0)
 
@@ -700,8 +686,9 @@ class Moments(NamedTuple):
     seen: jax.Array
 
     @classmethod
-    def start(cls, shape: tuple[int, ...]) -> Self:
-        return cls(jnp.zeros(shape), jnp.ones(shape), jnp.zeros(()))
+    def start(cls, shape: tuple[int, ...], seen: float = 0.0) -> Self:
+        """A mean of 0 and a variance of 1, with the weight of so many samples."""
+        return cls(jnp.zeros(shape), jnp.ones(shape), jnp.full((), seen, float))
 
     def including(self, samples: jax.Array, least_weight: Any = 0.0) -> "Moments":
         """With a `least_weight`, older samples are forgotten at that rate."""
@@ -717,44 +704,69 @@ class Moments(NamedTuple):
 
     def scale(self, x: jax.Array) -> jax.Array:
         """Over the root mean square, which unlike the deviation is not tiny for a steady x."""
-        return x * _inverse_root(self.variance + self.mean**2)
+        return x * inverse_root(self.variance + self.mean**2)
 
     def standardise(self, x: jax.Array) -> jax.Array:
-        """Standard scores that turn logarithmic near 3. A normal x keeps a deviation near 1."""
-        score = (x - self.mean) * _inverse_root(self.variance) / 3
-        return 4 * jnp.sign(score) * jnp.log1p(jnp.abs(score))
+        """Standard scores, clipped to ±10."""
+        return ((x - self.mean) * inverse_root(self.variance)).clip(-10, 10)
+
+
+def typical(samples: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The median of each column's distinct values, and its distance to the nearer quartile.
+
+    A sentinel counts once, however often it comes. A constant column has a distance of 0.
+    """
+    few = samples[:: len(samples) // 32 + 1]
+    ordered = jnp.sort(jnp.vstack([few, samples.min(0)[None], samples.max(0)[None]]), 0)
+    rank = jnp.cumsum(ordered > jnp.roll(ordered, 1, 0), 0)
+    low = jnp.where(4 * rank <= rank[-1], ordered, -jnp.inf).max(0)
+    middle, high = (jnp.where(4 * rank >= n * rank[-1], ordered, jnp.inf).min(0) for n in (2, 3))
+    return middle, jnp.where(high > middle, jnp.minimum(high - middle, middle - low), middle - low)
 
 
 class FeatureScale(NamedTuple):
-    """Standardises features, but by no more than twice the spread of their first samples.
+    """Two views of each feature: its standard score, and a close-up of its first typical values.
 
-    A poor policy can widen a feature a hundredfold. Divided by that spread, the region that a
-    good policy stays in would be too small to learn about, and the policy would stay poor.
+    An outlier, or a poor policy that drifts far, widens the deviation until the first view hides
+    the region that matters. The close-up is bounded, and its scale never changes.
     """
 
     overall: Moments
-    first: Moments
-    varied: jax.Array  # for how many samples each feature has had a spread
+    close_mean: jax.Array
+    middle: jax.Array
+    spread: jax.Array
+    varied: jax.Array  # for how many samples each feature has varied
 
     @classmethod
     def start(cls, shape: tuple[int, ...]) -> Self:
-        return cls(Moments.start(shape), Moments.start(shape), jnp.zeros(shape))
+        zeros = jnp.zeros(shape)
+        return cls(Moments(zeros, zeros, jnp.zeros(())), zeros, zeros, zeros, zeros)
 
     def including(self, samples: jax.Array) -> "FeatureScale":
+        samples = samples.reshape(-1, *self.middle.shape)
         mean, variance, seen = self.overall.including(samples)
         varies = variance > (jnp.finfo(mean.dtype).eps * mean) ** 2  # by more than rounding
+        varied = self.varied + varies * len(samples)
+        if len(samples) >= LEAST_BATCH:
+            found, is_known = typical(samples), varies
+        else:  # too few to sort, so wait for the moments to settle
+            found, is_known = (mean, variance * inverse_root(variance)), varied >= FIRST_SAMPLES
+        middle, spread = where(is_known & (self.spread == 0), found, (self.middle, self.spread))
+        close = self._replace(middle=middle, spread=spread).close_up(samples)
+        close_mean = self.close_mean + (close - self.close_mean).sum(0) / seen
         overall = Moments(mean, variance * varies, seen)
-        first = where(self.first.seen < FIRST_SAMPLES, overall, self.first)
-        return FeatureScale(overall, first, self.varied + varies * (seen - self.overall.seen))
+        return FeatureScale(overall, close_mean, middle, spread, varied)
 
-    def standardise(self, x: jax.Array) -> jax.Array:
+    def close_up(self, x: jax.Array) -> jax.Array:
+        distance = (x - self.middle) * inverse_root(self.spread**2)
+        return distance / (1 + jnp.abs(distance) / 4)
+
+    def standardise(self, x: jax.Array, detail: Any = 1.0, fade_in: Any = 1.0) -> jax.Array:
         """A feature that begins to vary late fades in, since its weights were never trained."""
-        overall, first = self.overall, self.first
-        has_drifted = (overall.variance > 4 * first.variance) & (first.variance > 0)
-        kept = jnp.where(has_drifted, 4 * first.variance * _inverse_root(overall.variance) ** 2, 1)
-        mean = first.mean + kept * (overall.mean - first.mean)
-        scores = Moments(mean, kept * overall.variance, overall.seen).standardise(x)
-        return scores * (self.varied / jnp.maximum(overall.seen, 1))
+        both = self.overall.standardise(x) + detail * (self.close_up(x) - self.close_mean)
+        was_still = fade_in * (self.overall.seen - self.varied)
+        presence = self.varied / jnp.maximum(self.varied + was_still, 1)
+        return both * (presence / jnp.sqrt(1 + detail**2))
 
 
 class ReturnScale(NamedTuple):
@@ -778,11 +790,50 @@ class ReturnScale(NamedTuple):
         return self.moments.scale(reward)
 
 
-def pension(task: Task, steps: Step, gamma: float, typical_return: jax.Array) -> jax.Array:
-    """A reward for each episode's last step, which evens out the time limit and favours no policy.
+class RewardCentre(NamedTuple):
+    """The mean reward, with each episode padded to the longest so far by steps that pay nothing.
 
-    Where staying alive pays, the limit is a cliff that a critic cannot see. So every episode is
-    paid a typical return at the limit, and one that ends sooner gets that sum's present value.
+    Taken off every step, the padding too, it costs each episode the same. So it favours no policy,
+    whatever ends an episode, and where all are equally long it removes any offset.
     """
-    wait = jnp.maximum(task.time_limit - steps.age, 1)
-    return steps.done * gamma**wait * typical_return
+
+    recent: Moments  # of a step's reward and its span
+    longest: jax.Array
+
+    @classmethod
+    def start(cls) -> Self:
+        return cls(Moments.start((2,)), jnp.int32(0))
+
+    def including(self, steps: Step, gamma: Any, rate: Any, endless: bool) -> tuple[Self, Any]:
+        """Also each step's span: 1, and its discounted padding, which is for ever if `endless`."""
+        longest = jnp.maximum(self.longest, steps.age.max() + 1)
+        left = MAX_STEPS * steps.terminated if endless else (longest - steps.age - 1) * steps.done
+        padding = gamma * (1 - gamma ** left.astype(float)) / jnp.where(gamma < 1, 1 - gamma, 1)
+        span = 1 + jnp.where(gamma < 1, padding, left)
+        pairs = jnp.stack([steps.reward, span], -1)
+        recent = self.recent.including(pairs, jnp.minimum(rate * span.size, 1))
+        return self._replace(recent=recent, longest=longest), span
+
+    @property
+    def level(self) -> jax.Array:
+        return self.recent.mean[0] / self.recent.mean[1]
+
+
+class Tails(NamedTuple):
+    """If one sample in n holds all the variance, the kurtosis is about n."""
+
+    variance: jax.Array
+    kurtosis: jax.Array
+    batches: jax.Array
+
+    @classmethod
+    def start(cls) -> Self:
+        return cls(*jnp.zeros(3))
+
+    def including(self, samples: jax.Array) -> "Tails":
+        squares, weight = (samples - samples.mean()) ** 2, 1 / (self.batches + 1)
+        variance = self.variance + weight * (squares.mean() - self.variance)
+        unit = inverse_root(variance) ** 2  # before squaring, which could overflow
+        earlier = self.kurtosis * (self.variance * unit) ** 2
+        kurtosis = earlier + weight * (((squares * unit) ** 2).mean() - earlier)
+        return Tails(variance, kurtosis, self.batches + 1)

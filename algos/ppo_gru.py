@@ -23,17 +23,16 @@ import optax
 import common
 import envs
 import sweep
-from common import Params, setting
+from common import Params, inverse_root, setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(common.BaseConfig):
+class Config(common.BatchConfig):
     env: str = setting("MemoryChain-bsuite", "ours, a gymnax id, suite/id or path.py:Class")
     total_steps: int = setting(500_000, "environment steps for each seed")
     lr: float = setting(3.2e-3, "Adam's step size", at_least=0)
-    adam_eps: float = setting(1e-3, "Adam's ε; a smaller gradient takes a smaller step", above=0)
-    anneal_lr: bool = setting(True, "lower the step size and the entropy's weight to zero")
-    gamma: float = setting(0.995, "discount", at_least=0, at_most=1)
+    anneal_lr: bool = setting(True, "lower the step size to zero over the run")
+    gamma: float = setting(0.9999, "discount, once it has risen", at_least=0, at_most=1)
     gae_lambda: float = setting(0.92, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
     num_envs: int = setting(8, "environments stepped side by side", at_least=1)
     num_steps: int = setting(64, "steps of each environment in a slice", at_least=1)
@@ -41,18 +40,27 @@ class Config(common.BaseConfig):
     num_minibatches: int = setting(4, "gradient steps in each pass", at_least=1)
     clip_coef: float = setting(0.2, "how far the probability ratio may move", above=0)
     clip_vloss: bool = setting(False, "clip the critic's change in the same way")
-    norm_adv: bool = setting(True, "standardise the advantages of each minibatch")
-    adv_floor: float = setting(0.03, "added to their deviation, so that noise stays small", above=0)
-    ent_coef: float = setting(0.07, "weight of the pull toward uniform play", at_least=0)
-    init_std: float = setting(1.0, "a Gaussian's first deviation, in half-ranges", above=0)
+    norm_adv: bool = setting(True, "standardise the advantages")
+    ent_coef: float = setting(0.08, "first weight of the pull toward uniform play", at_least=0)
     vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
-    max_grad_norm: float = setting(0.5, "largest norm of a gradient", above=0)
-    norm_obs: bool = setting(True, "standardise observations")
+    max_grad_norm: float = setting(5.0, "largest norm of a gradient", above=0)
+    adam_eps: float = setting(1e-3, "Adam's ε; a smaller gradient takes a smaller step", above=0)
+    first_gamma: float = setting(0.95, "the discount rises from this", at_least=0, at_most=1)
     norm_reward: bool = setting(True, "centre and scale rewards")
-    centre_rate: float = setting(
-        1.5e-3, "a step's weight in the mean reward", at_least=0, at_most=1
-    )
-    bootstrap_limit: bool = setting(False, "learn as if the task went on after its time limit")
+    centring: float = setting(1.0, "share of the mean reward to take off", at_least=0, at_most=1)
+    centre_rate: float = setting(5e-4, "a step's weight in that mean", at_least=0, at_most=1)
+    norm_obs: bool = setting(True, "standardise observations")
+    detail: float = setting(1.0, "weight of a view of them that no outlier sets", at_least=0)
+    fade_in: float = setting(1.0, "how slowly a feature that varies late comes in", at_least=0)
+    novelty: float = setting(0.4, "early bonus for unusual ones, with --norm-obs", at_least=0)
+    adv_memory: float = setting(50.0, "updates in the advantages' scale; 0: none", at_least=0)
+    adv_floor: float = setting(0.03, "share of their lifetime scale added to it", at_least=0)
+    barrier: float = setting(1.0, "1 is a log barrier, 0 the entropy bonus", at_least=0, at_most=1)
+    ent_decay: float = setting(4.0, "the pull falls as the run's rest to this power", at_least=0)
+    stagger: float = setting(1.0, "share of an episode to spread over", at_least=0, at_most=1)
+    half_ranges: bool = setting(True, "measure a Gaussian in half-ranges of the action")
+    init_std: float = setting(1.0, "a Gaussian's first deviation", above=0)
+    bootstrap_limit: bool = setting(False, "learn as if a truncated episode went on")
     network: Literal["auto", "mlp", "cnn", "nature"] = setting("auto", "auto: nature or an MLP")
     hidden_size: int = setting(64, "width of an MLP", at_least=1)
     hidden_layers: int = setting(2, "depth of an MLP", at_least=0)
@@ -69,7 +77,7 @@ class Config(common.BaseConfig):
             "total_steps": 2_048_000, "lr": 5e-4, "adam_eps": 1e-5, "anneal_lr": False,
             "gamma": 0.85, "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5,
             "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False,
-            "norm_reward": False, "shared_torso": True,
+            "norm_reward": False, "shared_torso": True, "ent_decay": 0.0,
         },
         "*-MinAtar": {
             "total_steps": 10_000_000, "lr": 5e-3, "gamma": 0.99, "gae_lambda": 0.8, "num_envs": 64,
@@ -87,25 +95,13 @@ class Config(common.BaseConfig):
             "num_minibatches": 8, "ent_coef": 0.02,
         },
     }  # fmt: skip
-
-    @property
-    def steps_per_update(self) -> int:
-        return self.num_envs * self.num_steps
+    alarms = {"reward_kurtosis": (500, "a few rewards drown the rest; see docs/not-learning.md")}
 
     @property
     def stretch(self) -> int:
         """The steps that are replayed together: the most that divide the batch evenly."""
         fits = (n for n in range(1, self.memory_steps + 1) if self.num_steps % n == 0)
         return max(n for n in fits if self.steps_per_update // self.num_minibatches % n == 0)
-
-    def check(self) -> None:
-        super().check()
-        if self.steps_per_update % self.num_minibatches:
-            cause = f"{self.num_minibatches} does not divide the batch of {self.steps_per_update}"
-            raise common.SettingError("num_minibatches", cause)
-        if self.norm_adv and self.steps_per_update == self.num_minibatches:
-            cause = "a minibatch of one step cannot be standardised; add --no-norm-adv"
-            raise common.SettingError("num_minibatches", cause)
 
 
 def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam: Any) -> jax.Array:
@@ -117,6 +113,17 @@ def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam:
     discount = gamma * ~done
     td_error = reward + discount * value[1:] - value[:-1]
     return common.recurrence((lam * discount)[::-1], td_error[::-1])[::-1]
+
+
+def rising_discount(config: Config, updates: jax.Array) -> jax.Array:
+    """The horizon 1/(1 − γ) grows slowly at first, and is whole after 60% of the run.
+
+    A short one learns sooner, and does not give up on a task that it has yet to learn.
+    """
+    share = jnp.minimum(updates / config.num_updates / 0.6, 1) ** 2
+    first = jnp.minimum(config.first_gamma, config.gamma)
+    rising = 1 - (1 - first) ** (1 - share) * jnp.maximum(1 - config.gamma, 1e-5) ** share
+    return jnp.where((share < 1) & (first < config.gamma), rising, config.gamma)
 
 
 Memory = dict[str, jax.Array]  # [..., memory_size] for each torso
@@ -147,13 +154,33 @@ class Batch(NamedTuple):
     done: jax.Array
 
 
+def standardise_advantages(config: Config, advantage: jax.Array, variances: jax.Array) -> jax.Array:
+    """By a running deviation: a minibatch's own would make a rare, large loss count as a small one.
+
+    `variances` are the recent and the lifetime one. The floor keeps a solved task's noise small.
+    """
+    recent, lifetime = variances * inverse_root(variances)
+    deviation = jnp.where(config.adv_memory > 0, recent, advantage.std(ddof=1))
+    return (advantage - advantage.mean()) / (deviation + config.adv_floor * lifetime + 1e-8)
+
+
+def narrowness(config: Config, policy: distrax.Distribution, obs: Any) -> jax.Array:
+    """A log barrier on each action's chance, or on a Gaussian's deviation, in place of the entropy.
+
+    The entropy's pull on an action vanishes with its chance, so a dropped action never returns.
+    And it would widen an idle Gaussian without end.
+    """
+    task = make_task(config)
+    uniform = common.fixed_explorer(task, task.mask(obs))
+    barrier = uniform.kl_divergence(policy) if task.discrete else policy.kl_divergence(uniform)
+    return (config.barrier * barrier - (1 - config.barrier) * policy.entropy()).mean()
+
+
 def ppo_loss(
     config: Config, policy: distrax.Distribution, value: jax.Array, batch: Batch
 ) -> tuple[jax.Array, common.Metrics]:
-    """The clipped objective (PPO paper, equation 9), negated, on a minibatch [B]."""
+    """The clipped objective (PPO paper, equation 9) less its entropy, negated, on a batch [B]."""
     advantage, clip = batch.advantage, config.clip_coef
-    if config.norm_adv:
-        advantage = (advantage - advantage.mean()) / (advantage.std() + config.adv_floor)
     log_ratio = policy.log_prob(batch.action) - batch.log_prob
     ratio = jnp.exp(log_ratio)
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
@@ -163,10 +190,8 @@ def ppo_loss(
         clipped = batch.value + jnp.clip(value - batch.value, -clip, clip)
         value_error = jnp.maximum(value_error, (clipped - batch.value_target) ** 2)
     value_loss = value_error.mean() / 2
-    # For a softmax this is the entropy bonus. A Gaussian's entropy would grow without end.
-    narrowness = policy.kl_divergence(common.fixed_explorer(make_task(config))).mean()
 
-    return -gain + config.vf_coef * value_loss + config.ent_coef * narrowness, {
+    return -gain + config.vf_coef * value_loss, {
         "policy_loss": -gain,
         "value_loss": value_loss,
         "entropy": policy.entropy().mean(),
@@ -181,8 +206,10 @@ class State(NamedTuple):
     episodes: common.Episode  # [envs]
     memory: Memory  # [envs]
     obs_scale: common.FeatureScale
-    reward_moments: common.Moments
+    reward_centre: common.RewardCentre
     return_scale: common.ReturnScale
+    reward_tails: common.Tails
+    adv_variances: jax.Array  # recent and lifetime
     updates: jax.Array
     key: jax.Array
 
@@ -254,10 +281,10 @@ def actor_critic(
     task = make_task(config)
     features = task.features(obs)
     if config.norm_obs:
-        features = state.obs_scale.standardise(features)
+        features = state.obs_scale.standardise(features, config.detail, config.fade_in)
     outputs, value, after = network(config, state.params, memory, features, done)
-    policy = common.action_distribution(outputs, state.params, task.mask(obs), task.actions.range)
-    return policy, value, after
+    span = task.actions.range if task.discrete or config.half_ranges else None
+    return common.action_distribution(outputs, state.params, task.mask(obs), span), value, after
 
 
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
@@ -277,8 +304,10 @@ def init(config: Config, key: jax.Array) -> State:
         episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
         memory=blank_memory(config, config.num_envs),
         obs_scale=common.FeatureScale.start(task.feature_shape if config.norm_obs else ()),
-        reward_moments=common.Moments.start(()),
+        reward_centre=common.RewardCentre.start(),
         return_scale=common.ReturnScale.start(config.num_envs),
+        reward_tails=common.Tails.start(),
+        adv_variances=jnp.zeros(2),
         updates=jnp.int32(0),
         key=key,
     )
@@ -307,30 +336,52 @@ def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common
     return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
 
 
+def stagger(config: Config, state: State, key: jax.Array) -> State:
+    """Once an episode's length is known, restart each environment at its own point of the next.
+
+    Environments that stay in step fill each batch with one phase of a long episode. The points
+    follow the golden ratio, so that they share no period with the task.
+    """
+    length, keys = state.reward_centre.longest, jax.random.split(key, config.num_envs)
+    phases = config.stagger * (jnp.arange(config.num_envs) * 0.618 % 1)
+    is_due = length * (1 + phases) // config.num_steps == state.updates
+    restarts = is_due & (phases > 0) & (length > config.num_steps)
+    fresh = jax.vmap(make_task(config).reset)(keys)
+    episodes = jax.vmap(common.where)(restarts, fresh, state.episodes)
+    memory = jax.tree.map(lambda x: x * ~restarts[:, None], state.memory)
+    return state._replace(episodes=episodes, memory=memory)
+
+
+def novelty_bonus(config: Config, state: State, steps: common.Step) -> jax.Array:
+    """Pay for observations far from the usual, less and less, over the run's first tenth."""
+    score = state.obs_scale.overall.standardise(make_task(config).features(steps.final_obs))
+    unusual = jnp.log1p((score**2).reshape(*steps.reward.shape, -1).mean(-1))
+    return config.novelty * jax.nn.relu(1 - 10 * state.updates / config.num_updates) * unusual
+
+
 def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[State, jax.Array]:
     """Rewards [envs, T] with no offset or unit of their own, and with the same best policy."""
-    task, reward = make_task(config), steps.reward
-    if not config.norm_reward:
-        return state, reward
-    recent = state.reward_moments.including(
-        reward, jnp.minimum(config.centre_rate * reward.size, 1)
-    )
-    if not task.actions_can_end:  # or the offset would be the price of ending sooner
-        reward -= recent.mean
-    scale = state.return_scale.including(steps._replace(reward=reward), config.gamma)
-    if not config.bootstrap_limit:
-        reward += common.pension(task, steps, config.gamma, jax.nn.relu(scale.moments.mean))
-    return state._replace(reward_moments=recent, return_scale=scale), scale.scale(reward)
+    reward, endless = steps.reward, config.bootstrap_limit
+    centre, span = state.reward_centre.including(steps, config.gamma, config.centre_rate, endless)
+    state = state._replace(reward_centre=centre, reward_tails=state.reward_tails.including(reward))
+    if config.norm_reward:
+        reward -= config.centring * centre.level * span
+        first_gamma = jnp.minimum(config.first_gamma, config.gamma)  # so that the unit holds still
+        scale = state.return_scale.including(steps._replace(reward=reward), first_gamma)
+        reward = scale.scale(reward)
+        change = scale.scale(1.0) * inverse_root(state.return_scale.scale(1.0) ** 2)
+        in_new_unit = state.adv_variances * jnp.where(change > 0, change**2, 1)
+        state = state._replace(return_scale=scale, adv_variances=in_new_unit)
+    if config.norm_obs:
+        bonus = novelty_bonus(config, state, steps)
+        reward += bonus - span * bonus.sum() / span.sum()
+    return state, reward
 
 
 def time_limit_value(config: Config, state: State, steps: common.Step, after: Memory) -> jax.Array:
-    """V(final_obs) where an episode is cut short and its future counts, else 0, as [T]."""
-    task = make_task(config)
-    if task.only_limit_cuts and not config.bootstrap_limit:
-        return jnp.zeros_like(steps.reward)
+    """V(final_obs) where an episode is truncated, else 0, as [T]."""
     cut_short = steps.truncated & ~steps.terminated
-    cut_short &= config.bootstrap_limit | ~task.at_limit(steps)
-    _, candidates = jax.lax.top_k(cut_short, task.most_truncations(len(cut_short)))
+    _, candidates = jax.lax.top_k(cut_short, make_task(config).most_truncations(len(cut_short)))
     _, value, _ = actor_critic(config, state, *common.select((after, steps.final_obs), candidates))
     return jnp.zeros_like(steps.reward).at[candidates].set(value) * cut_short
 
@@ -341,14 +392,20 @@ def improve_policy(
     """PPO's epochs on a batch [envs, T]. A minibatch is made of whole stretches."""
     batch = jax.tree.map(lambda x: x.reshape(-1, config.stretch, *x.shape[2:]), batch)
     batch = batch._replace(memory=common.select(batch.memory, (slice(None), 0)))
-    remaining: Any = 1 - state.updates / config.num_updates if config.anneal_lr else 1
-    optimizer = make_optimizer(config, config.lr * remaining)
-    config = replace(config, ent_coef=config.ent_coef * remaining**2)
+    remaining = 1 - state.updates / config.num_updates
+    optimizer = make_optimizer(config, config.lr * remaining if config.anneal_lr else config.lr)
+    pull = config.ent_coef * remaining**config.ent_decay
+    memories = jnp.array([config.adv_memory, jnp.inf]).clip(1, state.updates + 1)
+    variances = state.adv_variances + (batch.advantage.var() - state.adv_variances) / memories
 
     def loss(params: Params, minibatch: Batch) -> tuple[jax.Array, common.Metrics]:
         seen = (minibatch.memory, minibatch.obs, minibatch.done)
         policy, value, _ = actor_critic(config, state._replace(params=params), *seen)
-        return ppo_loss(config, policy, value, minibatch)
+        if config.norm_adv:
+            advantage = standardise_advantages(config, minibatch.advantage, variances)
+            minibatch = minibatch._replace(advantage=advantage)
+        total, metrics = ppo_loss(config, policy, value, minibatch)
+        return total + pull * narrowness(config, policy, minibatch.obs), metrics
 
     order = common.minibatches(key, len(batch.action), config.update_epochs, config.num_minibatches)
     params, opt_state, metrics = common.descend(
@@ -356,7 +413,8 @@ def improve_policy(
     )
     unexplained = (batch.value_target - batch.value).var() / (batch.value_target.var() + 1e-8)
     metrics["explained_variance"] = 1 - unexplained
-    return state._replace(params=params, opt_state=opt_state), metrics
+    metrics["reward_kurtosis"] = state.reward_tails.kurtosis
+    return state._replace(params=params, opt_state=opt_state, adv_variances=variances), metrics
 
 
 def update(config: Config, state: State) -> tuple[State, common.Metrics]:
@@ -369,9 +427,11 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     }
     state = state._replace(memory=common.select(kept, (slice(None), -1)))
 
+    config = replace(config, gamma=rising_discount(config, state.updates))
     state, reward = scale_rewards(config, state, steps)
-    at_limit = jax.vmap(lambda *seen: time_limit_value(config, state, *seen))(steps, after)
-    reward += config.gamma * at_limit
+    if config.bootstrap_limit:
+        at_limit = jax.vmap(lambda *seen: time_limit_value(config, state, *seen))(steps, after)
+        reward += config.gamma * at_limit
 
     last_value = actor_critic(config, state, state.memory, state.episodes.obs)[1]
     value = jnp.column_stack([value, last_value])
@@ -386,6 +446,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
         features = make_task(config).features(steps.obs)
         state = state._replace(obs_scale=state.obs_scale.including(features))
     state, metrics = improve_policy(config, state, batch, shuffle_key)
+    state = stagger(config, state, jax.random.fold_in(rollout_key, 2))
     state = state._replace(updates=state.updates + 1, key=key)
     return state, common.episode_metrics(steps) | metrics
 

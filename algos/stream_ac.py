@@ -37,8 +37,9 @@ class Config(common.BaseConfig):
     lam: float = setting(0.9, "λ, the traces' decay", at_least=0, at_most=1)
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
     ent_coef: float = setting(0.1, "weight of the entropy bonus", at_least=0)
-    centre_rate: float = setting(1e-3, "a step's weight in the mean reward", at_least=0, at_most=1)
-    bootstrap_limit: bool = setting(False, "learn as if the task went on after its time limit")
+    centring: float = setting(1.0, "share of the mean reward to take off", at_least=0, at_most=1)
+    centre_rate: float = setting(1e-3, "a step's weight in that mean", at_least=0, at_most=1)
+    bootstrap_limit: bool = setting(False, "learn as if a truncated episode went on")
     sparsity: float = setting(0.9, "share of weights that start at zero", at_least=0, at_most=1)
     layer_norm: bool = setting(True, "normalise each hidden layer")
     norm_obs: bool = setting(True, "standardise observations")
@@ -69,11 +70,11 @@ class State(NamedTuple):
     critic: Params
     critic_trace: Params
     obs_scale: common.FeatureScale
-    reward_moments: common.Moments
+    reward_centre: common.RewardCentre
+    recent_rewards: common.Moments
     lifetime_rewards: common.Moments
     return_moments: common.Moments
     discounted_return: jax.Array
-    full_returns: common.Moments  # of the episodes that reached the time limit
     episode: common.Episode
     key: jax.Array
 
@@ -122,15 +123,13 @@ def value(config: Config, state: State, critic: Params, obs: Any) -> jax.Array:
 
 
 def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
-    """R, less its recent mean if no action can end an episode, over the size of u ← γu + R."""
-    task, reward = make_task(config), step.reward
-    state = state._replace(
-        reward_moments=state.reward_moments.including(reward, config.centre_rate)
-    )
+    """R, less its recent mean for each step that it stands for, over the size of u ← γu + R."""
+    reward, endless = step.reward, config.bootstrap_limit
+    centre, span = state.reward_centre.including(step, config.gamma, config.centre_rate, endless)
+    state = state._replace(reward_centre=centre)
     if not config.norm_reward:
         return state, reward
-    if not task.actions_can_end:
-        reward -= state.reward_moments.mean
+    reward -= config.centring * centre.level * span
     total = config.gamma * state.discounted_return + reward
     moments = state.return_moments.including(total)
     state = state._replace(return_moments=moments, discounted_return=total * ~step.done)
@@ -141,11 +140,6 @@ def criticise(
     config: Config, state: State, step: common.Step, reward: jax.Array
 ) -> tuple[State, jax.Array]:
     """δ = R + γV(S′) − V(S), and the critic's own bounded step along z ← γλ·z + ∇V(S)."""
-    if not config.bootstrap_limit:
-        # Sums are low early in an episode, so their mean alone would leave a drop at the limit.
-        typical = jnp.maximum(state.return_moments.mean, state.full_returns.mean)
-        typical = state.return_moments.scale(jax.nn.relu(typical))
-        reward += common.pension(make_task(config), step, config.gamma, typical)
     estimate, gradient = jax.value_and_grad(value, 2)(config, state, state.critic, step.obs)
     later = jnp.where(step.terminated, 0, value(config, state, state.critic, step.final_obs))
     td_error = reward + config.gamma * later - estimate
@@ -160,7 +154,7 @@ def is_stuck(state: State) -> jax.Array:
 
     The critic soon predicts a steady reward. δ then vanishes, and the pull toward uniform with it.
     """
-    recent = state.reward_moments
+    recent = state.recent_rewards
     return state.lifetime_rewards.mean - recent.mean > 3 * jnp.sqrt(recent.variance)
 
 
@@ -168,12 +162,11 @@ def learn(config: Config, state: State, step: common.Step) -> State:
     """z ← γλ·z + ∇[log π(A | S) − τ·sign(δ)·KL(π ‖ uniform)], then a bounded step along δ·z."""
     task = make_task(config)
     if not config.bootstrap_limit:
-        step = step._replace(terminated=step.terminated | task.at_limit(step))
-    with_this = state.full_returns.including(state.discounted_return)
+        step = step._replace(terminated=step.done)
     state, reward = scale_reward(config, state, step)
     state, td_error = criticise(config, state, step, reward)
     state = state._replace(
-        full_returns=common.where(task.at_limit(step), with_this, state.full_returns),
+        recent_rewards=state.recent_rewards.including(step.reward, config.centre_rate),
         lifetime_rewards=state.lifetime_rewards.including(step.reward),
     )
     td_error = jnp.where(is_stuck(state), jnp.sign(td_error), td_error)
@@ -203,11 +196,11 @@ def init(config: Config, key: jax.Array) -> State:
         critic=critic,
         critic_trace=optax.tree.zeros_like(critic),
         obs_scale=common.FeatureScale.start(task.feature_shape),
-        reward_moments=common.Moments.start(()),
+        reward_centre=common.RewardCentre.start(),
+        recent_rewards=common.Moments.start(()),
         lifetime_rewards=common.Moments.start(()),
         return_moments=common.Moments.start(()),
         discounted_return=jnp.zeros(()),
-        full_returns=common.Moments.start(()),
         episode=task.reset(keys[1]),
         key=keys[3],
     )

@@ -36,11 +36,12 @@ class Config(common.BaseConfig):
     baseline_lr: float = setting(0.1, "the baseline's step size", at_least=0, at_most=1)
     gamma: float = setting(0.99, "discount", at_least=0, at_most=1)
     ent_coef: float = setting(0.01, "weight of the entropy bonus", at_least=0)
-    wander_outcomes: int = setting(20, "terminations or reward changes to wait for", at_least=0)
+    wander_outcomes: int = setting(20, "early ends or reward changes to wait for", at_least=0)
     wander_error: float = setting(0.05, "−δ while it wanders", at_least=0)
     wander_ent_coef: float = setting(0.05, "the entropy's weight while it wanders", at_least=0)
-    centre_rate: float = setting(1e-3, "a step's weight in the mean reward", at_least=0, at_most=1)
-    bootstrap_limit: bool = setting(False, "learn as if the task went on after its time limit")
+    centring: float = setting(1.0, "share of the mean reward to take off", at_least=0, at_most=1)
+    centre_rate: float = setting(1e-3, "a step's weight in that mean", at_least=0, at_most=1)
+    bootstrap_limit: bool = setting(False, "learn as if a truncated episode went on")
     warm_up: int = setting(
         15_000, "with no episodes, steps of only watching, at most a tenth of the run", at_least=0
     )
@@ -83,7 +84,7 @@ class State(NamedTuple):
     outcomes: jax.Array
     last_reward: jax.Array
     obs_scale: common.FeatureScale
-    reward_moments: common.Moments
+    reward_centre: common.RewardCentre
     return_moments: common.Moments
     discounted_return: jax.Array
     episode: common.Episode
@@ -130,15 +131,13 @@ def policy(config: Config, state: State, params: Params, obs: Any) -> distrax.Di
 
 
 def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
-    """R, less its recent mean if no action can end an episode, over the size of u ← γu + R."""
-    task, reward = make_task(config), step.reward
-    state = state._replace(
-        reward_moments=state.reward_moments.including(reward, config.centre_rate)
-    )
+    """R, less its recent mean for each step that it stands for, over the size of u ← γu + R."""
+    reward, endless = step.reward, config.bootstrap_limit
+    centre, span = state.reward_centre.including(step, config.gamma, config.centre_rate, endless)
+    state = state._replace(reward_centre=centre)
     if not config.norm_reward:
         return state, reward
-    if not task.actions_can_end:
-        reward -= state.reward_moments.mean
+    reward -= config.centring * centre.level * span
     total = config.gamma * state.discounted_return + reward
     moments = state.return_moments.including(total)
     state = state._replace(return_moments=moments, discounted_return=total * ~step.done)
@@ -149,8 +148,6 @@ def criticise(
     config: Config, state: State, step: common.Step, reward: jax.Array
 ) -> tuple[State, jax.Array]:
     """δ = R + γb − b, and the baseline's own step b ← b + β·δ."""
-    if not config.bootstrap_limit:
-        reward += common.pension(make_task(config), step, config.gamma, state.baseline)
     td_error = reward + config.gamma * state.baseline * ~step.terminated - state.baseline
     return state._replace(baseline=state.baseline + config.baseline_lr * td_error), td_error
 
@@ -167,7 +164,7 @@ def wander(
     if not task.discrete:  # a fixed δ would drive a Gaussian's spread away
         return state, td_error, config.ent_coef
     has_begun = state.peak > 0
-    is_outcome = step.terminated & ~task.at_limit(step)
+    is_outcome = step.done & (step.age + 1 != state.reward_centre.longest)
     is_outcome |= has_begun & (step.reward != state.last_reward)
     outcomes = state.outcomes + is_outcome
     is_wandering = outcomes < config.wander_outcomes
@@ -182,7 +179,7 @@ def learn(config: Config, state: State, step: common.Step) -> State:
     """z ← γλ·z + ∇[log π(A | S) − τ·sign(δ)·KL(π ‖ uniform)], then a bounded step along δ·z."""
     task = make_task(config)
     if not config.bootstrap_limit:
-        step = step._replace(terminated=step.terminated | task.at_limit(step))
+        step = step._replace(terminated=step.done)
     state, reward = scale_reward(config, state, step)
     state, td_error = criticise(config, state, step, reward)
     state, td_error, ent_coef = wander(config, state, step, td_error)
@@ -196,7 +193,7 @@ def learn(config: Config, state: State, step: common.Step) -> State:
     trace = optax.tree.add_scale(score, config.gamma * config.lam, state.trace)
     params, peak = steady_step(config, state.params, trace, td_error, state.peak)
     if task.continuing:  # or the first small reward would look large
-        is_ready = state.reward_moments.seen > min(config.warm_up, config.total_steps // 10)
+        is_ready = state.reward_centre.recent.seen > min(config.warm_up, config.total_steps // 10)
         params = common.where(is_ready, params, state.params)
     trace = common.where(step.done, optax.tree.zeros_like(trace), trace)
     return state._replace(params=params, trace=trace, peak=peak)
@@ -214,7 +211,7 @@ def init(config: Config, key: jax.Array) -> State:
         outcomes=jnp.zeros(()),
         last_reward=jnp.zeros(()),
         obs_scale=common.FeatureScale.start(task.feature_shape),
-        reward_moments=common.Moments.start(()),
+        reward_centre=common.RewardCentre.start(),
         return_moments=common.Moments.start(()),
         discounted_return=jnp.zeros(()),
         episode=task.reset(keys[1]),

@@ -107,31 +107,10 @@ class Task:
             ends = jax.vmap(ends_at)(jnp.arange(ENDLESS - 1)).any()
         return not (isinstance(ends, jax.core.Tracer) or ends)
 
-    @functools.cached_property
-    def actions_can_end(self) -> bool:
-        """Whether an action could change an episode's length, by any path through the code."""
-
-        def step(*inputs: Any) -> tuple:
-            episode, step = self._step(*inputs)
-            return step.done, episode
-
-        program = jax.make_jaxpr(step)(*self._step_inputs).jaxpr
-        matters = [False] * (len(program.outvars) - 1)  # each leaf of the episode, to its end
-        while True:
-            _, (_, *is_read, reads_action) = partial_eval.dce_jaxpr(program, [True, *matters])
-            more = [old or new for old, new in zip(matters, is_read, strict=True)]
-            if reads_action or more == matters:
-                return reads_action
-            matters = more
-
     @property
     def _step_inputs(self) -> tuple:
         key = jax.eval_shape(jax.random.key, 0)
         return key, jax.eval_shape(self.reset, key), jax.eval_shape(lambda: self.any_action)
-
-    def at_limit(self, step: Step) -> jax.Array:
-        """Whether the time limit ends these steps' episodes, whichever flag reports it."""
-        return step.done & (step.age >= self.time_limit - 1) | step.truncated & self.only_limit_cuts
 
     def most_truncations(self, steps: int) -> int:
         """How many of so many steps in a row can be truncated."""

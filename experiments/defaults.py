@@ -2,16 +2,13 @@
 
 scores    the final return of fresh seeds
 long      runs far longer than the task needs, and how many seeds lose what they had learned
-ablation  one part switched off at a time, with half the seeds
 """
 
 import argparse
-import types
 from typing import Any
 
 import numpy as np
 
-import common
 import sweep
 from algos import ppo_gae, ppo_gru
 from experiments import comparing, harness
@@ -31,20 +28,6 @@ STEPS = {
 LONG = {
     "experiments.cases:SpareMotor": (ppo_gae, 3_000_000, 0.5, 0.9),
     "MemoryChain-bsuite": (ppo_gru, 200_000, 4, 0.9),
-}
-ABLATED_ON = ("PixelGrid-mini", "Swimmer-misc", "experiments.cases:Inventory")
-
-
-def init_with_plain_moments(config: ppo_gae.Config, key: Any) -> ppo_gae.State:
-    moments: Any = common.Moments.start(ppo_gae.make_task(config).feature_shape)
-    return ppo_gae.init(config, key)._replace(obs_scale=moments)
-
-
-UNCAPPED = types.SimpleNamespace(**vars(ppo_gae) | {"init": init_with_plain_moments})
-WITHOUT: dict[str, tuple[Any, list[dict[str, Any]]]] = {
-    "floats": (ppo_gae, [{}, {"adam_eps": 1e-5}, {"adv_floor": 1e-8}, {"ent_coef": 0.0}]),
-    "norm_reward": (ppo_gae, [{"norm_reward": False}]),
-    "uncapped": (UNCAPPED, [{}]),
 }
 
 
@@ -78,20 +61,7 @@ def long(args: argparse.Namespace, first: slice) -> list[dict[str, Any]]:
     return rows
 
 
-def ablation(args: argparse.Namespace, first: slice) -> list[dict[str, Any]]:
-    rows = []
-    for env in ABLATED_ON[first]:
-        for name, (module, cells) in WITHOUT.items():
-            own = {"seeds": max(args.seeds // 2, 2), "cells": cells if any(cells) else None}
-            run = train(args, module, env, name, **own)
-            for cell, change in enumerate(cells):
-                rows.append(
-                    {"change": change or name.replace("floats", "none")} | finals(run, cell)
-                )
-    return rows
-
-
-PARTS = {part.__name__: part for part in (scores, long, ablation)}
+PARTS = {part.__name__: part for part in (scores, long)}
 
 
 def experiment(args: argparse.Namespace) -> None:

@@ -1,20 +1,23 @@
-"""ppo_gae.py's general defaults beside the winner of a search, on each half of the bed.
+"""ppo_gae.py's general defaults on the exam: the tasks that they were not designed on.
 
-`share` is the defaults' gain over random play, as a share of the winner's, by the median final
-return of fresh seeds. `worst_share` is that of the defaults' worst seed. The search has 32 trials.
- The exam needs the extras pgx, jumanji and brax.
+`share` is their gain over random play, as a share of a yardstick's, by the median final return of
+fresh seeds. `worst_share` is that of the worst seed, and `low` to `high` is the median's 95%
+interval. The yardsticks stay fixed, so that shares compare across releases: each is the winner of
+32 trials over `RANGES`, with ppo_gae.py as commit 7dc3f73 published it.
+The exam needs the extras pgx, jumanji and brax.
 """
 
 import argparse
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 
 import sweep
 from algos import ppo_gae
 from experiments import bed, comparing, harness
 
-HALVES = {"exam": bed.steps(bed.EXAM), "design": bed.steps(bed.DESIGN)}
 RANGES = {
     "lr": "log:3e-4:1e-2",
     "gamma": "0.9:1",
@@ -39,26 +42,27 @@ def both(args: argparse.Namespace, env: str, steps: int) -> tuple[sweep.Run, swe
     return defaults, harness.search(args, ppo_gae, out / "search", own, RANGES, 32)
 
 
-def examine(args: argparse.Namespace, env: str, steps: int) -> dict[str, Any]:
-    defaults, winner = both(args, env, steps)
-    ours, best = (comparing.values(run, "final_return")[0] for run in (defaults, winner))
-    metric = "mean_reward" if defaults.cells[0]["continuing"] else "return"
-    chance = comparing.random_return(env, {}, 1000 if args.quick else 10_000, metric)
-    gain = np.median(best) - chance
-    row = {"task": env, "steps": steps, "random": chance, "search": np.median(best)}
-    row |= {"defaults": np.median(ours), "worst_seed": ours.min()}
-    row |= {"share": (np.median(ours) - chance) / gain, "worst_share": (ours.min() - chance) / gain}
-    return row | {name: winner.cells[0][name] for name in RANGES}
+def examine(args: argparse.Namespace, env: str, steps: int, yardstick: Any) -> dict[str, Any]:
+    run = harness.train(ppo_gae, args.out / env.replace("/", "-"), untuned(args, env, steps))
+    finals = comparing.values(run, "final_return")[0]
+    interval = stats.quantile_test(finals).confidence_interval()
+    row = {"task": env, "steps": steps, **yardstick, "defaults": np.median(finals)}
+    row |= {
+        "low": np.fmax(interval.low, finals.min()),
+        "high": np.fmin(interval.high, finals.max()),
+    }
+    shares = (finals - yardstick["random"]) / (yardstick["search"] - yardstick["random"])
+    return row | {"share": np.median(shares), "worst_share": shares.min()}
 
 
 def experiment(args: argparse.Namespace) -> None:
-    for half in args.only:
-        tasks = list(HALVES[half].items())[: 1 if args.quick else None]
-        rows = [examine(args, *task) for task in tasks]
-        harness.save_table(args, f"unseen_{half}", rows)
-        shares = np.minimum([row["share"] for row in rows], 1)
-        print(f"{half}: mean share {shares.mean():.3f} with none over 1, least {shares.min():.3f}")
+    yardsticks = pd.read_csv(harness.FOLDER / "exam_yardsticks.csv", index_col="task")
+    tasks = list(bed.steps(bed.EXAM).items())[: 1 if args.quick else None]
+    rows = [examine(args, env, steps, yardsticks.loc[env]) for env, steps in tasks]
+    harness.save_table(args, "unseen_exam", rows)
+    shares = np.minimum([row["share"] for row in rows], 1)
+    print(f"mean share {shares.mean():.3f} with none over 1, least {shares.min():.3f}")
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=16, parts=HALVES)
+    harness.main(experiment, seeds=16)

@@ -48,7 +48,7 @@ def command(names: Mapping[str, Any], home: Mapping[str, Any], argv: Sequence[st
     sys.path.append(str(Path.cwd()))  # so that --env module:Class finds a module here
     run = launch.start(algorithm, home, given)
     if jax.process_index() == 0:
-        print(overview.table(run, algorithm.Config.printed))
+        print(overview.table(run, algorithm.Config))
 
 
 def _parser(config: BaseConfig, home: Mapping[str, Any]) -> Parser:

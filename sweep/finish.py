@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 
+from common import BaseConfig
 from sweep import launch
 from sweep.arguments import Parser
 from sweep.messages import UsageError, one_line_errors, say
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = Running.read(vars(parser.parse(argv)))
     run = finish(options.out, options)
     if jax.process_index() == 0:
-        print(overview.table(run, {}))
+        print(overview.table(run, BaseConfig))
 
 
 if __name__ == "__main__":

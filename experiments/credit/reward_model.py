@@ -3,6 +3,7 @@
 It removes the noise that a state does not show, with no hindsight. At λ = 1 it is Monte Carlo.
 """
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -57,16 +58,19 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     optimizer = ppo.make_optimizer(config, 3e-3)
     model, opt_state, _ = common.descend(loss, optimizer, state.model, state.opt_state, data, order)
 
+    config = dataclasses.replace(config, gamma=ppo.rising_discount(config, agent.updates))
     agent, reward = ppo.scale_rewards(config, agent, steps._replace(reward=predict(model, inputs)))
-    at_limit = jax.vmap(lambda steps: ppo.time_limit_value(config, agent, steps))(steps)
+    if config.bootstrap_limit:
+        at_limit = jax.vmap(lambda steps: ppo.time_limit_value(config, agent, steps))(steps)
+        reward += config.gamma * at_limit
     values = jnp.column_stack([value, ppo.actor_critic(config, agent, agent.episodes.obs)[1]])
     estimate = jax.vmap(ppo.gae, (0, 0, 0, None, None))
-    reward += config.gamma * at_limit
     advantage = estimate(reward, steps.done, values, config.gamma, config.gae_lambda)
     log_prob = policy.log_prob(steps.action)
     batch = ppo.Batch(steps.obs, steps.action, log_prob, value, advantage, advantage + value)
     agent = agent._replace(obs_scale=obs_scale)
     agent, metrics = ppo.improve_policy(config, agent, batch, shuffle_key)
+    agent = ppo.stagger(config, agent, jax.random.fold_in(rollout_key, 2))
     agent = agent._replace(updates=agent.updates + 1, key=key)
     return State(agent, model, opt_state), common.episode_metrics(steps) | metrics
 

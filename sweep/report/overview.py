@@ -1,10 +1,9 @@
 """One run folder by itself: its printed table, its `curves.png`, and its best cells."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 
+from common import BaseConfig
 from sweep.messages import label, number
 from sweep.report import plots, stats
 from sweep.report.printing import MOST_ROWS
@@ -30,8 +29,18 @@ def ranked(run: Run, metric: str = "auc") -> list[int]:
     return stats.rank_cells(rows(run, metric), ["task"])["cell"].tolist()
 
 
-def table(run: Run, printed: Mapping[str, str]) -> str:
-    """Each cell's means with 95% intervals, the runs that failed, and a Config's `printed`."""
+def is_past(run: Run, metric: str, limit: float) -> bool:
+    """Whether some cell's runs spent most of their points above the limit."""
+    if metric not in run.curves:
+        return False
+    return any(
+        (run.curves[metric][run.rows(x)] > limit).mean() > 0.5 for x in range(len(run.cells))
+    )
+
+
+def table(run: Run, config: type[BaseConfig]) -> str:
+    """Each cell's means with 95% intervals, the runs that failed, and what `config` asks for."""
+    printed = config.printed
     lines, seeds, totals = [], run.manifest.seeds, failures(run).sum()
     for cell in sorted(ranked(run)[:MOST_ROWS]):
         own, scored = run.summary[run.rows(cell)], score_columns(run.cells[cell]["env_scores"])
@@ -47,6 +56,7 @@ def table(run: Run, printed: Mapping[str, str]) -> str:
     notes = {
         "± is the 95% interval of the mean over seeds": seeds > 1,
         **{f"{name} {text}": name in run.curves for name, text in printed.items()},
+        **{text: is_past(run, name, limit) for name, (limit, text) in config.alarms.items()},
         stats.TOO_FEW: 1 < seeds < stats.ENOUGH_SEEDS,
         f"the best {len(lines)} of {cells:,} cells by auc; {in_all}": len(lines) < cells,
         f"evaluation cut episodes at {ENDLESS_STEPS:,} steps; eval_cut has their share": is_cut,

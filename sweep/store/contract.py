@@ -16,6 +16,7 @@ from common import BaseConfig, Metrics, Task
 from sweep.messages import UsageError, blaming
 from sweep.store import files
 from sweep.store.digest import Traced, named_leaves
+from sweep.store.rule import as_algorithm
 
 PARTS = {
     "Config": "",
@@ -58,7 +59,7 @@ class Algorithm:
         """If `names` lacks `make_task` or `policy_step`, they are those that `update` sees."""
         if rule := None if "update" in names else names.get("rule"):
             with blaming("the rule"):
-                names = (*modules, common)[0].as_algorithm(rule)
+                names = as_algorithm(rule, *modules)
         seen = collections.ChainMap(dict(names), *homes(names))
         parts = {name: (names if name == "act" else seen).get(name) for name in PARTS}
         algorithm = cls(*parts.values(), *modules, rule=rule)  # type: ignore[arg-type, misc]

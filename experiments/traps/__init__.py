@@ -1,0 +1,1 @@
+"""Small tasks with known answers, on each of which an ordinary PPO silently learns wrongly."""
