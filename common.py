@@ -779,14 +779,14 @@ class ReturnScale(NamedTuple):
     def start(cls, num_envs: int) -> Self:
         return cls(Moments.start(()), jnp.zeros(num_envs))
 
-    def including(self, steps: Step, gamma: float) -> "ReturnScale":
+    def including(self, steps: Step, gamma: Any) -> "ReturnScale":
         """`steps` is [envs, time]."""
         goes_on = ~jnp.roll(steps.done.T, 1, 0).at[0].set(False)
         sums = recurrence(gamma * goes_on, steps.reward.T, self.running_sum)
         running_sum = jnp.where(steps.done[:, -1], 0, sums[-1])
         return self._replace(moments=self.moments.including(sums), running_sum=running_sum)
 
-    def scale(self, reward: jax.Array) -> jax.Array:
+    def scale(self, reward: Any) -> jax.Array:
         return self.moments.scale(reward)
 
 

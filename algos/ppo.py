@@ -240,15 +240,15 @@ def improve_policy(
 
 def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     key, rollout_key, shuffle_key = jax.random.split(state.key, 3)
-    state, (steps, seen, reward) = rollout(config, state, rollout_key)
+    state, (steps, (features, mask), reward) = rollout(config, state, rollout_key)
 
-    policy, value = actor_critic(config, state.params, *seen)
+    policy, value = actor_critic(config, state.params, features, mask)
     _, last_value = actor_critic(config, state.params, *observe(config, state, state.episodes.obs))
     values = jnp.column_stack([value, last_value])
     estimate = jax.vmap(gae, (0, 0, 0, None, None))
     advantage = estimate(reward, steps.done, values, config.gamma, config.gae_lambda)
 
-    batch = Batch(*seen, steps.action, policy.log_prob(steps.action), value, advantage)
+    batch = Batch(features, mask, steps.action, policy.log_prob(steps.action), value, advantage)
     state, metrics = improve_policy(config, state, batch, shuffle_key)
     state = state._replace(updates=state.updates + 1, key=key)
     return state, common.episode_metrics(steps) | metrics

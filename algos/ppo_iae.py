@@ -113,7 +113,7 @@ def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam:
     return common.recurrence((lam * discount)[::-1], td_error[::-1])[::-1]
 
 
-def rising_discount(config: Config, updates: jax.Array) -> jax.Array:
+def rising_discount(config: Config, updates: jax.Array) -> Any:
     """The horizon 1/(1 − γ) grows slowly at first, and is whole after 60% of the run.
 
     A short one learns sooner, and does not give up on a task that it has yet to learn.
@@ -210,7 +210,7 @@ def narrowness(config: Config, policy: distrax.Distribution, obs: Any) -> jax.Ar
 def ppo_loss(
     config: Config, policy: distrax.Distribution, value: jax.Array, batch: Batch
 ) -> tuple[jax.Array, common.Metrics]:
-    """The clipped objective (PPO paper, equation 9) less its entropy, negated, on a batch [B]."""
+    """The clipped objective (PPO paper, equation 9), negated, on a minibatch [B]."""
     advantage, clip = batch.advantage, config.clip_coef
     log_ratio = policy.log_prob(batch.action) - batch.log_prob
     ratio = jnp.exp(log_ratio)
@@ -221,8 +221,9 @@ def ppo_loss(
         clipped = batch.value + jnp.clip(value - batch.value, -clip, clip)
         value_error = jnp.maximum(value_error, (clipped - batch.value_target) ** 2)
     value_loss = value_error.mean() / 2
+    pull = narrowness(config, policy, batch.obs)
 
-    return -gain + config.vf_coef * value_loss, {
+    return -gain + config.vf_coef * value_loss + config.ent_coef * pull, {
         "policy_loss": -gain,
         "value_loss": value_loss,
         "entropy": policy.entropy().mean(),
@@ -363,7 +364,8 @@ def novelty_bonus(config: Config, state: State, steps: common.Step) -> jax.Array
     """Pay for observations far from the usual, less and less, over the run's first tenth."""
     score = state.obs_scale.overall.standardise(make_task(config).features(steps.final_obs))
     unusual = jnp.log1p((score**2).reshape(*steps.reward.shape, -1).mean(-1))
-    return config.novelty * jax.nn.relu(1 - 10 * state.updates / config.num_updates) * unusual
+    weight = config.novelty * jax.nn.relu(1 - 10 * state.updates / config.num_updates)
+    return weight * jnp.where(steps.done, 0, unusual)  # a guard may have ended it on a NaN
 
 
 def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[State, jax.Array]:
@@ -398,9 +400,9 @@ def improve_policy(
 ) -> tuple[State, common.Metrics]:
     """PPO's epochs on a batch [envs, T]."""
     batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
-    remaining = 1 - state.updates / config.num_updates
+    remaining: Any = 1 - state.updates / config.num_updates
     optimizer = make_optimizer(config, config.lr * remaining if config.anneal_lr else config.lr)
-    pull = config.ent_coef * remaining**config.ent_decay
+    config = replace(config, ent_coef=config.ent_coef * remaining**config.ent_decay)
     memories = jnp.array([config.adv_memory, jnp.inf]).clip(1, state.updates + 1)
     variances = state.adv_variances + (batch.advantage.var() - state.adv_variances) / memories
 
@@ -409,8 +411,7 @@ def improve_policy(
         if config.norm_adv:
             advantage = standardise_advantages(config, minibatch.advantage, variances)
             minibatch = minibatch._replace(advantage=advantage)
-        total, metrics = ppo_loss(config, policy, value, minibatch)
-        return total + pull * narrowness(config, policy, minibatch.obs), metrics
+        return ppo_loss(config, policy, value, minibatch)
 
     order = common.minibatches(key, len(batch.action), config.update_epochs, config.num_minibatches)
     params, opt_state, metrics = common.descend(

@@ -27,6 +27,7 @@ LEARNS = {
     **{f"{file} {ONLINE}": 5 for file in ("ipg", "ipg_omega", "reinforce", "ac_lambda")},
     **{f"{file} --total-steps 30000": 100 for file in ("stream_ac", "stream_ipg")},
     "ipg_average": 2.5,
+    "ppo": 400,
     "ppo_gru --total-steps 50000": 0.9,
     **dict.fromkeys(("ppo_gae", "ppo_iae"), 4.2),
 }

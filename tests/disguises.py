@@ -71,6 +71,18 @@ class Ledge(Nudge):
         return x > 1
 
 
+class Rewritten(Nudge):
+    """It ends itself after seven steps, and its code lets an action reach that end."""
+
+    def falls(self, x):
+        return jnp.isnan(x)
+
+    def step_env(self, key, state, action, params):
+        obs, state, reward, done, info = super().step_env(key, state, action, params)
+        time = jax.lax.switch(action, [lambda: state.time] * 3)
+        return obs, state.replace(time=time), reward, done | (time >= 7), info
+
+
 class SpareMotor(Steer):
     """Its second and third actions do nothing."""
 

@@ -67,12 +67,18 @@ def test_a_feature_that_drifts_keeps_its_detail_and_the_others_are_standardised(
     scale = common.FeatureScale.start((4,)).including(first).including(later[:99])
     scale, seen = scale.including(later[99:]), np.vstack([first, later])[:, 1:3]
     scores = (later[:, 1:3] - seen.mean(0)) / seen.std(0)
-    expected = 4 * np.sign(scores) * np.log1p(abs(scores) / 3) * [1, 0.75]
-    found = scale.standardise(later)
-    np.testing.assert_allclose(found[:, 1:], np.c_[expected, np.zeros(1536)], atol=2e-3)
-    near = (first[:, 0] - first[:, 0].mean()) / (2 * first[:, 0].std())
-    expected = 4 * np.sign(near) * np.log1p(abs(near) / 3)
-    np.testing.assert_allclose(scale.standardise(first)[:, 0], expected, atol=5e-3)
+    found = scale.standardise(later, detail=0.0)
+    np.testing.assert_allclose(found[:, 1:], np.c_[scores * [1, 0.75], np.zeros(1536)], atol=2e-3)
+    assert scale.standardise(first, detail=0.0)[:, 0].std() < 0.02
+    assert 0.6 < scale.standardise(first)[:, 0].std() < 1.5
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [([3], (3, 0)), ([0, 0, 0, 1], (1, 1)), ([0, 1, 1e4, 1e4, 1e4], (1, 1)), (range(9), (4, 2))],
+)
+def test_typical_values_count_each_distinct_one_once(values, expected):
+    assert [x.item() for x in common.typical(jnp.array(values, float)[:, None])] == [*expected]
 
 
 def test_rewards_are_scaled_by_the_size_of_their_discounted_sum():

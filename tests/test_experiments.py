@@ -21,7 +21,7 @@ SCRIPTS = sorted(
     if "harness.main(" in path.read_text()
 )
 TABLE_ONLY = ("credit/applied", "credit/ordinary", "defaults", "memory", "unseen")
-TABLE_ONLY += ("ipg/reference", "ipg/tuning")
+TABLE_ONLY += ("departures", "reference", "ipg/reference", "ipg/tuning")
 
 
 @pytest.fixture

@@ -30,6 +30,11 @@ def test_it_matches_a_naive_loop(envs, twins):
     np.testing.assert_allclose(iae.iae(advantage, 0.7, twins), expected, atol=1e-6)
 
 
+def test_a_spike_is_cancelled_whatever_the_slope():
+    found = iae.iae(np.array([[1.0, 1001.0], [2.0, 1000.0]]), 0.5, 2, limit=10)
+    np.testing.assert_allclose(found, [[0, 6], [1.5, 4]])
+
+
 @pytest.mark.parametrize(("twins", "size", "lam"), [(2, 3, 1.0), (2, 3, 0.6), (3, 2, 0.9)])
 def test_by_enumeration_twins_add_no_bias_and_take_noise_away(float64, twins, size, lam):
     """Every luck and every action of each twin, with a wrong critic and early endings."""
@@ -56,7 +61,7 @@ def test_by_enumeration_twins_add_no_bias_and_take_noise_away(float64, twins, si
         for group in itertools.product(lives, repeat=twins):
             chance, advantage, score = map(np.array, zip(*group, strict=True))
             chances.append(odds[list(lucks)].prod() * chance.prod())
-            both = advantage, iae.iae(advantage, 0.9, twins)
+            both = advantage, iae.iae(advantage, 0.9, twins, limit=3)
             gradients.append([np.einsum("et,ets->s", own, score) for own in both])
     means = np.tensordot(chances, gradients, 1)
     variances = np.tensordot(chances, (gradients - means) ** 2, 1).sum(-1)

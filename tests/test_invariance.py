@@ -10,7 +10,6 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import common
-import envs
 import sweep
 from algos import ipg_average, ppo_gae, ppo_gru, ppo_iae, ppo_iae_paper, stream_ac, stream_ipg
 
@@ -111,15 +110,16 @@ def test_rounding_inside_a_compiled_program_is_no_variation():
     assert not scale(raw, 1 / 5.5).varied.any()
 
 
-@pytest.mark.parametrize(
-    ("name", "can_end"),
-    [(name, True) for name in ("CartPole-v1", "AdaptChain", "tests.disguises:Ledge")]
-    + [(name, False) for name in ("Pendulum-v1", "SeenNoise", "MemoryChain-bsuite", "LostSales")]
-    + [("tests.probes:ShortOrLong", False), ("tests.probes:FiveValues", False)],
-)
-def test_whether_actions_can_end_an_episode_is_read_from_the_code(name, can_end):
-    """In CartPole the action reaches the end only by way of the speed and then the position."""
-    assert envs.Task(*envs.make(name)).actions_can_end == can_end
+@pytest.mark.parametrize(("module", "env"), cases(FILES[:-1], ["Nudge"]))
+def test_how_an_environment_is_written_changes_nothing(float64, module, env):
+    """It gains a guard that never fires and a branch, and hides its limit behind a longer one."""
+
+    def learned(env, limit):
+        config = small(module, env, {"max_steps_in_episode": limit, "reward_offset": 100.0})
+        state = jax.jit(lambda key: trained(module, config, module.init(config, key)))
+        return ravel_pytree(state(jax.random.key(0)).params)[0]
+
+    np.testing.assert_allclose(learned("Rewritten", 1000), learned(env, 7), atol=1e-9)
 
 
 def test_an_environment_that_is_first_made_inside_a_trace_leaves_no_tracer():

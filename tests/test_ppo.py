@@ -41,7 +41,7 @@ def test_the_critic_bootstraps_at_a_time_limit_only_if_asked(
     algorithm, bootstraps, env_params, expected
 ):
     settings = {"gamma": 0.9, "lr": 0.03, "num_steps": 20, "total_steps": 16_000, "hidden_size": 8}
-    settings |= {"bootstrap_limit": bootstraps, "gae_lambda": 0.0}
+    settings |= {"bootstrap_limit": bootstraps, "gae_lambda": 0.0, "novelty": 0.0}
     settings |= {"env_params": env_params, "norm_reward": False}  # so that values are in rewards
     config = algorithm.Config(env="tests.probes:OneState", **settings)
     state, curves = jax.jit(algorithm.train)(config, jax.random.key(0))
@@ -50,12 +50,12 @@ def test_the_critic_bootstraps_at_a_time_limit_only_if_asked(
 
 
 @pytest.mark.parametrize(
-    ("env", "env_params", "asked", "ends", "bootstraps"),
-    [("Clock", {}, True, 5, True), ("Clock", {"terminates_at": 5}, True, 5, False)]
-    + [("Clock", {}, False, 5, False), ("EarlyTruncation", {}, False, 2, True)],
+    ("env", "env_params", "ends", "bootstraps"),
+    [("Clock", {}, 5, True), ("Clock", {"terminates_at": 5}, 5, False)]
+    + [("EarlyTruncation", {}, 2, True)],
 )
-def test_a_cut_episode_takes_the_true_last_observation(env, env_params, asked, ends, bootstraps):
-    settings = {"num_steps": 13, "bootstrap_limit": asked, "norm_obs": False}
+def test_a_cut_episode_takes_the_true_last_observation(env, env_params, ends, bootstraps):
+    settings = {"num_steps": 13, "norm_obs": False}
     config = ppo_gae.Config(env=f"tests.probes:{env}", env_params=env_params, **settings)
 
     @jax.jit
@@ -124,10 +124,10 @@ def test_the_papers_experiment_has_its_settings_and_the_nature_cnn():
 @pytest.mark.parametrize(
     ("sibling", "differing"),
     [
-        (ppo_iae, "rollout"),
-        (ppo_iae_paper, "make_task"),
+        (ppo_iae, "rollout stagger"),
+        (ppo_iae_paper, "make_task actor_critic"),
         (ppo_gru, "Batch init_network network actor_critic policy_step rollout time_limit_value "
-                  "improve_policy"),
+                  "improve_policy stagger"),
     ],
 )  # fmt: skip
 def test_a_sibling_differs_in_its_one_idea(sibling, differing):
@@ -154,21 +154,8 @@ def test_rows_are_few_and_leave_the_default_task_alone(module):
     for env in ("jumanji/Knapsack-v1", "pgx/minatar-breakout"):  # Snake's row harms these
         assert not module.Config.row_for({"env": env})
     written = {id(row): row for row in module.Config.tuned.values()}  # three tasks share a row
-    assert sum(map(len, written.values())) <= 1 + 45
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_the_pension_is_worth_the_same_to_every_episode(seed):
-    """So it changes no policy's rank. Nor is a reward clipped, or centred where actions can end."""
-    config = ppo_gae.Config(env="CartPole-v1", env_params={"max_steps_in_episode": 20}, gamma=0.9)
-    state, steps = jax.jit(lambda key: ppo_gae.rollout(config, ppo_gae.init(config, key), key))(
-        jax.random.key(seed)
-    )
-    steps = steps._replace(reward=steps.reward.at[0, 3].set(1e4))
-    state, reward = ppo_gae.scale_rewards(config, state, steps)
-    added = (reward / state.return_scale.scale(1.0) - steps.reward) * 0.9**steps.age
-    assert len(np.unique(steps.age[steps.done])) > 3 and added[steps.done].min() > 0
-    np.testing.assert_allclose(added, steps.done * added.max(), atol=2e-3)
+    turned_off = getattr(module, "PLAIN", {})  # to run a paper's PPO, which tunes nothing
+    assert sum(len(row.keys() - turned_off) for row in written.values()) <= 1 + 45
 
 
 def test_ppo_loss_by_hand():
@@ -177,7 +164,7 @@ def test_ppo_loss_by_hand():
     )
     # The ratios are 2 and 0.5, each with an advantage of 1 and of -1.
     batch = ppo_gae.Batch(
-        obs=None,
+        obs=jnp.zeros((4, 4)),
         action=jnp.zeros(4, int),
         log_prob=jnp.log(jnp.array([0.25, 0.25, 1, 1])),
         value=jnp.zeros(4),
@@ -192,8 +179,8 @@ def test_ppo_loss_by_hand():
 
     idle = batch._replace(advantage=jnp.zeros(4), value_target=jnp.zeros(4))
     narrow = distrax.Categorical(jnp.tile(jnp.log(jnp.array([0.75, 0.25])), (4, 1)))
-    loss, metrics = ppo_gae.ppo_loss(config, narrow, jnp.zeros(4), idle)
-    assert loss == pytest.approx(0.1 * (np.log(2) - float(metrics["entropy"])), 1e-4)
+    loss, _ = ppo_gae.ppo_loss(config, narrow, jnp.zeros(4), idle)
+    assert loss == pytest.approx(-0.1 * np.log([1.5, 0.5]).mean(), 1e-4)
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from envs.spaces import Observations
 from tests.commands import command, refusal
 
 FILES = ("ppo_gae", "ppo_iae", "ppo_iae_paper", "ipg", "ipg_omega", "reinforce", "ac_lambda")
-FILES += ("ppo_gru", "stream_ac", "stream_ipg")
+FILES += ("ppo", "ppo_gru", "stream_ac", "stream_ipg")
 
 
 def steps_of(task, count, choose=lambda key, episode: jnp.int32(0)):

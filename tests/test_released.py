@@ -125,7 +125,8 @@ def test_old_scores_outlive_either_the_summary_or_the_checkpoints(released, name
 @pytest.mark.parametrize(
     "name",
     [f"format-2-{x}" for x in FORMAT_2]
-    + [f"format-3-{x}" for x in ("grid", "continuous", "memory", "iae", "own", "search")],
+    + [f"format-3-{x}" for x in ("grid", "continuous", "memory", "iae", "own", "search")]
+    + [f"format-4-{x}" for x in ("ppo", "stream", "rule", "uniform")],
 )
 def test_it_opens_with_its_scores_curves_and_policies(released, name):
     run = sweep.load(folder := released / name)
@@ -198,6 +199,14 @@ def test_format_3_finishes_as_it_would_have(released, name, tmp_path, monkeypatc
     assert not [*folder.glob("shorter-*"), *folder.glob("growing*/config.json")]
     play.main([str(folder), "--no-gif", "--episodes", "2", "--greedy", "--max-steps", "300"])
     assert "over 2 episode(s)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["rule", pytest.param("ppo", marks=pytest.mark.slow)])
+def test_format_4_finishes_as_it_would_have(released, name, tmp_path):
+    folder = shutil.copytree(released / f"format-4-{name}-begun", tmp_path / "run")
+    assert sweep.load(folder).partial
+    finish.main([str(folder)])
+    assert_as_exported(sweep.load(folder), released / f"format-4-{name}", rtol=1e-3)
 
 
 def test_a_finished_run_stands_after_an_upgrade_but_does_not_grow(released, tmp_path, capsys):

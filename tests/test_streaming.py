@@ -65,7 +65,7 @@ def test_the_first_observation_gives_no_larger_a_trace_than_later_ones(module):
 def test_learning_matches_a_naive_loop(float64, module):
     """Plain arrays, with the scales from all that was seen, through both kinds of ending."""
     has_critic = module is stream_ac
-    own = {"env_params": {"max_steps_in_episode": 14}} | (
+    own = {"env_params": {"max_steps_in_episode": 18}} | (
         {} if has_critic else {"wander_outcomes": 2}
     )
     config = module.Config(hidden_size=5, sparsity=0.3, **own)
@@ -92,7 +92,7 @@ def test_learning_matches_a_naive_loop(float64, module):
         if len(seen) == 1:
             return np.zeros(4)
         scores = (x - np.mean(seen, 0)) / np.std(seen, 0)
-        return 4 * np.sign(scores) * np.log1p(abs(scores) / 3) * (1 - 1 / len(seen))
+        return scores.clip(-10, 10) * (1 - 1 / len(seen)) / 2**0.5  # too soon for the close-up
 
     sizes = []
 
@@ -108,16 +108,17 @@ def test_learning_matches_a_naive_loop(float64, module):
         action = module.act(config, seeing, state.episode.obs, action_key)
         return task.step(env_key, state.episode, action)[1], module.update(config, state)[0]
 
-    seen, sums, full, total, traces, endings = [], [], [], 0, [0, 0], []
+    seen, sums, spans, total, traces, endings, longest = [], [], [], 0, [0, 0], [], 0
     for _ in range(150):
         step, state = next_step(state)
         seen.append(step.obs)
-        sums.append(total := config.gamma * total + step.reward)
+        longest = max(longest, length := int(step.age) + 1)
+        spans.append(sum(config.gamma**k for k in range(1 + int(step.done) * (longest - length))))
+        reward = step.reward - spans[-1] / np.mean(spans)  # every reward is 1
+        sums.append(total := config.gamma * total + reward)
         now, later = inputs(step.obs), inputs(step.final_obs)
-        scale = np.sqrt(np.mean(np.square(sums)))
-        pension = max(np.mean(sums), np.mean(full or [0])) / scale if has_critic else critic
-        reward = step.reward / scale + step.done * config.gamma ** (14 - int(step.age)) * pension
-        discount, fell = config.gamma * ~step.done, bool(step.terminated and step.age < 13)
+        reward /= np.sqrt(np.mean(np.square(sums))) or 1
+        discount, fell = config.gamma * ~step.done, bool(step.done and length < longest)
         decay, ent_coef = config.gamma * config.lam, config.ent_coef
         if has_critic:
             estimate, gradient = value(critic, now)
@@ -135,7 +136,6 @@ def test_learning_matches_a_naive_loop(float64, module):
         if step.done:
             total, traces = 0, [0, 0]
             endings.append(fell)
-            full += [] if fell else [sums[-2]]
         assert flat(state.trace).any() != step.done
     assert 2 < sum(endings) < len(endings)
     np.testing.assert_allclose(flat(state.params), actor, atol=1e-6)

@@ -50,17 +50,17 @@ def test_the_walkthrough(tmp_path, monkeypatch, capsys):
             Path(file[1]).write_text(block)
         else:
             exec(block, {})
-    assert "ent_coef" in capsys.readouterr().out
+    assert "kl_coef" in capsys.readouterr().out
 
-    plain, entropy = (sweep.load(f"study/{name}").summary for name in ("plain", "entropy"))
-    assert (len(plain), len(entropy)) == (96, 384)
-    np.testing.assert_allclose(entropy.query("ent_coef == 0")["auc"], plain["auc"], atol=0.01)
-    # A large bonus keeps the policy near random, and so far from the best return of 1.
-    final = entropy.query("lr == 1 and near_reward == 0.1").groupby("ent_coef")["final_return"]
-    assert final.mean()[0.01] > 0.9 and final.mean()[1] < 0.6
+    plain, penalty = (sweep.load(f"study/{name}").summary for name in ("plain", "penalty"))
+    assert (len(plain), len(penalty)) == (32, 96)
+    np.testing.assert_allclose(penalty.query("kl_coef == 0")["auc"], plain["auc"], atol=0.01)
+    # A large penalty keeps the policy near random, and so far from the best return of 1.
+    final = penalty.query("lr == 0.01 and near_reward == 0.1").groupby("kl_coef")["final_return"]
+    assert final.mean()[1] > 0.9 and final.mean()[1000] < 0.6
     table = pd.read_csv("study/report/table.csv")
-    assert table["method"].tolist() == ["plain", "entropy"] * 2 and set(table["seeds"]) == {8}
-    assert Path("study/report/sensitivity-ent_coef.png").exists()
+    assert table["method"].tolist() == ["plain", "penalty"] * 2 and set(table["seeds"]) == {4}
+    assert Path("study/report/sensitivity-kl_coef.png").exists()
 
     mine = sweep.load("study/mine")
     assert len(mine.config["blocks"]) == 2 and (mine.curves["guess_error"] > 0).all()

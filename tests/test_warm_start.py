@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sweep
-from algos import ipg, ppo_gae
+from algos import ipg, ppo, ppo_gae
 
 pytestmark = pytest.mark.slow
 VALVE = {"env": "tests.probes:Valve", "log_points": 1}
@@ -39,6 +39,12 @@ def test_weights_that_would_act_otherwise_are_fitted(parent, tmp_path, optimised
     assert abs(actions(child) - actions(parent)).mean() < 0.03
 
 
+def test_a_file_with_plain_moments_takes_them_from_a_sample(parent, tmp_path, optimised):
+    child = sweep.run(ppo, **VALVE, **FROZEN, init_from=parent.path, out=tmp_path)
+    assert abs(actions(child) - actions(parent)).mean() < 0.03
+    assert child.policy().state.obs_moments.seen > 8192
+
+
 def test_what_cannot_be_fitted_is_refused(parent, tmp_path):
     with pytest.raises(sweep.UsageError, match="cannot act as its parent, which had .*env_params"):
         sweep.run(
@@ -53,7 +59,8 @@ def test_what_cannot_be_fitted_is_refused(parent, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "module"),
-    [("format-2-continuous", ppo_gae), ("format-3-continuous", ppo_gae), ("format-1", ipg)],
+    [("format-2-continuous", ppo_gae), ("format-3-continuous", ppo_gae), ("format-1", ipg)]
+    + [("format-4-ppo", ppo_gae)],
 )
 def test_a_run_of_an_earlier_release_is_a_parent(released, tmp_path, optimised, name, module):
     old = sweep.load(released / name)

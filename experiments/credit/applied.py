@@ -10,11 +10,11 @@ from scipy.stats import sem
 
 import envs
 from algos import ppo_iae
-from experiments import comparing, harness, unseen
+from experiments import bed, comparing, harness, unseen
 from sweep.report.stats import mean_interval
 
 TASKS = ("Perishable", "LostSales", "Dispatch", "Storage", "Pricing")
-STEPS = unseen.HALVES["design"] | unseen.HALVES["exam"]
+STEPS = bed.steps(bed.DESIGN | bed.EXAM)
 
 
 def experiment(args: argparse.Namespace) -> None:

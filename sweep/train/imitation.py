@@ -33,16 +33,16 @@ def gap(parent: Policy, new: Policy) -> jax.Array:
 def fitted(parent: Policy, new: Policy, blank: Any, needed: set[str]) -> Policy:
     """With `blank`'s scales set from a sample, and its other `needed` leaves fitted."""
     sample = _sample(parent, new, jax.random.key(1))
+    library = new.algorithm.library
 
     def is_scale(node: Any) -> bool:
-        return isinstance(node, new.algorithm.library.FeatureScale)
+        return isinstance(node, library.FeatureScale | library.Moments)
 
-    def scaled(fresh: Any, own: Any) -> Any:
-        return fresh.including(new.task.features(sample[0])) if is_scale(fresh) else own
-
-    state = jax.tree.map(scaled, blank, new.state, is_leaf=is_scale)
-    leaves = named_leaves(state, is_scale)
-    structure: Any = jax.tree.structure(state, is_scale)
+    leaves = named_leaves(new.state, is_scale)
+    structure: Any = jax.tree.structure(new.state, is_scale)
+    for name, fresh in named_leaves(blank, is_scale).items():
+        if is_scale(fresh) and any(leaf.startswith(f"{name}/") for leaf in needed):
+            leaves[name] = fresh.including(new.task.features(sample[0]))
 
     def loss(weights: Any, batch: Any) -> tuple:
         both: Any = (parent, parent.state), (new, structure.unflatten((leaves | weights).values()))
