@@ -25,7 +25,7 @@ import sweep
 from common import Params, inverse_root, setting
 
 # The paper's PPO has none of the departures of ppo_gae.py.
-PLAIN = {"first_gamma": 1.0, "adv_memory": 0.0, "adv_floor": 0.0, "barrier": 0.0, "ent_decay": 0.0}
+PLAIN = {"first_gamma": 1.0, "adv_memory": 0.0, "barrier": 0.0, "ent_decay": 0.0}
 PLAIN |= {"stagger": 0.0, "max_grad_norm": 0.5}
 
 
@@ -44,7 +44,7 @@ class Config(common.BatchConfig):
     clip_coef: float = setting(0.2, "how far the probability ratio may move", above=0)
     clip_vloss: bool = setting(False, "clip the critic's change in the same way")
     norm_adv: bool = setting(True, "standardise the advantages")
-    ent_coef: float = setting(0.08, "first weight of the pull toward uniform play", at_least=0)
+    ent_coef: float = setting(0.12, "first weight of the pull toward uniform play", at_least=0)
     vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
     max_grad_norm: float = setting(5.0, "largest norm of a gradient", above=0)
     adam_eps: float = setting(1e-3, "Adam's ε; a smaller gradient takes a smaller step", above=0)
@@ -57,7 +57,6 @@ class Config(common.BatchConfig):
     fade_in: float = setting(1.0, "how slowly a feature that varies late comes in", at_least=0)
     novelty: float = setting(0.4, "early bonus for unusual ones, with --norm-obs", at_least=0)
     adv_memory: float = setting(50.0, "updates in the advantages' scale; 0: none", at_least=0)
-    adv_floor: float = setting(0.03, "share of their lifetime scale added to it", at_least=0)
     barrier: float = setting(1.0, "1 is a log barrier, 0 the entropy bonus", at_least=0, at_most=1)
     ent_decay: float = setting(4.0, "the pull falls as the run's rest to this power", at_least=0)
     stagger: float = setting(1.0, "share of an episode to spread over", at_least=0, at_most=1)
@@ -238,14 +237,10 @@ class Batch(NamedTuple):
     value_target: jax.Array
 
 
-def standardise_advantages(config: Config, advantage: jax.Array, variances: jax.Array) -> jax.Array:
-    """By a running deviation: a minibatch's own would make a rare, large loss count as a small one.
-
-    `variances` are the recent and the lifetime one. The floor keeps a solved task's noise small.
-    """
-    recent, lifetime = variances * inverse_root(variances)
-    deviation = jnp.where(config.adv_memory > 0, recent, advantage.std(ddof=1))
-    return (advantage - advantage.mean()) / (deviation + config.adv_floor * lifetime + 1e-8)
+def standardise_advantages(config: Config, advantage: jax.Array, running: jax.Array) -> jax.Array:
+    """By a running deviation: a minibatch's own would shrink a rare, large loss to the usual."""
+    deviation = jnp.where(config.adv_memory > 0, running, advantage.std(ddof=1))
+    return (advantage - advantage.mean()) / (deviation + 1e-8)
 
 
 def narrowness(config: Config, policy: distrax.Distribution, obs: Any) -> jax.Array:
@@ -295,7 +290,7 @@ class State(NamedTuple):
     reward_centre: common.RewardCentre
     return_scale: common.ReturnScale
     reward_tails: common.Tails
-    adv_variances: jax.Array  # recent and lifetime
+    adv_deviation: jax.Array
     updates: jax.Array
     key: jax.Array
 
@@ -517,7 +512,7 @@ def init(config: Config, key: jax.Array) -> State:
         reward_centre=common.RewardCentre.start(),
         return_scale=common.ReturnScale.start(config.num_envs),
         reward_tails=common.Tails.start(),
-        adv_variances=jnp.zeros(2),
+        adv_deviation=jnp.zeros(()),
         updates=jnp.int32(0),
         key=key,
     )
@@ -557,8 +552,12 @@ def stagger(config: Config, state: State, key: jax.Array) -> State:
 
 
 def novelty_bonus(config: Config, state: State, steps: common.Step) -> jax.Array:
-    """Pay for observations far from the usual, less and less, over the run's first tenth."""
-    score = state.obs_scale.overall.standardise(make_task(config).features(steps.final_obs))
+    """Pay for observations far from the usual, less and less, over the run's first tenth.
+
+    The scores are not clipped, so a one-hot state earns about the logarithm of its rarity.
+    """
+    mean, variance, _ = state.obs_scale.overall
+    score = (make_task(config).features(steps.final_obs) - mean) * inverse_root(variance)
     unusual = jnp.log1p((score**2).reshape(*steps.reward.shape, -1).mean(-1))
     weight = config.novelty * jax.nn.relu(1 - 10 * state.updates / config.num_updates)
     return weight * jnp.where(steps.done, 0, unusual)  # a guard may have ended it on a NaN
@@ -575,8 +574,8 @@ def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[Sta
         scale = state.return_scale.including(steps._replace(reward=reward), first_gamma)
         reward = scale.scale(reward)
         change = scale.scale(1.0) * inverse_root(state.return_scale.scale(1.0) ** 2)
-        in_new_unit = state.adv_variances * jnp.where(change > 0, change**2, 1)
-        state = state._replace(return_scale=scale, adv_variances=in_new_unit)
+        in_new_unit = state.adv_deviation * jnp.where(change > 0, change, 1)
+        state = state._replace(return_scale=scale, adv_deviation=in_new_unit)
     if config.norm_obs:
         bonus = novelty_bonus(config, state, steps)
         reward += bonus - span * bonus.sum() / span.sum()
@@ -599,13 +598,14 @@ def improve_policy(
     remaining: Any = 1 - state.updates / config.num_updates
     optimizer = make_optimizer(config, config.lr * remaining if config.anneal_lr else config.lr)
     config = replace(config, ent_coef=config.ent_coef * remaining**config.ent_decay)
-    memories = jnp.array([config.adv_memory, jnp.inf]).clip(1, state.updates + 1)
-    variances = state.adv_variances + (batch.advantage.var() - state.adv_variances) / memories
+    weight = 1 / jnp.clip(config.adv_memory, 1, state.updates + 1)
+    variance = (1 - weight) * state.adv_deviation**2 + weight * batch.advantage.var()
+    state = state._replace(adv_deviation=variance * inverse_root(variance))
 
     def loss(params: Params, minibatch: Batch) -> tuple[jax.Array, common.Metrics]:
         policy, value = actor_critic(config, state._replace(params=params), minibatch.obs)
         if config.norm_adv:
-            advantage = standardise_advantages(config, minibatch.advantage, variances)
+            advantage = standardise_advantages(config, minibatch.advantage, state.adv_deviation)
             minibatch = minibatch._replace(advantage=advantage)
         return ppo_loss(config, policy, value, minibatch)
 
@@ -616,7 +616,7 @@ def improve_policy(
     unexplained = (batch.value_target - batch.value).var() / (batch.value_target.var() + 1e-8)
     metrics["explained_variance"] = 1 - unexplained
     metrics["reward_kurtosis"] = state.reward_tails.kurtosis
-    return state._replace(params=params, opt_state=opt_state, adv_variances=variances), metrics
+    return state._replace(params=params, opt_state=opt_state), metrics
 
 
 def update(config: Config, state: State) -> tuple[State, common.Metrics]:

@@ -38,7 +38,6 @@ OFF: dict[str, Any] = {
     "fade_in": 0.0,
     "novelty": 0.0,
     "adv_memory": 0.0,
-    "adv_floor": 0.0,
     "barrier": 0.0,
     "ent_decay": 0.0,
     "stagger": 0.0,

@@ -72,11 +72,10 @@ def test_the_discount_rises_to_gamma_and_never_past_it(first, last, halfway):
     np.testing.assert_allclose(found, [min(first, last), halfway, last, last], atol=1e-6)
 
 
-def test_a_rare_loss_keeps_its_size_and_noise_stays_small():
-    config, usual = ppo_gae.Config(adv_floor=0.1), jnp.array([1.0, -1.0])
-    for size in (1e-3, 1e3):
-        found = ppo_gae.standardise_advantages(config, 5 + size * usual, jnp.array([9.0, 100.0]))
-        np.testing.assert_allclose(found, size * usual / (3 + 0.1 * 10), rtol=1e-3)
+def test_a_rare_loss_keeps_its_size():
+    for size in (0.01, 1000):
+        found = ppo_gae.standardise_advantages(ppo_gae.Config(), 5 + size * jnp.array([1, -1]), 4.0)
+        np.testing.assert_allclose(found, [size / 4, -size / 4], rtol=1e-3)
 
 
 def test_the_barrier_still_pulls_on_a_dropped_action_but_not_on_an_illegal_one():
