@@ -5,7 +5,7 @@ than 1/κ. Hidden layers are normalised, weights start sparse, and observations 
 scaled by their running statistics.
 
 Paper: Elsayed, Vasan and Mahmood, arXiv:2410.14606, the version of 2024; its later revision has
-another step. Departures: features, rewards and time limits are read as in ppo_gae.py, a pull
+another step. Departures: features, rewards and episodes' ends are read as in ppo_gae.py, a pull
 toward uniform play replaces the entropy bonus, a Gaussian's spread is the same in every state, and
 a policy that is stuck takes full steps.
 

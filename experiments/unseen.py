@@ -3,7 +3,7 @@
 `share` is their gain over random play, as a share of a yardstick's, by the median final return of
 fresh seeds. `worst_share` is that of the worst seed, and `low` to `high` is the median's 95%
 interval. The yardsticks stay fixed, so that shares compare across releases: each is the winner of
-32 trials over `RANGES`, with ppo_gae.py as commit 7dc3f73 published it.
+32 trials over `RANGES`, with ppo_gae.py as commit 7dc3f73 had it.
 The exam needs the extras pgx, jumanji and brax.
 """
 

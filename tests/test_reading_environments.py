@@ -94,7 +94,8 @@ def test_a_named_tuple_is_read_without_its_mask():
 
 
 def curves_of(module, env, **settings):
-    config = module.Config.for_env(env, hidden_size=8, hidden_layers=1, **settings)
+    depth = {"hidden_layers": 1} if hasattr(module.Config, "hidden_layers") else {}
+    config = module.Config.for_env(env, hidden_size=8, **depth, **settings)
     return jax.jit(module.train)(config, jax.random.key(0))[1]
 
 
