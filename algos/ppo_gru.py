@@ -87,11 +87,11 @@ class Config(common.BatchConfig):
         "SpaceInvaders-MinAtar": {"gamma": 0.998, "gae_lambda": 0.95, "shared_torso": False},
         **dict.fromkeys(("pgx/2048", "jumanji/Game2048-v1", "jumanji/Snake-v1"), {
             "lr": 5e-4, "adam_eps": 1e-5, "num_envs": 32, "ent_coef": 0.02, "norm_obs": False,
-            "activation": "relu",
+            "activation": "relu", "gamma": 0.995,
         }),
         "brax/*": {
             "total_steps": 3_000_000, "lr": 1e-3, "num_envs": 32, "update_epochs": 8,
-            "num_minibatches": 8, "ent_coef": 0.02,
+            "num_minibatches": 8, "ent_coef": 0.02, "gamma": 0.995,
         },
     }  # fmt: skip
     alarms = {"reward_kurtosis": (500, "a few rewards drown the rest; see docs/not-learning.md")}
