@@ -96,7 +96,8 @@ class Config(common.BatchConfig):
         "CartPole-v1": {
             "total_steps": 300_000, "lr": 2.5e-4, "adam_eps": 1e-5, "gamma": 0.996,
             "gae_lambda": 0.95, "clip_vloss": True, "ent_coef": 0.03, "bootstrap_limit": True,
-            "keep_near": 0.98, "mc_decay": 0.5,
+            "keep_near": 0.98, "mc_decay": 0.5, **PLAIN, "ent_decay": 2.0, "centring": 0.0,
+            "novelty": 0.0,
         },
     }  # fmt: skip
     alarms = {"reward_kurtosis": (500, "a few rewards drown the rest; see docs/not-learning.md")}
