@@ -71,7 +71,6 @@ class State(NamedTuple):
     critic_trace: Params
     obs_scale: common.FeatureScale
     reward_centre: common.RewardCentre
-    recent_rewards: common.Moments
     lifetime_rewards: common.Moments
     return_moments: common.Moments
     discounted_return: jax.Array
@@ -154,8 +153,8 @@ def is_stuck(state: State) -> jax.Array:
 
     The critic soon predicts a steady reward. δ then vanishes, and the pull toward uniform with it.
     """
-    recent = state.recent_rewards
-    return state.lifetime_rewards.mean - recent.mean > 3 * jnp.sqrt(recent.variance)
+    recent = state.reward_centre.recent  # its first entry is the reward
+    return state.lifetime_rewards.mean - recent.mean[0] > 3 * jnp.sqrt(recent.variance[0])
 
 
 def learn(config: Config, state: State, step: common.Step) -> State:
@@ -165,10 +164,7 @@ def learn(config: Config, state: State, step: common.Step) -> State:
         step = step._replace(terminated=step.done)
     state, reward = scale_reward(config, state, step)
     state, td_error = criticise(config, state, step, reward)
-    state = state._replace(
-        recent_rewards=state.recent_rewards.including(step.reward, config.centre_rate),
-        lifetime_rewards=state.lifetime_rewards.including(step.reward),
-    )
+    state = state._replace(lifetime_rewards=state.lifetime_rewards.including(step.reward))
     td_error = jnp.where(is_stuck(state), jnp.sign(td_error), td_error)
 
     def objective(params: Params) -> jax.Array:
@@ -197,7 +193,6 @@ def init(config: Config, key: jax.Array) -> State:
         critic_trace=optax.tree.zeros_like(critic),
         obs_scale=common.FeatureScale.start(task.feature_shape),
         reward_centre=common.RewardCentre.start(),
-        recent_rewards=common.Moments.start(()),
         lifetime_rewards=common.Moments.start(()),
         return_moments=common.Moments.start(()),
         discounted_return=jnp.zeros(()),
