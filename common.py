@@ -1,6 +1,6 @@
-"""The pure blocks that the algorithms share: settings, the loop, networks, policies, scales.
+"""The pure blocks that the algorithms share: settings, the loop, networks, policies and scales.
 
-Nothing here does I/O or starts JAX's backend. How an environment is read is in envs/task.py.
+It reads and writes no file. How an environment is read is in envs/task.py.
 """
 
 import abc
@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import fnmatch
 import functools
-import importlib.util
 import itertools
 import math
 import numbers
@@ -17,7 +16,6 @@ import os
 import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import distrax
@@ -26,18 +24,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-# Python looks beside a copied algorithm first, where a user's own module may have one of our names.
-for _name, _part in (("envs", "spaces.py"), ("sweep", "launch.py")):
-    if _spec := importlib.util.find_spec(_name):
-        _found = Path([*(_spec.submodule_search_locations or [str(_spec.origin)])][0])
-        if not (_found / _part).exists():
-            sys.exit(f"error: {_found} hides purepg's {_name}; rename it")
-
-from envs.actions import Heads  # noqa: E402
-from envs.errors import SettingError  # noqa: E402
-from envs.registry import pin  # noqa: E402
-from envs.structure import BOARD, OTHERS  # noqa: E402
-from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where  # noqa: E402
+try:
+    from envs.actions import Heads
+    from envs.errors import SettingError
+    from envs.registry import pin
+    from envs.structure import BOARD, OTHERS
+    from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where
+except ModuleNotFoundError as error:  # Python looks beside a copied algorithm first
+    if not str(error.name).startswith("envs."):
+        raise
+    sys.exit(f"error: {sys.modules['envs'].__file__ or 'a folder'} hides purepg's envs; rename it")
 
 __all__ = [
     "BaseConfig", "BatchConfig", "Curves", "Encoder", "Episode", "FeatureScale", "Metrics",
@@ -45,7 +41,7 @@ __all__ = [
     "Step", "Tails", "Task", "Torso", "action_distribution", "action_noise", "actor", "advance",
     "constant", "dense", "descend", "episode_metrics", "fixed_explorer", "init_dense",
     "init_network", "init_spread", "inverse_root", "jit", "minibatches", "network", "recurrence",
-    "run", "sample", "select", "setting", "trainer", "uniform", "where",
+    "run", "sample", "select", "setting", "trainer", "where",
 ]  # fmt: skip
 
 Params = Any
@@ -120,11 +116,6 @@ class BaseConfig(metaclass=_Tuned):
             value = getattr(self, name)
             if kind is int and isinstance(value, numbers.Real) and float(value).is_integer():
                 object.__setattr__(self, name, round(value))  # 1e6 is how people write a million
-
-    @classmethod
-    def for_env(cls, name: str, /, **overrides: Any) -> Self:
-        """`Config(env=name, ...)`: the defaults tuned for it, with `overrides` on top."""
-        return cls(env=name, **overrides)
 
     @classmethod
     def row_for(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -781,23 +772,24 @@ def init_network(
 ) -> Params:
     """A `Torso` and its head, for the online files; "auto" is a table where there can be one.
 
-    A table and a linear map start at zero. An MLP's weights are N(0, 1/fan-in).
+    A table and a linear map have no layers, and start at zero. A table has no bias.
     """
     if kind == "auto":
         kind = "tabular" if task.num_states else "mlp"
     if kind == "tabular" and not task.num_states:
         raise SettingError("policy", "a table needs discrete observations; use linear or mlp")
-    inputs = math.prod(task.feature_shape)
-    if kind != "mlp":
-        bias = {"b": jnp.zeros(outputs)} if kind == "linear" else {}
-        return {"layers": [], "convolutions": [], "out": {"w": jnp.zeros((inputs, outputs))} | bias}
+    torso = Torso((), (width,) * depth if kind == "mlp" else (), "tanh")
+    if kind == "mlp" and task.network == "nature":
+        torso = NATURE
 
-    encoder_key, *keys = jax.random.split(key, depth + 3)
-    torso = NATURE if task.network == "nature" else Torso((), (width,) * depth, "tanh")
-    params, size = torso.init(encoder_key, task.feature_shape)
-    params["out"] = init_dense(key, size, outputs)
-    for layer, key in zip([*params["layers"], params["out"]], keys, strict=False):
-        layer["w"] = jax.random.normal(key, layer["w"].shape) / math.sqrt(len(layer["w"]))
+    torso_key, *layer_keys = jax.random.split(key, depth + 3)
+    params, size = torso.init(torso_key, task.feature_shape)
+    params["out"] = {"w": jnp.zeros((size, outputs))}
+    if kind != "tabular":
+        params["out"]["b"] = jnp.zeros(outputs)
+    if kind == "mlp":  # N(0, 1/fan-in), which the step sizes of those files are tuned for
+        for layer, layer_key in zip([*params["layers"], params["out"]], layer_keys, strict=False):
+            layer["w"] = jax.random.normal(layer_key, layer["w"].shape) / math.sqrt(len(layer["w"]))
     return params
 
 
@@ -881,10 +873,6 @@ def fixed_explorer(task: Task, mask: jax.Array | None = None) -> distrax.Distrib
     """
     outputs = jnp.zeros(task.action_size)
     return action_distribution(outputs, init_spread(task), mask, task.actions.range)
-
-
-def uniform(obs: Any, key: jax.Array) -> None:
-    """The rule that plays any legal action, as every rule does where it returns None."""
 
 
 # Running scales. Multiplying what they see by any number changes nothing, so none adds an ε.

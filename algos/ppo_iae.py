@@ -1,17 +1,18 @@
 """Proximal policy optimisation with independence-aware advantage estimation (IAE).
 
-What does not depend on an action is only noise in its advantage. Most of that is luck, and in JAX
-luck is a key. So environments come in twins, which get the same keys and draw their actions apart,
-and each is a baseline for the other. Where that leaves little noise, λ rises toward 1 and credit
-reaches further. `--twins 1 --hindsight 0` is ppo_gae.py, and so is the rest of the file.
+It learns the dependency factor C = P(aₜ | sₜ, a later state) / π(aₜ | sₜ) − 1, and splits each
+later reward in two: a Monte Carlo part, and an importance-sampled part in which whatever does not
+depend on the action cancels. The split is learned on a bound of the estimate's variance. Actions
+must be discrete. The rest of the file is ppo_gae.py.
 
-Papers: Independence-aware Advantage Estimation, which learns what is independent and is in
-ppo_iae_paper.py; Mao et al., arXiv:1807.02264, for baselines that share their inputs.
+Paper: Independence-aware Advantage Estimation. docs/iae.md lists the departures, of which
+`--no-centre --keep-near 0` undoes the two largest.
 
-    python algos/ppo_iae.py --env LostSales --total-steps 1e6 --seeds 16
+    python algos/ppo_iae.py --seeds 64
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import chex
@@ -26,6 +27,15 @@ import envs
 import sweep
 from common import Params, inverse_root, setting
 
+# The paper's experiment, whose PPO has none of the departures of ppo_gae.py.
+PAPER = {
+    "total_steps": 2_048_000, "lr": 2.5e-4, "adam_eps": 1e-5, "gamma": 0.999, "gae_lambda": 0.95,
+    "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
+    "norm_obs": False, "norm_reward": False, "shared_torso": True, "first_gamma": 1.0,
+    "adv_memory": 0.0, "barrier": 0.0, "ent_decay": 0.0, "stagger": 0.0, "max_grad_norm": 0.5,
+    "keep_near": 0.85, "model_lr": 2.5e-4, "model_steps": 8, "model_minibatches": 4,
+}  # fmt: skip
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config(common.BatchConfig):
@@ -34,7 +44,7 @@ class Config(common.BatchConfig):
     lr: float = setting(3.2e-3, "Adam's step size", at_least=0)
     anneal_lr: bool = setting(True, "lower the step size to zero over the run")
     gamma: float = setting(0.9999, "discount, once it has risen", at_least=0, at_most=1)
-    gae_lambda: float = setting(0.92, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
+    gae_lambda: float = setting(0.92, "λ of the critic's target", at_least=0, at_most=1)
     num_envs: int = setting(8, "environments stepped side by side", at_least=1)
     num_steps: int = setting(64, "steps of each environment in a slice", at_least=1)
     update_epochs: int = setting(4, "passes over each slice", at_least=1)
@@ -58,8 +68,6 @@ class Config(common.BatchConfig):
     barrier: float = setting(1.0, "1 is a log barrier, 0 the entropy bonus", at_least=0, at_most=1)
     ent_decay: float = setting(4.0, "the pull falls as the run's rest to this power", at_least=0)
     stagger: float = setting(1.0, "share of an episode to spread over", at_least=0, at_most=1)
-    half_ranges: bool = setting(True, "measure a Gaussian in half-ranges of the action")
-    init_std: float = setting(1.0, "a Gaussian's first deviation", above=0)
     bootstrap_limit: bool = setting(False, "learn as if a truncated episode went on")
     network: Literal["auto", "mlp", "set", "grid", "cnn", "nature"] = setting(
         "auto", "auto follows the observation's structure"
@@ -73,27 +81,19 @@ class Config(common.BatchConfig):
     activation: Literal["tanh", "relu"] = setting("tanh", "an MLP's nonlinearity")
     shared_torso: bool = setting(False, "one encoder for actor and critic")
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in the torsos")
-    twins: int = setting(2, "environments that share their luck", at_least=1)
-    hindsight: float = setting(1.0, "how far λ may rise once luck is gone", at_least=0, at_most=1)
-    spike: float = setting(10.0, "deviations past which luck is cancelled in full", at_least=0)
+    hindsight: float = setting(1.0, "0 is the placebo, in which C is unused", at_least=0)
+    centre: bool = setting(True, "centre the importance-sampled rewards")
+    keep_near: float = setting(0.98, "this^k stays Monte Carlo", at_least=0, at_most=1)
+    first_keep_near: float = setting(0.85, "it rises from this", at_least=0, at_most=1)
+    mc_decay: float = setting(0.85, "this^k of P's target is aₜ", at_least=0, at_most=1)
+    variance_coef: float = setting(0.1, "weight of IAE's other losses beside P's", at_least=0)
+    model_lr: float = setting(3e-3, "Adam's step size for IAE's models", at_least=0)
+    model_steps: int = setting(4, "their gradient steps in each update", at_least=1)
+    model_minibatches: int = setting(8, "each takes one in so many environments", at_least=1)
+    pair_width: int = setting(16, "features of a state in a pair", at_least=1)
 
-    printed = {"gradient_noise": "is beside GAE's; the twins are helping if it is under 0.25"}
-
-    # Only tasks too large for the defaults have a row. The banner lists what a row has set.
-    tuned = {
-        "PixelGrid-mini": {"total_steps": 50_000},
-        "PixelGrid": {
-            "total_steps": 2_048_000, "lr": 5e-4, "adam_eps": 1e-5, "anneal_lr": False,
-            "gamma": 0.85, "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5,
-            "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False,
-            "norm_reward": False, "shared_torso": True, "ent_decay": 0.0,
-        },
-        "*-MinAtar": {"total_steps": 2_000_000},
-        "brax/*": {
-            "total_steps": 3_000_000, "lr": 1e-3, "num_envs": 32, "update_epochs": 8,
-            "num_minibatches": 8, "ent_coef": 0.02, "gamma": 0.995,
-        },
-    }  # fmt: skip
+    # The banner lists what a row has set.
+    tuned = {"PixelGrid": PAPER, "PixelGrid-mini": {"total_steps": 50_000}}
     alarms = {"reward_kurtosis": (500, "a few rewards drown the rest; see docs/not-learning.md")}
 
 
@@ -119,56 +119,124 @@ def rising_discount(config: Config, updates: jax.Array) -> Any:
     return jnp.where((share < 1) & (first < config.gamma), rising, config.gamma)
 
 
-def groups(num_envs: int, twins: int) -> np.ndarray:
-    """Each environment's group. The last may be smaller."""
-    return np.arange(num_envs) // twins
+def rising_keep_near(config: Config, updates: jax.Array) -> Any:
+    """What C is too faint to carry is lost, as under a short discount, so this rises as γ does."""
+    as_discount = replace(config, first_gamma=config.first_keep_near, gamma=config.keep_near)
+    return rising_discount(as_discount, updates)
 
 
-def twins_mean(x: jax.Array, twins: int) -> jax.Array:
-    """For each row of x [envs, T], the mean of the other rows of its group, or 0 if it has none.
+# A pair is a step t and a later step u = t + k of one slice. Arrays over pairs are [T, T], with
+# t from 0 down the rows and u from 1 along the columns. The action axis comes first, where it
+# vectorises best. Column u = T is the critic's bootstrap, which counts as one more reward.
 
-    No action of one twin reaches another, so this is a baseline that adds no bias.
+
+class Pairs(NamedTuple):
+    valid: jax.Array  # k ≥ 1, and within the longest episode so far
+    ended: jax.Array  # t's episode terminated before u
+    reward: jax.Array  # Rᵤ, or 0 if ended
+    weight: jax.Array  # γᵏ, or 0 if not valid
+    first_reward: jax.Array  # [T]: Rₜ, which is left to Monte Carlo
+
+
+def lags(size: int) -> jax.Array:
+    """k for each pair. It is under 1 where u does not follow t."""
+    return jnp.arange(1, size + 1) - jnp.arange(size)[:, None]
+
+
+def powers(base: Any, size: int) -> jax.Array:
+    """baseᵏ for each pair, by an exponential, which XLA vectorises where it would not a power."""
+    return jnp.exp(jnp.maximum(lags(size), 1) * jnp.log(jnp.maximum(base, 1e-30)))
+
+
+def by_lag(knots: jax.Array) -> jax.Array:
+    """Each pair's value, between those that knots [T, n] gives its t at the lags 1, 2, 4 and on."""
+    size, count = knots.shape
+    octave = jnp.log2(jnp.maximum(lags(size), 1))
+    weights = jax.nn.relu(1 - jnp.abs(octave - jnp.arange(count)[:, None, None]))
+    return (knots.T[..., None] * weights).sum(0)
+
+
+@jax.custom_vjp
+def join(now: jax.Array, later: jax.Array) -> jax.Array:
+    """The product of each of now [N, width] with each of later [T, width]."""
+    return now @ later.T
+
+
+join.defvjp(
+    lambda now, later: (now @ later.T, (now, later)),
+    # JAX's own rule would transpose the pairs, which takes longer than the product.
+    lambda codes, slope: (slope @ codes[1], (codes[0].T @ slope).T),
+)
+
+
+def make_pairs(reward: jax.Array, done: jax.Array, steps_left: jax.Array, gamma: float) -> Pairs:
+    """reward is [T + 1], the bootstrap last. done and steps_left (in the longest episode) are [T].
+
+    Termination depends on the action, so the pairs after it stay, with no reward. The time limit
+    does not, so the pairs after it go, even if the episode terminated first.
     """
-    chex.assert_rank(x, 2)
-    group = groups(len(x), twins)
-    others = jax.ops.segment_sum(x, group, group[-1] + 1)[group] - x
-    return others / np.maximum(np.bincount(group) - 1, 1)[group, None]
+    size = len(done)
+    chex.assert_shape([reward[1:], done, steps_left], (size,))
+    lag = lags(size)
+    valid = (lag >= 1) & (lag < steps_left[:, None])
+    next_end = jax.lax.cummin(jnp.where(done, jnp.arange(size), size), reverse=True)
+    ended = jnp.arange(size) >= next_end[:, None]
+    weight = jnp.where(valid, powers(gamma, size), 0)
+    return Pairs(valid, ended, jnp.where(ended, 0, reward[1:]), weight, reward[:-1])
 
 
-class Luck(NamedTuple):
-    """The regression of an advantage on its twins' mean."""
-
-    slope: jax.Array  # β
-    share: jax.Array  # of the variance, that it explains
-
-    @property
-    def calm(self) -> jax.Array:
-        """Near 1 only if luck was nearly all of the noise."""
-        return self.share**4
+def dependency_factor(posterior: jax.Array, policy: jax.Array) -> jax.Array:
+    """C = P(a | sₜ, sᵤ) / π(a | sₜ) − 1 (equations 2 and 13), from [A, T, T] and [A, T]."""
+    return (posterior - policy[..., None]) / jnp.maximum(policy, 1e-3)[..., None]
 
 
-def luck_in(advantage: jax.Array, twins: int) -> Luck:
-    """From advantages [envs, T]."""
-    own = advantage - advantage.mean()
-    others = twins_mean(own, twins)
-    shared = (own * others).sum()
-    slope = jnp.clip(shared / ((others**2).sum() + 1e-30), 0, 1)
-    return Luck(slope, slope * shared / ((own**2).sum() + 1e-30))
+def monte_carlo_part(pairs: Pairs, share: jax.Array) -> jax.Array:
+    """Ĵ = Σₖ γᵏ·(R − r) of equation 4 as [T], where r = share·R and share is [T, T]."""
+    return pairs.first_reward + (pairs.weight * (1 - share) * pairs.reward).sum(-1)
 
 
-def iae(advantage: jax.Array, slope: Any, twins: int, limit: Any = jnp.inf) -> jax.Array:
-    """Aₜ − β·Āₜ as [envs, T]. Ā is the other twins' mean, and β is 1 for its part past `limit`.
+def sampled_part(
+    pairs: Pairs, share: jax.Array, baseline: jax.Array, factor: jax.Array
+) -> jax.Array:
+    """Î = Σₖ γᵏ·(r − baseline)·C of equation 4 as [A, T]; the paper has no baseline.
 
-    A β from ordinary batches would let most of a rare spike through.
+    For any share, and any baseline that ignores sᵤ, the advantage is
+    E[Ĵ | sₜ, aₜ] − E[Ĵ | sₜ] + E[Î(aₜ) | sₜ] (theorem 1).
     """
-    others = twins_mean(advantage, twins)
-    return advantage - others + (1 - slope) * others.clip(-limit, limit)
+    chex.assert_equal_shape([pairs.reward, share, baseline, factor[0]])
+    return (pairs.weight * (share * pairs.reward - baseline) * factor).sum(-1)
 
 
-def gradient_noise(score: jax.Array, advantage: jax.Array, twins: int) -> jax.Array:
-    """Σ‖Σ Aₜ·∇log π‖², with the inner sum over twins. score is ∇log π as [envs, T, outputs]."""
-    group, terms = groups(len(score), twins), score * (advantage - advantage.mean())[..., None]
-    return (jax.ops.segment_sum(terms, group, group[-1] + 1) ** 2).sum()
+def dependency_loss(
+    log_posterior: jax.Array, action: jax.Array, valid: jax.Array, mc_decay: float
+) -> jax.Array:
+    """Cross-entropy of [A, T, T] with a mix of aₜ and the prediction at k − 1 (appendix B)."""
+    actions, size, _ = log_posterior.shape
+    taken = jax.nn.one_hot(action, actions, axis=0)[..., None]
+    earlier = jnp.pad(jnp.exp(log_posterior)[..., :-1], ((0, 0), (0, 0), (1, 0)))
+    # At k = 1 the TD target is the posterior at k = 0, which is aₜ itself.
+    mc_weight = jnp.where(jnp.eye(size, dtype=bool), 1, powers(mc_decay, size))
+    target = valid * (mc_weight * taken + (1 - mc_weight) * earlier)
+    return -(common.constant(target) * log_posterior).sum() / size
+
+
+class Slice(NamedTuple):
+    """What IAE's models learn from, for one environment."""
+
+    obs: jax.Array  # [T + 1]
+    reward: jax.Array  # [T + 1]
+    action: jax.Array
+    done: jax.Array
+    steps_left: jax.Array
+    log_policy: jax.Array  # [A, T], of the policy that acted
+
+
+class Predictions(NamedTuple):
+    log_posterior: jax.Array  # [A, T, T]: P_φ
+    share: jax.Array  # [T, T]: D_ψ
+    baseline: jax.Array  # [T, T]: b
+    monte_carlo: jax.Array  # [T]: V_w₁
+    sampled: jax.Array  # [A, T]: I_w₂
 
 
 class Batch(NamedTuple):
@@ -226,21 +294,26 @@ def ppo_loss(
 class State(NamedTuple):
     params: Params
     opt_state: optax.OptState
+    models: Params
+    models_opt_state: optax.OptState
     episodes: common.Episode  # [envs]
     obs_scale: common.FeatureScale
     reward_centre: common.RewardCentre
     return_scale: common.ReturnScale
     reward_tails: common.Tails
     adv_deviation: jax.Array
-    luck: Luck  # of earlier batches, so that no action moves its own baseline
     updates: jax.Array
     key: jax.Array
 
 
 def make_task(config: Config) -> common.Task:
     env, params = envs.make(config.env, **config.env_params)
-    reading = {"heads": True, "structured": True, "distances": config.distances}
-    return common.Task(env, params, config.network, **reading)
+    reading = {"structured": True, "distances": config.distances}
+    task = common.Task(env, params, config.network, **reading)
+    if not task.discrete:
+        cause = f"IAE needs discrete actions, and {config.env}'s are continuous; use ppo_twins.py"
+        raise common.SettingError("env", cause)
+    return task
 
 
 def encoder(config: Config) -> common.Encoder:
@@ -300,8 +373,7 @@ def actor_critic(
     if config.norm_obs:
         features = state.obs_scale.standardise(features, config.detail, config.fade_in)
     outputs, value = network(config, state.params, features)
-    span = task.actions.range if task.discrete or config.half_ranges else None
-    return common.action_distribution(outputs, state.params, task.mask(obs), span), value
+    return common.action_distribution(outputs, state.params, task.mask(obs)), value
 
 
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
@@ -311,26 +383,176 @@ def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
     return optax.flatten(optax.chain(clip, adam))
 
 
-def environment_keys(config: Config, key: jax.Array, *steps: int) -> jax.Array:
-    """[*steps, envs]. Twins share theirs, and no state is copied, so each episode is a true one."""
-    keys = jax.random.split(key, (*steps, config.num_envs))
-    return keys[..., groups(config.num_envs, config.twins)]
+def pairs_of(config: Config, data: Slice) -> Pairs:
+    return make_pairs(data.reward, data.done, data.steps_left, config.gamma)
+
+
+def head_sizes(config: Config) -> dict[str, int]:
+    """What the models read from the earlier state of a pair."""
+    actions, width = make_task(config).action_size, config.pair_width
+    knots = (config.num_steps - 1).bit_length() + 1
+    return {
+        "dependency": actions * width,
+        "dependency_gain": knots,
+        "share": width,
+        "share_offset": knots,
+        "baseline": knots,
+        "bootstrap_baseline": 1,
+        "monte_carlo": 1,
+        "sampled": actions,
+    }
+
+
+def init_models(config: Config, key: jax.Array) -> Params:
+    """Every output starts at zero, so that C = 0 and the first estimate is Monte Carlo."""
+    encoder_key, torso_key, head_key = jax.random.split(key, 3)
+    shared, shape = encoder(config).init(encoder_key, make_task(config).feature_shape)
+    layers, size = torso(config).init(torso_key, shape)
+    return {
+        "encoder": shared,
+        "torso": layers,
+        "now": common.init_dense(head_key, size, sum(head_sizes(config).values()), scale=0),
+        "later": common.init_dense(head_key, size, 2 * config.pair_width, scale=1.0),
+        "ended": jnp.zeros(config.pair_width),  # stands for the later state once an episode is over
+        "bootstrap": jnp.zeros(config.pair_width),  # marks the last column for the split
+    }
+
+
+def encode(config: Config, state: State, obs: Any) -> tuple[dict[str, jax.Array], list[jax.Array]]:
+    """Each of T + 1 frames is encoded once (section 6.2): as an earlier state, and as a later."""
+    features = make_task(config).features(obs)
+    if config.norm_obs:
+        features = state.obs_scale.standardise(features, config.detail, config.fade_in)
+    summary, _ = encoder(config).apply(state.models["encoder"], features)
+    hidden = torso(config).apply(state.models["torso"], summary, config.compute_dtype)
+    sizes = head_sizes(config)
+    now = jnp.split(common.dense(state.models["now"], hidden[:-1]), np.cumsum([*sizes.values()]), 1)
+    later = jnp.split(1 + common.dense(state.models["later"], hidden[1:]), 2, 1)
+    return dict(zip(sizes, now, strict=False)), later
+
+
+def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
+    """A matrix product joins the codes of two states into a pair's."""
+    models, size, width = state.models, len(data.action), config.pair_width
+    now, (later_for_dependency, later_for_share) = encode(config, state, data.obs)
+    is_bootstrap = jnp.arange(size) == size - 1
+
+    by_action = now["dependency"].reshape(size, -1, width).swapaxes(0, 1) / width**0.5
+    evidence = join(by_action.reshape(-1, width), later_for_dependency).reshape(-1, size, size)
+    once_ended = by_action @ (1 + models["ended"])
+    evidence = jnp.where(pairs.ended, once_ended[..., None], evidence)
+    logits = data.log_policy[..., None] + (1 + by_lag(now["dependency_gain"])) * evidence
+
+    later_for_share += is_bootstrap[:, None] * models["bootstrap"]
+    share = join(now["share"] / width**0.5, later_for_share) + by_lag(now["share_offset"])
+    # Near rewards say the most about aₜ, and an unlearned C would throw that away.
+    share = jnp.tanh(share) * (1 - powers(config.keep_near, size))
+
+    baseline = jnp.where(is_bootstrap, now["bootstrap_baseline"], by_lag(now["baseline"]))
+    sampled = now["sampled"].T
+    return Predictions(
+        log_posterior=jax.nn.log_softmax(logits, axis=0),
+        share=share,
+        baseline=baseline * config.centre,
+        monte_carlo=now["monte_carlo"][:, 0],
+        sampled=sampled - (jnp.exp(data.log_policy) * sampled).sum(0),
+    )
+
+
+def models_loss(
+    config: Config, state: State, data: Slice, pairs: Pairs
+) -> tuple[jax.Array, common.Metrics]:
+    """The losses of all IAE's models on one slice, in one sum."""
+    constant = common.constant
+    policy = jnp.exp(data.log_policy)
+    out = predict(config, state, data, pairs)
+    dependency = dependency_loss(out.log_posterior, data.action, pairs.valid, config.mc_decay)
+
+    uses_c = config.hindsight > 0  # or C would still reach the policy, through D and the encoder
+    factor = uses_c * constant(dependency_factor(jnp.exp(out.log_posterior), policy))
+    sampled = sampled_part(pairs, out.share, constant(out.baseline), factor)
+    monte_carlo_error = ((monte_carlo_part(pairs, out.share) - out.monte_carlo) ** 2).mean()
+    sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
+    # For ψ this is the variance bound of equation 10; for w₁ and w₂, equations 8 and 9.
+    variance_bound = 2 * monte_carlo_error + sampled_error
+
+    sent = constant(out.share * pairs.reward)
+    baseline_error = (pairs.valid * (sent - out.baseline) ** 2).sum(-1).mean()
+    total = (pairs.weight * jnp.abs(pairs.reward)).sum()
+    return uses_c * dependency + config.variance_coef * (variance_bound + baseline_error), {
+        "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
+        "monte_carlo_error": monte_carlo_error,
+        "sampled_error": sampled_error,
+        "sampled_share": (pairs.weight * jnp.abs(sent)).sum() / (total + 1e-8),
+    }
+
+
+def improve_models(
+    config: Config, state: State, slices: Slice, key: jax.Array
+) -> tuple[State, common.Metrics]:
+    """A few steps on slices [envs]; a minibatch is made of whole slices."""
+
+    def loss(models: Params, minibatch: tuple) -> tuple[jax.Array, common.Metrics]:
+        losses = jax.vmap(partial(models_loss, config, state._replace(models=models)))
+        return jax.tree.map(jnp.mean, losses(*minibatch))
+
+    # The pairs are made once, or XLA would make them again inside each kernel that reads them.
+    data = slices, jax.vmap(partial(pairs_of, config))(slices)
+    shuffled = common.minibatches(key, config.num_envs, epochs=1, count=1)
+    each = max(config.num_envs // config.model_minibatches, 1)
+    order = jnp.resize(shuffled, (config.model_steps, each))
+    optimizer = make_optimizer(replace(config, adam_eps=1e-5), config.model_lr)
+    models, opt_state, metrics = common.descend(
+        loss, optimizer, state.models, state.models_opt_state, data, order
+    )
+    return state._replace(models=models, models_opt_state=opt_state), metrics
+
+
+def iae(config: Config, state: State, data: Slice) -> jax.Array:
+    """Âₜ = Ĵ − V_w₁(sₜ) + I_w₂(sₜ, aₜ) (equation 12), as [T]."""
+    pairs = pairs_of(config, data)
+    out = predict(config, state, data, pairs)
+    sampled = jnp.take_along_axis(out.sampled, data.action[None], axis=0)[0]
+    return monte_carlo_part(pairs, out.share) - out.monte_carlo + config.hindsight * sampled
+
+
+def make_slices(
+    config: Config,
+    state: State,
+    steps: common.Step,
+    reward: jax.Array,
+    last_value: jax.Array,
+    policy: distrax.Categorical,
+) -> Slice:
+    """[envs] slices, from reward [envs, T] and the critic's value after them [envs]."""
+    frames = steps.obs, state.episodes.obs
+    oldest = jnp.maximum(steps.age.max(), state.episodes.age.max())
+    return Slice(
+        obs=jax.tree.map(lambda during, after: jnp.hstack([during, after[:, None]]), *frames),
+        reward=jnp.column_stack([reward, last_value]),
+        action=steps.action,
+        done=steps.done,
+        steps_left=jnp.maximum(state.reward_centre.longest, oldest + 1) - steps.age,
+        log_policy=policy.logits.swapaxes(1, 2),
+    )
 
 
 def init(config: Config, key: jax.Array) -> State:
     task = make_task(config)
+    models = init_models(config, jax.random.fold_in(key, 3))
     network_key, reset_key, key = jax.random.split(key, 3)
-    params = init_network(config, network_key) | common.init_spread(task, config.init_std)
+    params = init_network(config, network_key)
     return State(
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),
-        episodes=jax.vmap(task.reset)(environment_keys(config, reset_key)),
+        models=models,
+        models_opt_state=make_optimizer(config, config.model_lr).init(models),
+        episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
         obs_scale=common.FeatureScale.start(task.feature_shape if config.norm_obs else ()),
         reward_centre=common.RewardCentre.start(),
         return_scale=common.ReturnScale.start(config.num_envs),
         reward_tails=common.Tails.start(),
         adv_deviation=jnp.zeros(()),
-        luck=Luck(jnp.zeros(()), jnp.zeros(())),
         updates=jnp.int32(0),
         key=key,
     )
@@ -350,7 +572,7 @@ def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common
         action = common.sample(actor_critic(config, state, episodes.obs)[0], noise)
         return jax.vmap(task.step)(env_keys, episodes, action)
 
-    draws = common.action_noise(noise_key, task, shape), environment_keys(config, env_key, shape[0])
+    draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
     episodes, steps = jax.lax.scan(step, state.episodes, draws)
     return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
 
@@ -361,8 +583,8 @@ def stagger(config: Config, state: State, key: jax.Array) -> State:
     Environments that stay in step fill each batch with one phase of a long episode. The points
     follow the golden ratio, so that they share no period with the task.
     """
-    length, keys = state.reward_centre.longest, environment_keys(config, key)
-    phases = config.stagger * (groups(config.num_envs, config.twins) * 0.618 % 1)
+    length, keys = state.reward_centre.longest, jax.random.split(key, config.num_envs)
+    phases = config.stagger * (jnp.arange(config.num_envs) * 0.618 % 1)
     is_due = length * (1 + phases) // config.num_steps == state.updates
     restarts = is_due & (phases > 0) & (length > config.num_steps)
     fresh = jax.vmap(make_task(config).reset)(keys)
@@ -437,43 +659,12 @@ def improve_policy(
     return state._replace(params=params, opt_state=opt_state), metrics
 
 
-def improve_calmly(
-    config: Config, state: State, batch: Batch, key: jax.Array, calm: Any
-) -> tuple[State, common.Metrics]:
-    """With luck gone, the noise that remains is the policy's own, so let it narrow sooner."""
-    config = replace(config, ent_coef=config.ent_coef * (1 - 0.9 * calm))
-    after, metrics = improve_policy(config, state, batch, key)
-    if "log_std" in after.params:
-        change = after.params["log_std"] - state.params["log_std"]
-        after.params["log_std"] += 3 * calm * change
-    return after, metrics
-
-
-def without_luck(
-    config: Config, state: State, steps: common.Step, policy: Any, short: jax.Array, long: jax.Array
-) -> tuple[State, jax.Array, jax.Array, common.Metrics]:
-    """The critic's errors and the actor's advantages, from GAE at the given λ and at the raised."""
-    luck, level = state.luck, short.mean()
-    limit = config.spike * state.adv_deviation
-    steady = iae(short - level, luck.slope, config.twins, limit)
-    # What twins share may also be the critic's own error, which it must see unless luck drowns it.
-    errors = short + luck.calm * (level + steady - short)
-    advantage = iae(long, luck.slope, config.twins, limit)
-    if make_task(config).discrete:
-        probs = getattr(policy, "distribution", policy).probs  # of each head, if it has several
-        score = (jax.nn.one_hot(steps.action, probs.shape[-1]) - probs).reshape(*short.shape, -1)
-    else:
-        score = (steps.action - policy.mean()) / policy.stddev()
-    noise = gradient_noise(score, steady, config.twins), gradient_noise(score, short, 1)
-    luck = optax.incremental_update(luck_in(short, config.twins), luck, 0.5)
-    return state._replace(luck=luck), errors, advantage, {"gradient_noise": common.Pooled(*noise)}
-
-
 def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     key, rollout_key, shuffle_key = jax.random.split(state.key, 3)
     state, steps = rollout(config, state, rollout_key)
 
     config = replace(config, gamma=rising_discount(config, state.updates))
+    config = replace(config, keep_near=rising_keep_near(config, state.updates))
     state, reward = scale_rewards(config, state, steps)
     if config.bootstrap_limit:
         reward += config.gamma * jax.vmap(lambda own: time_limit_value(config, state, own))(steps)
@@ -481,21 +672,22 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     policy, value = actor_critic(config, state, steps.obs)
     value = jnp.column_stack([value, actor_critic(config, state, state.episodes.obs)[1]])
     estimate = jax.vmap(gae, (0, 0, 0, None, None))
-    calm = config.hindsight * state.luck.calm
-    lambdas = config.gae_lambda, config.gae_lambda + calm * (1 - config.gae_lambda)
-    both = [estimate(reward, steps.done, value, config.gamma, lam) for lam in lambdas]
-    state, errors, advantage, found = without_luck(config, state, steps, policy, *both)
-    value_target = errors + value[:, :-1]
+    value_target = estimate(reward, steps.done, value, config.gamma, config.gae_lambda)
+    value_target += value[:, :-1]
+
+    slices = make_slices(config, state, steps, reward, value[:, -1], policy)
+    state, model_metrics = improve_models(config, state, slices, jax.random.fold_in(shuffle_key, 1))
+    advantage = jax.vmap(lambda data: iae(config, state, data))(slices)
 
     log_prob = policy.log_prob(steps.action)
     batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)
     if config.norm_obs:  # before the epochs, so that they train the policy that will act
         features = make_task(config).features(steps.obs)
         state = state._replace(obs_scale=state.obs_scale.including(features))
-    state, metrics = improve_calmly(config, state, batch, shuffle_key, calm)
+    state, metrics = improve_policy(config, state, batch, shuffle_key)
     state = stagger(config, state, jax.random.fold_in(rollout_key, 2))
     state = state._replace(updates=state.updates + 1, key=key)
-    return state, common.episode_metrics(steps) | metrics | found
+    return state, common.episode_metrics(steps) | metrics | model_metrics
 
 
 act, train = common.actor(policy_step), common.trainer(init, update)

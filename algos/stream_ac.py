@@ -39,6 +39,7 @@ class Config(common.BaseConfig):
     ent_coef: float = setting(0.1, "weight of the entropy bonus", at_least=0)
     centring: float = setting(1.0, "share of the mean reward to take off", at_least=0, at_most=1)
     centre_rate: float = setting(1e-3, "a step's weight in that mean", at_least=0, at_most=1)
+    stuck_gap: float = setting(3.0, "deviations of lost reward that mean stuck; 0: off", at_least=0)
     bootstrap_limit: bool = setting(False, "learn as if a truncated episode went on")
     sparsity: float = setting(0.9, "share of weights that start at zero", at_least=0, at_most=1)
     layer_norm: bool = setting(True, "normalise each hidden layer")
@@ -148,13 +149,14 @@ def criticise(
     return state._replace(critic=critic, critic_trace=trace), td_error
 
 
-def is_stuck(state: State) -> jax.Array:
+def is_stuck(config: Config, state: State) -> jax.Array:
     """Whether rewards are steadily worse than they have been, as against a wall.
 
     The critic soon predicts a steady reward. δ then vanishes, and the pull toward uniform with it.
     """
     recent = state.reward_centre.recent  # its first entry is the reward
-    return state.lifetime_rewards.mean - recent.mean[0] > 3 * jnp.sqrt(recent.variance[0])
+    fall = state.lifetime_rewards.mean - recent.mean[0]
+    return (config.stuck_gap > 0) & (fall > config.stuck_gap * jnp.sqrt(recent.variance[0]))
 
 
 def learn(config: Config, state: State, step: common.Step) -> State:
@@ -165,7 +167,7 @@ def learn(config: Config, state: State, step: common.Step) -> State:
     state, reward = scale_reward(config, state, step)
     state, td_error = criticise(config, state, step, reward)
     state = state._replace(lifetime_rewards=state.lifetime_rewards.including(step.reward))
-    td_error = jnp.where(is_stuck(state), jnp.sign(td_error), td_error)
+    td_error = jnp.where(is_stuck(config, state), jnp.sign(td_error), td_error)
 
     def objective(params: Params) -> jax.Array:
         distribution = policy(config, state, params, step.obs)

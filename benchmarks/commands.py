@@ -17,16 +17,12 @@ from pathlib import Path
 import sweep
 
 CHAIN = "ipg --env AdaptChain"
-BREAKOUT = "--env Breakout-MinAtar --seeds 4 --total-steps 5e5"
 COMMANDS = {
-    "main": ["ppo_iae --seeds 64"],
-    "main-gae": ["ppo_gae --seeds 64"],
+    **{name: [f"ppo_{name} --seeds 64"] for name in ("iae", "gae", "twins")},
     "start": ["ppo_iae --seeds 64 --total-steps 1000"] * 2,
     "memory": [
         f"{name} --env CartPole-v1 --seeds 16 --total-steps 1e5" for name in ("ppo_gae", "ppo_gru")
     ],
-    "minatar": [f"ppo_iae {BREAKOUT}"],
-    "minatar-gae": [f"ppo_gae {BREAKOUT}"],
     "chain": [f"{CHAIN} --seeds 1000"] * 2,
     "runs": [f"{CHAIN} --seeds {seeds} --total-steps 1e4" for seeds in (1000, 10_000)],
     "steps": [f"{CHAIN} --seeds 64 --total-steps {steps}" for steps in ("1e5", "1e6")],

@@ -26,13 +26,13 @@ import common
 from sweep.store.contract import Algorithm
 from sweep.train import devices, program
 
-FILES = "ipg ipg_omega reinforce ac_lambda stream_ac stream_ipg ppo_gae ppo_iae ppo_gru".split()  # noqa: SIM905
-FILES += ["ppo", "ppo_iae_paper", "ipg_average"]
+FILES = "ipg ipg_omega reinforce ac_lambda stream_ac stream_ipg ppo_gae ppo_twins ppo_gru".split()  # noqa: SIM905
+FILES += ["ppo", "ppo_iae", "ipg_average"]
 SUITES = ["craftax/Craftax-Classic-Symbolic-v1", "pgx/2048", "navix/Navix-Empty-8x8-v0"]
 SUITES += ["jumanji/Snake-v1", "brax/inverted_pendulum", "playground/CartpoleBalance"]
 # A file, its environment, its seeds, and its episodes of evaluation.
 CASES: dict[str, tuple] = {name: (name, None, 1024, 0) for name in FILES}
-CASES |= {"pixels": ("ppo_iae", "PixelGrid", 16, 0), "evaluation": ("ppo_gae", None, 1024, 16)}
+CASES |= {"pixels": ("ppo_twins", "PixelGrid", 16, 0), "evaluation": ("ppo_gae", None, 1024, 16)}
 CASES |= {f"round-{n + 1}": ("ppo_gae", None, 128 >> n, 0) for n in range(4)}  # of --search 64
 CASES |= {env.partition("/")[0]: ("ppo_gae", env, 64, 0) for env in SUITES}
 CASES |= {
@@ -122,7 +122,7 @@ def check(name: str, count: int) -> Iterator[str]:
     file, env, seeds, episodes = CASES[name]
     module, gpus = importlib.import_module(f"algos.{file}"), cards(count)
     algorithm = Algorithm.of(vars(module))
-    config = module.Config.for_env(env or module.Config.env)
+    config = module.Config(env=env or module.Config.env)
 
     with (
         tempfile.TemporaryDirectory() as dump,

@@ -27,7 +27,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from algos import ipg, ppo_gae, ppo_iae
+from algos import ipg, ppo_gae, ppo_twins
 from sweep.arguments import Parser, argument
 from sweep.messages import UsageError, one_line_errors
 from sweep.train import devices
@@ -51,7 +51,7 @@ class Workload(NamedTuple):
 
 
 def beside(module: Any, env: str, name: str, peer: Callable) -> dict[str, Entry]:
-    config = module.Config.for_env(env)
+    config = module.Config(env=env)
     return {
         "purepg": Entry(contenders.ours, module, config),
         name: Entry(partial(peer, False), module, config),
@@ -60,7 +60,7 @@ def beside(module: Any, env: str, name: str, peer: Callable) -> dict[str, Entry]
 
 
 def on_pixels(build: Callable, module: Any = ppo_gae, **settings: Any) -> Entry:
-    return Entry(build, module, module.Config.for_env("PixelGrid", **settings))
+    return Entry(build, module, module.Config(env="PixelGrid", **settings))
 
 
 SHORT: dict[str, Any] = {"num_steps": 16, "update_epochs": 1, "num_minibatches": 1}
@@ -78,7 +78,7 @@ WORKLOADS = {
         2**20,
     ),
     "pixels": Workload(
-        {"ppo_gae": on_pixels(contenders.ours), "ppo_iae": on_pixels(contenders.ours, ppo_iae)},
+        {"ppo_gae": on_pixels(contenders.ours), "ppo_twins": on_pixels(contenders.ours, ppo_twins)},
         (2,),
         (16,),
         0,

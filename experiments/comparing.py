@@ -60,7 +60,7 @@ def scores(lines: Lines, own_score: str | None = None) -> list[dict[str, Any]]:
 
 
 def gradient_noise(run: sweep.Run, cell: int = 0) -> float:
-    """As ppo_iae.py prints it. GAE's own is 1."""
+    """As ppo_twins.py prints it. GAE's own is 1."""
     if "gradient_noise" not in run.curves:
         return 1.0
     return np.median(np.nanmean(run.score_curves(cell, "gradient_noise")[1], 1))

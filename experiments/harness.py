@@ -77,11 +77,11 @@ def train(algorithm: ModuleType, out: Path, *settings: dict[str, Any], **more: A
 def small_ppo(args: argparse.Namespace) -> dict[str, Any]:
     """With --quick, a PPO that only shows that the script runs."""
     small = {"total_steps": 1024, "num_steps": 32, "hidden_size": 4, "hidden_layers": 1}
-    return small | {"wave_size": 2} if args.quick else {"wave_size": 16}  # so one compilation
+    return small | {"wave_size": 2} if args.quick else {"wave_size": 8}  # so one compilation
 
 
 def fresh_seeds(args: argparse.Namespace) -> dict[str, Any]:
-    """Seeds on which neither a setting nor IAE's design was chosen."""
+    """Seeds on which neither a setting nor a method's design was chosen."""
     return {"first_seed": 100, "seeds": args.seeds}
 
 

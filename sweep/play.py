@@ -8,7 +8,6 @@ This runs the folder's code, so play only folders that you trust.
 import argparse
 import dataclasses
 import io
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from sweep.arguments import Parser, argument
 from sweep.messages import UsageError, blaming, label, number, one_line_errors, say
 from sweep.report import stats
 from sweep.store import files
+from sweep.store.manifest import Manifest, as_stored
 from sweep.store.policy import ENDLESS_STEPS, Policy
 from sweep.store.run import Run, load
 from sweep.train import cells, devices, grid
@@ -105,22 +105,46 @@ def _show(task: Task, cap: int, seeds: Sequence[int], test: str, outcome: tuple)
 
 def _keep(run: Run, cell: int, tested: dict[str, Any], scores: np.ndarray, how: dict) -> None:
     """A test, as a run folder of exports under `tests/`, in place of any earlier one like it."""
-    old, test = run.cells[cell], dataclasses.replace(run.manifest, search=None, blocks=[])
-    params = envs.make(run.algorithm.objects[old["env"]])[1]
-    tested, usual = json.loads(json.dumps([tested, {x: getattr(params, x) for x in tested}]))
-    how["of"] = run.manifest.block_of(cell).waves  # so that it is dropped if those are replaced
-    own = {"env_params": old["env_params"] | tested, "trained_with": label(old["env_params"])}
-    test.cells, test.has_source = [old | own | {"env_scores": [], "test": how}], False
-    test.env_defaults = {old["env"]: test.env_defaults[old["env"]] | usual}
-    test.swept = [name for name in test.swept if name in old]
-    test.path /= f"tests/{files.digest((how['of'], old, sorted(tested.items()), how['greedy']))}"
-    means, ones = scores.mean(1), np.ones(test.seeds, int)
-    columns = {"auc": means, "final_return": means, "diverged": ~np.isfinite(means)}
-    columns |= {"episodes": ones * scores.shape[1], "stuck": ones * 0}
-    curves = {"steps": ones * old["steps_run"], "return": means, "mean_reward": means}
+    test = _test_manifest(run, cell, tested, how)
+    means = scores.mean(1)
+    columns = {
+        "auc": means,
+        "final_return": means,
+        "diverged": ~np.isfinite(means),
+        "episodes": np.full(test.seeds, scores.shape[1]),
+        "stuck": np.zeros(test.seeds, int),
+    }
+    steps = np.full(test.seeds, run.cells[cell]["steps_run"])
+    curves = {"steps": steps[:, None], "return": means[:, None], "mean_reward": means[:, None]}
     files.write_arrays(test.path / "scores.npz", columns)
-    files.write_arrays(test.path / "curves.npz", {k: x[:, None] for k, x in curves.items()})
+    files.write_arrays(test.path / "curves.npz", curves)
     test.write()
+
+
+def _test_manifest(run: Run, cell: int, tested: dict[str, Any], how: dict) -> Manifest:
+    trained = run.cells[cell]
+    env = trained["env"]
+    params = envs.make(run.algorithm.objects[env])[1]
+    defaults = as_stored({name: getattr(params, name) for name in tested})
+    tested = as_stored(tested)
+    waves = run.manifest.block_of(cell).waves  # so that the test is dropped if those are replaced
+    test_cell = trained | {
+        "env_params": trained["env_params"] | tested,
+        "trained_with": label(trained["env_params"]),
+        "env_scores": [],
+        "test": how | {"of": waves},
+    }
+    name = files.digest((waves, trained, sorted(tested.items()), how["greedy"]))
+    return dataclasses.replace(
+        run.manifest,
+        path=run.path / "tests" / name,
+        cells=[test_cell],
+        swept=[field for field in run.manifest.swept if field in trained],
+        env_defaults={env: run.manifest.env_defaults[env] | defaults},
+        search=None,
+        blocks=[],
+        has_source=False,
+    )
 
 
 def _draw(env: Any, state: Any, params: Any) -> np.ndarray:

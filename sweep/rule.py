@@ -11,14 +11,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import common
+import sweep
 from sweep import cli
 from sweep.messages import blaming, one_line_errors
 
 
 @one_line_errors()
 def main(argv: Sequence[str] | None = None) -> None:
-    words, rule = list(sys.argv[1:] if argv is None else argv), common.uniform
+    words, rule = list(sys.argv[1:] if argv is None else argv), sweep.uniform
     if words and not words[0].startswith("-"):
         source, _, name = words.pop(0).rpartition(":")
         sys.path.append(str(Path(source).parent.resolve()))

@@ -39,11 +39,11 @@ LONG = (
     "test_a_run_of_an_earlier_release_is_a_parent[format-3",
     "test_mean_return_is_box2ds[heuristic",
     "test_the_manuals_optuna_loop",
-    "test_quick_size[iae_paper/figure4",
-    "test_quick_size[iae_paper/ablation",
+    "test_quick_size[iae/figure4",
+    "test_quick_size[iae/ablation",
     "test_quick_size[ipg/figure3b",
-    "test_quick_size[credit/compare",
-    "test_quick_size[credit/applied",
+    "test_quick_size[twins/credit",
+    "test_quick_size[twins/applied",
 )
 
 

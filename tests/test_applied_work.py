@@ -8,7 +8,7 @@ import pytest
 import common
 import envs
 import sweep
-from algos import ipg, ppo_gae, ppo_gru, ppo_iae, ppo_iae_paper, stream_ac
+from algos import ipg, ppo_gae, ppo_gru, ppo_iae, ppo_twins, stream_ac
 from sweep import play, report, rule
 from tests import toy_algorithm as toy
 from tests.commands import refusal
@@ -111,20 +111,20 @@ def test_heads_are_independent_choices():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", [ppo_gae, ppo_iae, ppo_gru])
+@pytest.mark.parametrize("module", [ppo_gae, ppo_twins, ppo_gru])
 def test_twelve_dials_of_five_settings_are_learned_within_their_mask(tmp_path, module):
     run = sweep.run(module, env="tests.probes:Dials", total_steps=10_240, out=tmp_path)
     assert run.curves["return"].min() > 2 and run.summary["final_return"][0] > 11.5
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", [ppo_gae, ipg, stream_ac, ppo_iae_paper])
+@pytest.mark.parametrize("module", [ppo_gae, ipg, stream_ac, ppo_iae])
 def test_a_gradient_through_training_matches_finite_differences(float64, module):
     """The paper's estimator takes discrete actions, and holds parts of its loss constant."""
 
     def outcome(lr):
         own, name = {"env": "tests.probes:Target", "lr": lr}, "mean_reward"
-        if module is ppo_iae_paper:
+        if module is ppo_iae:
             own, name = {"env": "tests.disguises:Nudge", "model_lr": lr}, "dependency_loss"
         config = module.Config(total_steps=1536, hidden_size=4, **own)
         return module.train(config, jax.random.key(0))[1][name].mean()
@@ -132,5 +132,5 @@ def test_a_gradient_through_training_matches_finite_differences(float64, module)
     compiled = common.jit(jax.value_and_grad(outcome))
     both = lambda lr: [*map(float, compiled(np.float64(lr)))]  # noqa: E731
     slope, step = both(1e-3)[1], 1e-9
-    assert abs(slope) > (0.1 if module is ppo_iae_paper else 1)
+    assert abs(slope) > (0.1 if module is ppo_iae else 1)
     assert slope == pytest.approx((both(1e-3 + step)[0] - both(1e-3 - step)[0]) / (2 * step), 1e-3)

@@ -32,10 +32,10 @@ def test_overrides_beat_tuned_defaults_which_beat_plain_ones():
     class Tuned(Config):
         tuned = {"A": {"lr": 0.1, "gamma": 0.5, "activation=relu": {"lr": 0.2}}}
 
-    assert (Tuned.for_env("B").lr, Tuned.for_env("A").lr) == (Config.lr, 0.1)
-    relu = Tuned.for_env("A", activation="relu")
+    assert (Tuned(env="B").lr, Tuned(env="A").lr) == (Config.lr, 0.1)
+    relu = Tuned(env="A", activation="relu")
     assert (relu.lr, relu.gamma) == (0.2, 0.5)
-    assert Tuned.for_env("A", activation="relu", lr=0.3).lr == 0.3
+    assert Tuned(env="A", activation="relu", lr=0.3).lr == 0.3
 
 
 @pytest.mark.parametrize("size", [1, 6, 512, 40_000])

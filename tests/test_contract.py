@@ -85,9 +85,8 @@ def test_train_makes_the_files_own_checks(jit):
         jit(ppo_gru.train)(ppo_gru.Config(num_minibatches=7), jax.random.key(0))
 
 
-def test_a_config_is_the_same_however_it_is_made():
+def test_a_config_starts_from_its_row():
     made = ipg.Config(env="AdaptChain", optimizer="adam")
-    assert made == ipg.Config.for_env("AdaptChain", optimizer="adam")
     assert (made.lr, made.gamma, ipg.Config(env="AdaptChain").lr) == (2**-9, 0.9, 2**-5)
     with pytest.raises(common.SettingError, match="at most 1"):
         ipg.Config(gamma=2.0)

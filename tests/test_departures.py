@@ -14,7 +14,7 @@ from scipy import stats
 import common
 import envs
 import sweep
-from algos import ppo_gae, ppo_gru, ppo_iae, stream_ac, stream_ipg
+from algos import ppo_gae, ppo_gru, ppo_twins, stream_ac, stream_ipg
 from experiments.departures import OFF, TRAPS
 from experiments.traps import taxi
 from experiments.traps.game import State
@@ -103,7 +103,7 @@ def test_a_gaussian_is_pulled_to_the_width_of_its_range():
     assert [np.sign(jax.grad(narrowness)(x)) for x in (1.9, 2.1)] == [-1, 1]
 
 
-@pytest.mark.parametrize("module", [ppo_gae, ppo_iae, ppo_gru])
+@pytest.mark.parametrize("module", [ppo_gae, ppo_twins, ppo_gru])
 @pytest.mark.parametrize("limit", [8, 100, 10**9])
 def test_only_environments_whose_episodes_outlast_a_slice_are_staggered(module, limit):
     own = {"env_params": {"max_steps_in_episode": limit, "terminates_at": 10**9}}
@@ -115,7 +115,7 @@ def test_only_environments_whose_episodes_outlast_a_slice_are_staggered(module, 
 
     run = jax.jit(lambda key: jax.lax.scan(step, module.init(config, key), length=50)[1])
     ages, returns, memory = jax.device_get(run(jax.random.key(0)))
-    phases = 1 if limit != 100 else 2 if module is ppo_iae else 4
+    phases = 1 if limit != 100 else 2 if module is ppo_twins else 4
     assert len(set(ages[11])) == 1 and len(set(ages[-1])) == phases
     assert (np.diff(ages[25:], axis=0) % limit == 8 % limit).all()
     np.testing.assert_array_equal(returns.total, limit * returns.events)  # none is cut short
@@ -214,4 +214,4 @@ def test_the_streaming_files_have_the_same_rule_for_ends(module, trap, tmp_path,
 
 @pytest.mark.slow
 def test_twins_see_past_a_rare_spike(tmp_path, optimised):
-    assert worst(ppo_iae, "scales:Glitch", tmp_path, "right_auc", total_steps=100_000) > 0.95
+    assert worst(ppo_twins, "scales:Glitch", tmp_path, "right_auc", total_steps=100_000) > 0.95

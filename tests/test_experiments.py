@@ -20,9 +20,10 @@ SCRIPTS = sorted(
     for path in FOLDER.rglob("*.py")
     if "harness.main(" in path.read_text()
 )
-TABLE_ONLY = ("credit/applied", "credit/ordinary", "defaults", "memory", "unseen")
+TABLE_ONLY = ("twins/applied", "twins/ordinary", "defaults", "memory", "unseen")
 TABLE_ONLY += ("departures", "reference", "ipg/reference", "ipg/tuning")
-TABLE_ONLY += ("yardsticks", "structure/ablation")
+TABLE_ONLY += ("yardsticks", "structure/ablation", "streaming/compare")
+TABLE_ONLY += ("twins/ablation", "twins/umbrella", "iae/other_tasks")
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def test_quick_size(run, tmp_path, monkeypatch, name):
 @pytest.mark.parametrize(
     ("name", "env", "cause"),
     [
-        ("iae_paper/figure2", "CartPole-v1", "PixelGrid"),
+        ("iae/figure2", "CartPole-v1", "PixelGrid"),
         ("ipg/figure1", "LunarLnder", "LunarLander"),
     ],
 )

@@ -11,9 +11,9 @@ from jax.flatten_util import ravel_pytree
 
 import common
 import sweep
-from algos import ipg_average, ppo_gae, ppo_gru, ppo_iae, ppo_iae_paper, stream_ac, stream_ipg
+from algos import ipg_average, ppo_gae, ppo_gru, ppo_iae, ppo_twins, stream_ac, stream_ipg
 
-PPO = (ppo_gae, ppo_iae, ppo_gru, ppo_iae_paper)
+PPO = (ppo_gae, ppo_twins, ppo_gru, ppo_iae)
 FILES = (*PPO, stream_ac, stream_ipg, ipg_average)
 PLAIN = {"reward_scale": 1.0, "reward_offset": 0.0, "obs_scale": 1.0, "obs_offset": 0.0}
 PLAIN |= {"gravity": 9.81, "reach": 1.0}
@@ -34,7 +34,7 @@ def cases(files, names):
         pytest.param(module, name, marks=[pytest.mark.slow] * (module not in (ppo_gae, stream_ac)))
         for module in files
         for name in names
-        if not (module is ppo_iae_paper and name in ("Steer", "SpareMotor"))
+        if not (module is ppo_iae and name in ("Steer", "SpareMotor"))
         if not (module is ipg_average and name == "Ledge")
     ]
 
@@ -55,7 +55,7 @@ def trained(module, config, state):
 
 
 @pytest.mark.parametrize(
-    ("module", "env"), cases(FILES, ["Steer", "Ledge"]) + cases([ppo_iae_paper], ["Nudge"])
+    ("module", "env"), cases(FILES, ["Steer", "Ledge"]) + cases([ppo_iae], ["Nudge"])
 )
 def test_a_disguised_task_is_learned_step_for_step_like_the_plain_one(float64, module, env):
     @jax.jit
@@ -140,7 +140,7 @@ def finals(module, env, out, steps, **settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", [ppo_gae, ppo_iae, ppo_gru, stream_ac, stream_ipg])
+@pytest.mark.parametrize("module", [ppo_gae, ppo_twins, ppo_gru, stream_ac, stream_ipg])
 def test_where_the_horizon_is_part_of_the_task_the_right_policy_is_learned(
     module, tmp_path, optimised
 ):

@@ -36,7 +36,7 @@ def random_tables(seed):
 
 def random_start(module, **settings):
     settings = {"gamma": GAMMA, "hidden_size": 3, "env_params": {"length": STATES}} | settings
-    config = module.Config.for_env("AdaptChain", **settings)
+    config = module.Config(env="AdaptChain", **settings)
     state = module.init(config, jax.random.key(0))
     flat, unravel = ravel_pytree(state.params)
     params = unravel(jnp.asarray(np.random.default_rng(1).normal(size=flat.shape) / 2))
@@ -133,7 +133,7 @@ def test_proposition_1_and_the_gradient_with_no_horizon(behaviour):
 
 def test_proposition_2_bounds_the_error_of_a_moving_policy():
     """With one row of weights an action, an action's features have the observation's norm."""
-    config = ipg.Config.for_env("Acrobot-v1", policy="linear", semi_gradient=False, gamma=GAMMA)
+    config = ipg.Config(env="Acrobot-v1", policy="linear", semi_gradient=False, gamma=GAMMA)
     flat, unravel = ravel_pytree(ipg.init(config, jax.random.key(0)).params)
 
     def error_and_bound(drift, key):
@@ -162,7 +162,7 @@ def test_proposition_2_bounds_the_error_of_a_moving_policy():
 
 
 def learned(module, env="CartPole-v0", prepare=lambda state: state, **settings):
-    config = module.Config.for_env(env, total_steps=300, hidden_size=4, lr=2**-8, **settings)
+    config = module.Config(env=env, total_steps=300, hidden_size=4, lr=2**-8, **settings)
 
     def train(key):
         start = prepare(module.init(config, key))

@@ -13,7 +13,7 @@ ONLINE = (ipg, ipg_omega, reinforce, ac_lambda)
 
 
 def train(module, env, seeds, **settings):
-    config = module.Config.for_env(env, **settings)
+    config = module.Config(env=env, **settings)
     keys = jax.vmap(jax.random.key)(jnp.arange(seeds))
     return jax.jit(jax.vmap(module.train, (None, 0)))(config, keys)
 
@@ -41,7 +41,7 @@ def test_acting_uniformly_learns_the_best_policy_of_a_short_chain():
 
 
 def test_the_behaviour_return_is_a_random_walks():
-    config = ipg.Config.for_env("AdaptChain", behaviour="uniform", env_params={"length": 4})
+    config = ipg.Config(env="AdaptChain", behaviour="uniform", env_params={"length": 4})
     state = ipg.init(config, jax.random.key(0))
     total, episodes = advance(ipg.update, config, state, 200_000)[1]["behaviour_return"]
     # The walk takes 4·5 steps on average, and half of them go left, for −1 each. The goal pays 10.
@@ -70,7 +70,7 @@ def test_a_gaussian_policy_finds_the_best_action(module):
 
 
 def test_off_policy_ratios_of_a_gaussian_recover_the_target():
-    config = ipg.Config.for_env("tests.probes:Target", behaviour="mixture", epsilon=0.7)
+    config = ipg.Config(env="tests.probes:Target", behaviour="mixture", epsilon=0.7)
     params = ipg.init(config, jax.random.key(0)).params | {"log_std": jnp.full(2, -0.5)}
     obs, keys = jnp.ones(1), jax.random.split(jax.random.key(1), 50_000)
     action, _, ratio = jax.jit(jax.vmap(lambda key: ipg.choose(config, params, obs, key)))(keys)
@@ -85,7 +85,7 @@ def test_off_policy_ratios_of_a_gaussian_recover_the_target():
 def test_every_tuned_table_fits_its_environment_and_memory_ignores_steps(module):
     for env in (*module.Config.tuned, "Breakout-MinAtar", "MountainCarContinuous-v0"):
         limit = {"env_params": {"max_steps_in_episode": 50}}
-        short, long = (module.Config.for_env(env, total_steps=x, **limit) for x in (100, 10**9))
+        short, long = (module.Config(env=env, total_steps=x, **limit) for x in (100, 10**9))
         short.check()
         shapes = (jax.eval_shape(module.init, x, jax.random.key(0)) for x in (short, long))
         state = next(shapes)

@@ -13,7 +13,7 @@ import pytest
 
 import envs
 import sweep
-from algos import ppo_gae, ppo_gru, ppo_iae, ppo_iae_paper
+from algos import ppo_gae, ppo_gru, ppo_iae, ppo_twins
 from experiments import bed
 
 
@@ -32,7 +32,7 @@ def test_gae_matches_a_naive_loop_and_stops_at_an_episodes_end(seed):
     np.testing.assert_allclose(ppo_gae.gae(reward, done, value, gamma, lam), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("algorithm", [ppo_gae, ppo_iae])
+@pytest.mark.parametrize("algorithm", [ppo_gae, ppo_twins])
 @pytest.mark.parametrize(
     ("bootstraps", "env_params", "expected"),
     # With no clock to see, the critic takes each step to be the last of five by chance.
@@ -76,10 +76,10 @@ def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path, op
     flags = ["--seeds", "16", "--first-seed", "7", "--out", str(tmp_path)]
     sweep.main(ppo_iae.Config, ppo_iae.init, ppo_iae.update, ppo_iae.act, flags)
     run = sweep.load(tmp_path)
-    assert run.summary["final_return"].median() > 4.3 and run.summary["final_return"].min() > 3
+    assert run.summary["final_return"].mean() > 4.4 and run.summary["final_return"].min() > 4
 
     keys = jax.vmap(jax.random.key)(jnp.array([7, 8]))
-    config = ppo_iae.Config.for_env("PixelGrid-mini")
+    config = ppo_iae.Config(env="PixelGrid-mini")
     _, curves = jax.jit(jax.vmap(ppo_iae.train, (None, 0)))(config, keys)
     np.testing.assert_array_equal(curves["steps"], run.curves["steps"][:2])
     for name in ("return", "mean_reward", "entropy", "value_loss"):
@@ -89,7 +89,7 @@ def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path, op
 
 @pytest.mark.slow
 def test_continuous_actions_learn_under_vmap_over_a_float(optimised):
-    config = ppo_gae.Config.for_env("Pendulum-v1", total_steps=100_000)
+    config = ppo_gae.Config(env="Pendulum-v1", total_steps=100_000)
 
     def returns(lr):
         return ppo_gae.train(dataclasses.replace(config, lr=lr), jax.random.key(0))[1]["return"]
@@ -104,9 +104,9 @@ def test_continuous_actions_learn_under_vmap_over_a_float(optimised):
     "name", sorted({*envs.NAMES, *gymnax.registered_envs} - {"MNISTBandit-bsuite"})
 )
 def test_an_update_keeps_the_states_types_in_every_environment(name):
-    config = ppo_iae.Config.for_env(name, norm_obs=True, norm_reward=True)
-    before = jax.eval_shape(ppo_iae.init, config, jax.random.key(0))
-    after, metrics = jax.eval_shape(ppo_iae.update, config, before)
+    config = ppo_twins.Config(env=name, norm_obs=True, norm_reward=True)
+    before = jax.eval_shape(ppo_twins.init, config, jax.random.key(0))
+    after, metrics = jax.eval_shape(ppo_twins.update, config, before)
     assert jax.tree.all(
         jax.tree.map(lambda a, b: (a.shape, a.dtype) == (b.shape, b.dtype), before, after)
     )
@@ -114,10 +114,10 @@ def test_an_update_keeps_the_states_types_in_every_environment(name):
 
 
 def test_the_papers_experiment_has_its_settings_and_the_nature_cnn():
-    config = ppo_iae_paper.Config.for_env("PixelGrid")
+    config = ppo_iae.Config(env="PixelGrid")
     assert (config.gamma, config.num_envs, config.num_steps) == (0.999, 8, 128)
     assert (config.update_epochs, config.lr, config.model_lr) == (5, 2.5e-4, 2.5e-4)
-    torso = jax.eval_shape(ppo_iae_paper.init, config, jax.random.key(0)).params["torso"]
+    torso = jax.eval_shape(ppo_iae.init, config, jax.random.key(0)).params["torso"]
     shapes = [layer["w"].shape for layer in torso["convolutions"] + torso["layers"]]
     assert shapes == [(8 * 8 * 3, 32), (4 * 4 * 32, 64), (3 * 3 * 64, 64), (12 * 12 * 64, 512)]
 
@@ -125,8 +125,8 @@ def test_the_papers_experiment_has_its_settings_and_the_nature_cnn():
 @pytest.mark.parametrize(
     ("sibling", "differing"),
     [
-        (ppo_iae, "rollout stagger"),
-        (ppo_iae_paper, "make_task actor_critic"),
+        (ppo_twins, "rollout stagger"),
+        (ppo_iae, "make_task actor_critic"),
         (ppo_gru, "Batch init_network network actor_critic policy_step rollout time_limit_value "
                   "improve_policy stagger"),
     ],
@@ -142,26 +142,22 @@ def test_a_sibling_differs_in_its_one_idea(sibling, differing):
 
 
 @pytest.mark.parametrize("env", [*ppo_gae.Config.tuned, "CartPole-v1"])
-@pytest.mark.parametrize("sibling", [ppo_iae, ppo_gru])
+@pytest.mark.parametrize("sibling", [ppo_twins, ppo_gru])
 def test_the_siblings_share_their_tuned_rows(sibling, env):
     config = sibling.Config(env=env)
     config.check()
     assert vars(ppo_gae.Config(env=env)).items() <= vars(config).items()
 
 
-@pytest.mark.parametrize("module", [ppo_gae, ppo_iae, ppo_gru, ppo_iae_paper])
+@pytest.mark.parametrize("module", [ppo_gae, ppo_twins, ppo_gru, ppo_iae])
 def test_rows_are_few_and_leave_the_default_task_alone(module):
     assert module.Config.row_for({}).keys() <= {"total_steps"}
     for env in ("jumanji/Knapsack-v1", "pgx/minatar-breakout"):
         assert not module.Config.row_for({"env": env})
-    turned_off = getattr(module, "PLAIN", {})  # to run a paper's PPO, which tunes nothing
-    assert sum(len(row.keys() - turned_off) for row in module.Config.tuned.values()) <= 1 + 45
+    rows = [row for row in module.Config.tuned.values() if row != ppo_iae.PAPER]
+    assert sum(len(row.keys() - {"total_steps"}) for row in rows) <= 20
     for env in bed.STRUCTURED | bed.steps(bed.EXAM):
         assert module.Config.row_for({"env": env}).keys() <= {"total_steps"} or "brax" in env
-
-
-def test_the_rows_tune_at_most_twenty_values():
-    assert sum(len(row.keys() - {"total_steps"}) for row in ppo_gae.Config.tuned.values()) <= 20
 
 
 def test_ppo_loss_by_hand():

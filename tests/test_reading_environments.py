@@ -18,7 +18,7 @@ from envs.actions import Actions
 from envs.spaces import Observations
 from tests.commands import command, refusal
 
-FILES = ("ppo_gae", "ppo_iae", "ppo_iae_paper", "ipg", "ipg_omega", "reinforce", "ac_lambda")
+FILES = ("ppo_gae", "ppo_twins", "ppo_iae", "ipg", "ipg_omega", "reinforce", "ac_lambda")
 FILES += ("ppo", "ppo_gru", "stream_ac", "stream_ipg")
 
 
@@ -95,7 +95,7 @@ def test_a_named_tuple_is_read_without_its_mask():
 
 def curves_of(module, env, **settings):
     depth = {"hidden_layers": 1} if hasattr(module.Config, "hidden_layers") else {}
-    config = module.Config.for_env(env, hidden_size=8, **depth, **settings)
+    config = module.Config(env=env, hidden_size=8, **depth, **settings)
     return jax.jit(module.train)(config, jax.random.key(0))[1]
 
 
@@ -134,13 +134,13 @@ def test_every_file_takes_every_kind_of_gymnax_environment(name):
     """By tracing, which finds whatever does not fit."""
     module, kinds = importlib.import_module(f"algos.{name}"), set()
     for env in sorted(set(gymnax.registered_envs) - {"MNISTBandit-bsuite"}):
-        task, config = common.Task(*envs.make(env)), module.Config.for_env(env)
+        task, config = common.Task(*envs.make(env)), module.Config(env=env)
         (entry,) = task.observations.entries
         kind = (task.discrete, task.action_size == 1, len(entry.shape), bool(entry.categories))
         if kind in kinds and name != "ipg":
             continue
         kinds.add(kind)
-        if name == "ppo_iae_paper" and not task.discrete:
+        if name == "ppo_iae" and not task.discrete:
             with pytest.raises(common.SettingError, match="needs discrete actions"):
                 module.make_task(config)
         else:

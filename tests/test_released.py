@@ -87,7 +87,7 @@ def test_format_1_loads_reports_plays_and_finishes(released, name, tmp_path, cap
     finish.main([str(begun)])
     resumed = sweep.load(begun)
     assert resumed.config["format_version"] == 4 and resumed.config["began_in_format"] == 1
-    pd.testing.assert_frame_equal(resumed.summary, whole.summary, rtol=0.02)
+    pd.testing.assert_frame_equal(resumed.summary, whole.summary, rtol=1e-4)
     play.main([str(begun), "--no-gif", "--episodes", "4"])
     assert "over 4 episode(s)" in capsys.readouterr().out
 
@@ -151,7 +151,7 @@ def test_format_2_finishes_as_it_would_have(released, name, tmp_path):
     shutil.copytree(f"{whole}-begun", folder, dirs_exist_ok=True)
     assert sweep.load(folder).partial
     finish.main([str(folder)])
-    assert_as_exported(sweep.load(folder), whole, rtol=0.02)
+    assert_as_exported(sweep.load(folder), whole, rtol=1e-4)
     play.main([str(folder), "--no-gif", "--episodes", "2", "--greedy"])
 
 
@@ -161,7 +161,7 @@ def test_format_2_finishes_from_its_copies_and_plays(released, tmp_path):
     finish.main([str(folder)])
     run = sweep.load(folder)
     expected = pd.read_csv(released / "format-2-summary.csv")
-    pd.testing.assert_frame_equal(run.summary, expected, rtol=0.02)
+    pd.testing.assert_frame_equal(run.summary, expected, rtol=1e-4)
     assert run.policy(1).state.params["out"]["w"].any()
 
 
@@ -183,7 +183,7 @@ def test_a_copy_of_a_released_file_runs_on_todays_library(released, name, tmp_pa
     run = sweep.run(copied, out=tmp_path / "run", **settings)
     assert np.isfinite(run.summary["auc"]).all() and run.policy()
     if "grid" in name:  # the others use the scales, which have changed
-        np.testing.assert_allclose(run.curves["return"], old.curves["return"][:2], atol=0.02)
+        np.testing.assert_allclose(run.curves["return"], old.curves["return"][:2], rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["own", "search", "grown", "warm", *SLOW_FORMAT_3])
@@ -193,7 +193,7 @@ def test_format_3_finishes_as_it_would_have(released, name, tmp_path, monkeypatc
     folder = shutil.copytree(f"{whole.path}-begun", tmp_path / "run")
     finish.main([str(folder)])
     run = sweep.load(folder)
-    assert_as_exported(run, whole.path, rtol=0.02)
+    assert_as_exported(run, whole.path, rtol=1e-4)
     assert_as_exported(run, folder)
     assert name != "search" or run.search["winner"].equals(whole.search["winner"])
     assert not [*folder.glob("shorter-*"), *folder.glob("growing*/config.json")]

@@ -149,7 +149,7 @@ def test_the_digest_tells_programs_apart_and_nothing_else():
 def test_the_digest_is_the_same_in_every_process():
     script = (
         "import importlib; from sweep.store.contract import Algorithm\n"
-        "for name in ('ppo_iae', 'ppo_gru', 'stream_ac', 'ipg'):\n"
+        "for name in ('ppo_twins', 'ppo_gru', 'stream_ac', 'ipg'):\n"
         "    own = importlib.import_module('algos.' + name)\n"
         "    print(Algorithm.of(vars(own)).programs(own.Config(env='CartPole-v1')).digest)"
     )

@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 import common
 import sweep
-from algos import ppo_gae, ppo_gru, ppo_iae, ppo_iae_paper
+from algos import ppo_gae, ppo_gru, ppo_iae, ppo_twins
 from envs import checks
 from experiments import rules
 from experiments.structure import tasks
@@ -300,7 +300,7 @@ def test_the_critic_pulls_on_the_shared_layers_as_far_as_it_is_told():
     np.testing.assert_allclose(usual[1], whole[1], atol=1e-6)
 
 
-@pytest.mark.parametrize("module", [ppo_gae, ppo_iae, ppo_gru, ppo_iae_paper])
+@pytest.mark.parametrize("module", [ppo_gae, ppo_twins, ppo_gru, ppo_iae])
 @pytest.mark.parametrize("name", ["Units", "Harvest"])
 def test_each_file_takes_sets_and_grids(module, name):
     config = module.Config(env=f"experiments.structure.tasks:{name}", bootstrap_limit=True)

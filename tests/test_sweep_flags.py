@@ -143,11 +143,11 @@ def test_a_mistake_gets_one_line_and_no_run(monkeypatch, flags, message):
 
 
 def test_what_only_an_algorithm_knows_is_refused_as_early(monkeypatch):
-    from algos import ppo_gae, ppo_iae_paper
+    from algos import ppo_gae, ppo_iae
 
     monkeypatch.setattr(launch, "train", lambda *_: pytest.fail("the run began"))
     assert "--policy: a table needs discrete" in refusal(command, "--policy tabular", ipg)
-    line = refusal(command, "--env Pendulum-v1", ppo_iae_paper)
+    line = refusal(command, "--env Pendulum-v1", ppo_iae)
     assert "--env" in line and "discrete actions" in line
     line = refusal(command, "--env CartPole-v1 --num-minibatches 7", ppo_gae)
     assert "--num-minibatches" in line and "divide" in line
@@ -167,7 +167,7 @@ def test_output_survives_a_locale_without_greek(tmp_path):
         assert "results in" in finish(child)
     latin = os.environ | {"PYTHONIOENCODING": "iso-8859-1"}
     assert b"--gae-lambda" in subprocess.check_output(
-        [sys.executable, "-m", "algos.ppo_iae", "--help"], env=latin
+        [sys.executable, "-m", "algos.ppo_twins", "--help"], env=latin
     )
 
 
@@ -188,13 +188,13 @@ def test_a_broken_environment_file_gets_its_line(tmp_path):
 )
 def test_python_checks_settings_as_the_command_line_does(settings, cause):
     with pytest.raises(common.SettingError, match=cause):
-        ipg.Config.for_env("AdaptChain", **settings)
+        ipg.Config(env="AdaptChain", **settings)
     with pytest.raises(sweep.UsageError, match=cause):
         sweep.run(ipg, env="AdaptChain", **settings)
 
 
 def test_a_float_may_stand_for_a_whole_number():
-    config = ipg.Config.for_env("AdaptChain", total_steps=1e3)
+    config = ipg.Config(env="AdaptChain", total_steps=1e3)
     assert ipg.train(config, jax.random.key(0))[1]["steps"][-1] == 1000
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import sweep
-from algos import ppo_iae
+from algos import ppo_twins
 from sweep.report import compare
 from sweep.store import checkpoint, files
 from sweep.train import runner
@@ -214,10 +214,10 @@ def test_tensorboard_on_a_full_disk_is_dropped_in_a_line(finished, tmp_path, mon
 @pytest.mark.slow
 def test_a_real_algorithm_resumes_bit_for_bit(tmp_path):
     flags = "--env DelayedEffect --total-steps 4000 --hidden-size 4 --hidden-layers 1 --seeds 2"
-    whole = train(tmp_path / "whole", flags, ppo_iae)
+    whole = train(tmp_path / "whole", flags, ppo_twins)
     with stopped_after(3):
-        train(tmp_path / "broken", f"{flags} --checkpoint-seconds 0", ppo_iae)
-    assert_identical(train(tmp_path / "broken", f"{flags} --resume", ppo_iae), whole)
+        train(tmp_path / "broken", f"{flags} --checkpoint-seconds 0", ppo_twins)
+    assert_identical(train(tmp_path / "broken", f"{flags} --resume", ppo_twins), whole)
 
 
 @pytest.mark.parametrize("name", ["config.json", "checkpoint/*.npz"])

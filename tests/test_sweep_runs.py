@@ -219,7 +219,7 @@ def test_running_out_of_memory_halves_the_wave(reference, tmp_path, monkeypatch,
 @pytest.mark.parametrize("file", [ipg, stream_ac])
 def test_an_online_loop_copies_no_weights(file):
     algorithm = Algorithm.of(vars(file))
-    config = file.Config.for_env("CartPole-v0", hidden_size=32, hidden_layers=2)
+    config = file.Config(env="CartPole-v0", hidden_size=32, hidden_layers=2)
     computations = program.Program(algorithm, config, 64)._advance.as_text().split("\n\n")
     (update,) = (text for text in computations if " dot(" in text and " while(" in text)
     assert re.search(r"f32\[\d+,32,32\]\S* fusion\(", update)

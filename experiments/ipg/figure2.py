@@ -82,4 +82,4 @@ def experiment(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=100)
+    harness.main(experiment, seeds=1000)

@@ -53,4 +53,4 @@ def experiment(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=30)
+    harness.main(experiment, seeds=16)

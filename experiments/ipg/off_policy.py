@@ -47,4 +47,4 @@ def experiment(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=64)
+    harness.main(experiment, seeds=16)

@@ -36,4 +36,4 @@ def experiment(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=1000)
+    harness.main(experiment, seeds=500)

@@ -1,11 +1,11 @@
-"""The two streaming files, each with its one setting, beside the paper's online files and PPO.
+"""The two streaming files, each with its one setting, beside the paper's actor-critic.
 
 tasks     the five tasks that the setting was chosen on, at 300,000 steps, on other seeds
-ablation  three of them, with one part taken away at a time
-unseen    gymnax's other small tasks at 100,000 steps, beside the untrained policy
-breakout  stream_ac.py on Breakout-MinAtar
+ablation  stream_ac.py on two of them, with one part taken away at a time
+wall      how many of its seeds end against a wall, with and without --stuck-gap
+unseen    stream_ac.py on gymnax's other small tasks at 100,000 steps, beside random play
 
-The two files get --seeds in `tasks`, and every other line gets half as many.
+`tasks` has --seeds, `wall` four times as many, and the others half as many.
 """
 
 import argparse
@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 import sweep
-from algos import ac_lambda, ipg, ppo_gae, stream_ac, stream_ipg
+from algos import ac_lambda, stream_ac, stream_ipg
 from experiments import comparing, harness
-from sweep.report import plots
 from sweep.store.manifest import settings_of
 
 FILES = {"stream_ac": stream_ac, "stream_ipg": stream_ipg}
@@ -28,20 +27,18 @@ TASKS = {
     "LunarLander": -100,
     "PixelGrid-mini": 2.5,
 }
-ABLATED_ON = ("Acrobot-v1", "Pendulum-v1", "PixelGrid-mini")
+ABLATED_ON = ("Acrobot-v1", "Pendulum-v1")
 WITHOUT: dict[str, dict[str, Any]] = {
-    "nothing": {},
+    "nothing": {"lr": stream_ac.Config.lr},
     "the bound": {"kappa": 0, "critic_kappa": 0, "lr": 2**-11},
     "sparse weights": {"sparsity": 0},
     "the entropy bonus": {"ent_coef": 0},
+    "centring": {"centring": 0},
     "LayerNorm": {"layer_norm": False},
     "scaled observations": {"norm_obs": False},
     "scaled rewards": {"norm_reward": False},
 }
-SEARCHED = {
-    "ipg": (ipg, {"lr": comparing.powers_of_two(range(-21, -5, 3))}),
-    "ac_lambda": (ac_lambda, {"lr": comparing.powers_of_two(range(-21, -5, 3))}),
-}
+STEP_SIZES = {"lr": comparing.powers_of_two(range(-21, -5, 3))}
 UNSEEN = (
     *("MountainCar-v0", "MountainCarContinuous-v0", "FourRooms-misc", "MetaMaze-misc"),
     *("PointRobot-misc", "Reacher-misc", "Swimmer-misc", "Pong-misc"),
@@ -73,57 +70,48 @@ def finals(run: sweep.Run, cell: int = 0, passes: float | None = None) -> dict[s
 
 
 def tasks(args: argparse.Namespace) -> None:
-    names, rows = list(TASKS)[: 1 if args.quick else None], []
-    with harness.figure(args, "streaming", panels=len(names) + 1, size=(4.4, 3.1)) as panels:
-        for axes, env in zip(panels, names, strict=False):
-            runs = {
-                name: train(args, module, f"{env}/{name}", env=env, seeds=args.seeds)
-                for name, module in FILES.items()
-            }
-            for name, (module, grid) in list(SEARCHED.items())[: 1 if args.quick else None]:
-                runs[name] = plain = train(args, module, f"{env}/{name}", env=env)
-                own = settings_of(plain.cells[0]) | {"seeds": plain.manifest.seeds}
-                out = args.out / env / f"{name}-best"
-                runs[f"{name}, best step"] = harness.search(args, module, out, own, grid)
-            if not args.quick:
-                runs["PPO"] = train(args, ppo_gae, f"{env}/ppo", env=env)
-            for name, run in runs.items():
-                comparing.draw_mean(axes, *run.score_curves(0), name)
-                row = {"task": env, "method": name, "lr": run.cells[0]["lr"]}
-                rows.append(row | finals(run, passes=TASKS[env]))
-            axes.set(title=f"{env}: mean and 95% band", ylabel="return")
-            plots.steps_axis(axes)
-        panels[-1].legend(*panels[0].get_legend_handles_labels(), loc="center")
-        panels[-1].set_axis_off()
+    rows = []
+    for env in list(TASKS)[: 1 if args.quick else None]:
+        runs = {
+            name: train(args, module, f"{env}/{name}", env=env, seeds=args.seeds)
+            for name, module in (FILES | {"ac_lambda": ac_lambda}).items()
+        }
+        settings = settings_of(runs["ac_lambda"].cells[0]) | {"seeds": args.seeds}
+        out = args.out / env / "searched"
+        runs["ac_lambda, searched"] = harness.search(args, ac_lambda, out, settings, STEP_SIZES)
+        for name, run in runs.items():
+            row = {"task": env, "method": name, "lr": run.cells[0]["lr"]}
+            rows.append(row | finals(run, passes=TASKS[env]))
     harness.save_table(args, "streaming", rows)
 
 
 def ablation(args: argparse.Namespace) -> None:
     rows = []
     for env in ABLATED_ON[: 1 if args.quick else None]:
-        for part, settings in WITHOUT.items():
-            run = train(args, stream_ac, f"{env}/without {part}", env=env, **settings)
-            rows.append({"task": env, "without": part} | finals(run, passes=TASKS[env]))
+        run = train(args, stream_ac, f"{env}/ablation", env=env, cells=[*WITHOUT.values()])
+        for cell, part in enumerate(WITHOUT):
+            rows.append({"task": env, "without": part} | finals(run, cell, TASKS[env]))
     harness.save_table(args, "streaming_ablation", rows)
+
+
+def wall(args: argparse.Namespace) -> None:
+    """A good policy loses under 0.27 a step, and one against a wall far more."""
+    settings = {"env": "tests.disguises:SpareMotor", "env_params": {"max_steps_in_episode": 10**9}}
+    settings |= {"total_steps": 200_000, "sweep": {"stuck_gap": [stream_ac.Config.stuck_gap, 0]}}
+    run = train(args, stream_ac, "wall", **settings, seeds=4 * args.seeds)
+    rows = [run.swept(cell) | finals(run, cell, passes=-0.27) for cell in (0, 1)]
+    harness.save_table(args, "streaming_wall", rows)
 
 
 def unseen(args: argparse.Namespace) -> None:
     rows = []
     for env in UNSEEN[: 1 if args.quick else None]:
-        for name, module in FILES.items():
-            own = {"env": env, "total_steps": 100_000, "sweep": {"lr": [module.Config.lr, 0]}}
-            run = train(args, module, f"{env}/{name}", **own)
-            untrained = comparing.values(run, "auc")[1].mean()
-            rows.append({"task": env, "method": name, "untrained": untrained} | finals(run))
+        run = train(args, stream_ac, f"{env}/stream_ac", env=env, total_steps=100_000)
+        rows.append({"task": env, "random": comparing.random_return(env, {})} | finals(run))
     harness.save_table(args, "streaming_unseen", rows)
 
 
-def breakout(args: argparse.Namespace) -> None:
-    run = train(args, stream_ac, "Breakout", env="Breakout-MinAtar", total_steps=1_000_000)
-    harness.save_table(args, "streaming_breakout", [finals(run)])
-
-
-PARTS = {part.__name__: part for part in (tasks, ablation, unseen, breakout)}
+PARTS = {part.__name__: part for part in (tasks, ablation, wall, unseen)}
 
 
 def experiment(args: argparse.Namespace) -> None:
@@ -132,4 +120,4 @@ def experiment(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=16, parts=PARTS)
+    harness.main(experiment, seeds=8, parts=PARTS)

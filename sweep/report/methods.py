@@ -152,10 +152,10 @@ class Pool:
                 self.notes.append(f"{cut:.0%} of the episodes of {run.path} were cut short")
         for env in (env for (env, _), own in digests.items() if len(own) > 1):
             self.notes.append(f"the code or the defaults of {env} differ between the folders")
-        old = [str(run.path) for run in self.runs if run.manifest.scoring == "points"]
-        if 0 < len(old) < len(self.runs):
-            cause = f"those of {', '.join(old[:3])} are means of curve points, and not of windows"
-            self.notes.append(f"scores of two definitions are compared: {cause}")
+        examples = {run.manifest.scoring: run.path for run in self.runs}
+        if len(examples) > 1:
+            each = ", and ".join(f"{path} by its {unit}" for unit, path in examples.items())
+            self.notes.append(f"scores of two definitions are compared: {each}")
 
 
 def curve_of(metric: str, run: Run) -> str | None:

@@ -172,5 +172,10 @@ def canonical_env(env: str) -> str:
     return f"{os.path.relpath(source)}:{name}" if source.endswith(".py") else str(env)
 
 
+def as_stored(value: Any, name_of: Any = None) -> Any:
+    """As `config.json` gives it back. `name_of` makes text of what JSON cannot hold."""
+    return json.loads(json.dumps(value, default=name_of))
+
+
 def settings_of(cell: Cell) -> dict[str, Any]:
     return {name: value for name, value in cell.items() if name not in _DERIVED}

@@ -1,8 +1,7 @@
-"""Folders of formats 1 to 3, handed on as today's. No other module knows of an old format.
+"""Folders of earlier formats, handed on as today's. Reading changes nothing on disk.
 
-Reading changes nothing on disk. None had a digest of its programs. Formats 1 and 2
-had no `scores.npz`. Format 1 scored a run by its curve's points, had groups of cells for blocks,
-and kept no copy of `common` or `envs`.
+Formats 1 to 3 had no digest of their programs, and formats 1 and 2 no `scores.npz`. Format 1 scored
+a run by its curve's points, had groups of cells for blocks, and kept no copy of `common` or `envs`.
 """
 
 import types

@@ -44,6 +44,14 @@ def stored_algorithm(manifest: Manifest) -> Algorithm:
     return algorithm
 
 
+def _names_in_file(module: Mapping[str, Any], algorithm: Algorithm) -> list[str]:
+    """What a module calls the parts that `sweep.main` takes. Empty if it lacks one, or a file."""
+    by_identity = {id(value): name for name, value in module.items()}
+    parts = algorithm.Config, algorithm.init, algorithm.update, algorithm.act
+    names = [by_identity.get(id(part), "") for part in parts if part]
+    return names if all(names) and os.path.isfile(module.get("__file__") or "") else []
+
+
 @dataclasses.dataclass(eq=False)
 class Snapshot:
     """Files by their names in a manifest's folder. It is also the importer that serves them."""
@@ -54,24 +62,32 @@ class Snapshot:
     _roots: tuple[str, ...] = ()
 
     def take(self, algorithm: Algorithm, home: Mapping[str, Any]) -> None:
-        """algorithm.py is the first file that holds all the parts, `home` before the others."""
-        parts = {name: getattr(algorithm, name) for name in PARTS}
-        spaces = [x for x in (*homes(parts), vars(common)) if x.get("__name__") != "__main__"]
-        patches = {(x["__name__"], k): v for x in spaces for k, v in x.items() if notebook.holds(v)}
-        is_script = home.get("__name__") == "__main__"  # running it again makes its patches again
-        for own in [home] * is_script if patches else [home, *spaces]:
-            by_value = {id(x): name for name, x in own.items()}
-            names = [by_value.get(id(part), "") for part in [*parts.values()][:4] if part]
-            if all(names) and os.path.isfile(own.get("__file__") or ""):
-                self.manifest.names = names
-                self._add("algorithm.py", Path(own["__file__"]), "code")
-                break
-        else:
-            parts = {"rule": algorithm.rule} if algorithm.rule else parts
-            self._add("algorithm.py", notebook.source(parts, patches), "code")
+        """`home` is the namespace that handed the algorithm over."""
+        self._add_algorithm(algorithm, home)
         self._add_module("common", None, "code")
         for number, env in enumerate(self.manifest.env_defaults):
             self._add_environment(env, algorithm.objects[env], f"environments/{number}")
+
+    def _add_algorithm(self, algorithm: Algorithm, home: Mapping[str, Any]) -> None:
+        """The first file that holds all the parts, or else source recovered from a notebook."""
+        parts = {name: getattr(algorithm, name) for name in PARTS}
+        modules = [x for x in (*homes(parts), vars(common)) if x.get("__name__") != "__main__"]
+        patches = {
+            (module["__name__"], name): value
+            for module in modules
+            for name, value in module.items()
+            if notebook.holds(value)
+        }
+        candidates = [home, *modules]
+        if patches:  # only a script makes them again when it is run
+            candidates = [home] if home.get("__name__") == "__main__" else []
+        for module in candidates:
+            if names := _names_in_file(module, algorithm):
+                self.manifest.names = names
+                return self._add("algorithm.py", Path(module["__file__"]), "code")
+        if algorithm.rule:
+            parts = {"rule": algorithm.rule}
+        return self._add("algorithm.py", notebook.source(parts, patches), "code")
 
     def _add_environment(self, env: str, pinned: str, folder: str) -> None:
         source, name = registry.source_of(env), env.rpartition(":")[2]

@@ -18,7 +18,7 @@ from sweep.messages import UsageError, blaming, flag
 from sweep.store import files
 from sweep.store.contract import Algorithm
 from sweep.store.log import score_columns
-from sweep.store.manifest import ENV_PREFIX, Cell, Manifest, canonical_env
+from sweep.store.manifest import ENV_PREFIX, Cell, Manifest, as_stored, canonical_env
 from sweep.store.trials import ROUNDS, Search
 from sweep.train import cells as points
 from sweep.train import devices
@@ -125,44 +125,52 @@ class Grid:
 
     def _manifest(self, path: Path, swept: list[str]) -> Manifest:
         """With no blocks or code yet."""
-        options, derived, cells, defaults = self.options, {}, [], dict[str, dict]()
-        first, seeds = options.first_seed, options.seeds
-        if first + seeds > (limit := FIRST_SEARCH_SEED if options.search else 2**31):
+        options = self.options
+        limit = FIRST_SEARCH_SEED if options.search else 2**31
+        if options.first_seed + options.seeds > limit:
             raise UsageError(f"--first-seed: seeds must stay below {limit}")
+        seeds = options.search_seeds if options.search else options.seeds
+        self._require_room_for_curves(seeds)
+        cells, env_defaults = as_stored(self._cells(), self._named)
+        manifest = Manifest(
+            path=path,
+            cells=cells,
+            swept=swept,
+            env_defaults=env_defaults,
+            first_seed=FIRST_SEARCH_SEED if options.search else options.first_seed,
+            seeds=seeds,
+            log_points=options.log_points,
+            eval_episodes=options.eval_episodes,
+        )
         if options.search:
-            first, seeds = FIRST_SEARCH_SEED, options.search_seeds
-        # The curves are gathered in memory when training ends, which is too late to find out.
-        runs = max(len(self.configs) * seeds, len({x.env for x in self.configs}) * options.seeds)
-        length = min(options.log_points, max(config.num_updates for config in self.configs))
-        if (need := runs * length * BYTES_A_POINT) > devices.host_memory():
+            manifest.search = _search(manifest, options, options.search)
+        return manifest
+
+    def _require_room_for_curves(self, seeds: int) -> None:
+        """They are gathered in memory when training ends, which is too late to find out."""
+        winners = len({config.env for config in self.configs})
+        runs = max(len(self.configs) * seeds, winners * self.options.seeds)
+        length = min(self.options.log_points, max(config.num_updates for config in self.configs))
+        need = runs * length * BYTES_A_POINT
+        if need > devices.host_memory():
             size = f"{runs:,} curves of {length:,} points need {need / 1e9:,.0f} GB"
             raise UsageError(f"--log-points: {size}, more than this machine has; ask for fewer")
+
+    def _cells(self) -> tuple[list[Cell], dict[str, dict]]:
+        """Each config as a cell, and each environment's defaults of the parameters that are set."""
+        cells = []
+        derived: dict[Any, Cell] = {}
+        env_defaults: dict[str, dict] = {}
         for config in self.configs:
-            if (structure := jax.tree.structure(config)) not in derived:
+            structure = jax.tree.structure(config)
+            if structure not in derived:
                 derived[structure] = self._derived(config)
-                usual = {x: getattr(envs.make(config.env)[1], x) for x in config.env_params}
-                defaults.setdefault(config.env, {}).update(usual)
+                params = envs.make(config.env)[1]
+                defaults = {name: getattr(params, name) for name in config.env_params}
+                env_defaults.setdefault(config.env, {}).update(defaults)
             fields = {x.name: getattr(config, x.name) for x in dataclasses.fields(config)}
             cells.append(fields | derived[structure])
-        cells, defaults = json.loads(json.dumps([cells, defaults], default=self._named))
-        own: Any = {"log_points": options.log_points, "eval_episodes": options.eval_episodes}
-        own |= {"first_seed": first, "seeds": seeds, "swept": swept, "env_defaults": defaults}
-        manifest = Manifest(path=path, cells=cells, **own)
-        if options.search:
-            manifest.search = Search(
-                metric=options.search_metric,
-                each_env=options.search_each_env,
-                seeds=seeds,
-                final_seeds=[options.first_seed, options.seeds],
-                settings=[*map(manifest.swept_values, range(len(cells)))],
-                envs=list(defaults),
-                digest=files.digest(json.dumps(cells).encode()),
-                rounds=list(ROUNDS[-1:] if options.search_in_full else ROUNDS),
-                sign=-1 if options.lower_is_better else 1,
-                # As many as keep a search within half the steps of running every trial in full.
-                rematch_seeds=seeds * max(options.search, 16) // 16,
-            )
-        return manifest
+        return cells, env_defaults
 
     def _named(self, value: Any) -> str:
         self.algorithm.objects[repr(value)] = value
@@ -186,6 +194,22 @@ class Grid:
             if self.types[name] is not float and type(x := getattr(config, name)) not in _PLAIN:
                 own[name] = self._named(x)
         return own | {"continuing": task.continuing, "env_scores": scores} | optional
+
+
+def _search(manifest: Manifest, options: Options, trials: int) -> Search:
+    return Search(
+        metric=options.search_metric,
+        each_env=options.search_each_env,
+        seeds=manifest.seeds,
+        final_seeds=[options.first_seed, options.seeds],
+        settings=[manifest.swept_values(cell) for cell in range(len(manifest.cells))],
+        envs=list(manifest.env_defaults),
+        digest=files.digest(json.dumps(manifest.cells).encode()),
+        rounds=list(ROUNDS[-1:] if options.search_in_full else ROUNDS),
+        sign=-1 if options.lower_is_better else 1,
+        # As many as keep a search within half the steps of running every trial in full.
+        rematch_seeds=manifest.seeds * max(trials, 16) // 16,
+    )
 
 
 def parameter_type(env: str, name: str, *settings: str) -> Any:

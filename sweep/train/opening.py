@@ -101,7 +101,7 @@ def _kept_blocks(saved: Manifest, asked: Manifest, algorithm: Algorithm) -> list
         return []
     if asked.runs > saved.runs and saved.init_from != asked.init_from:
         raise ValueError("began from a parent that may have changed since")
-    asked.began_in_format, asked.compile_seconds = saved.began_in_format, saved.compile_seconds
+    asked.compile_seconds = saved.compile_seconds
     return kept
 
 

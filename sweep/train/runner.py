@@ -6,6 +6,7 @@ import dataclasses
 import errno
 import functools
 import math
+import re
 import shlex
 import signal
 import threading
@@ -101,33 +102,37 @@ class Job:
                 manifest.write()  # with the size of its waves, before any is saved
         return self._programs[key]
 
-    def _train_block(self, queue: list[Wave], is_a_guess: bool, progress: Progress) -> None:
-        """Waves are split when the compiler says that they will not fit, or when they do not."""
-        block, budget, unsplit = queue[0].block, devices.memory_budget(), queue
-        if not block.wave_size and not self.stop:
-            size = block.wave_size = self._guess_size(queue[0])
-            queue = [part for own in queue for part in own.split(size)]
+    def _train_block(self, waves: list[Wave], is_a_guess: bool, progress: Progress) -> None:
+        """A size that is only a guess is first lowered to what the compiler says will fit."""
+        block = waves[0].block
+        if self.stop:
+            return
+        block.wave_size = block.wave_size or self._guess_size(waves[0])
+        queue = self._fitting(waves) if is_a_guess else _split(waves, block.wave_size)
         while queue and not self.stop:
-            wave = queue[0]
             try:
-                program = self._compile(wave)
-                most, cause = program.size * budget // program.memory, "would not fit in memory"
-                if most >= program.size or not is_a_guess:
-                    is_a_guess = False
-                    self._train_wave(wave, program, progress)
-                    del queue[0], program  # before the next is compiled
-                    continue
-                queue = unsplit  # none has begun, so the waves can be as few as fit
+                self._train_wave(queue[0], self._compile(queue[0]), progress)
+                del queue[0]
             except (RuntimeError, ValueError) as error:  # at a program's first call, and later
-                if "RESOURCE_EXHAUSTED" not in str(error):
-                    raise
-                most, cause = math.ceil(len(wave) / 2), "ran out of memory"
-            if len(wave) == 1 == block.wave_size:
-                remedy = "shrink it" + ", or try --wave-size 1" * is_a_guess
-                raise UsageError(f"one run does not fit in {budget / 1e9:.1f} GB; {remedy}")
-            size = block.wave_size = evenly(len(queue[0]), most)
-            say(f"note: {len(wave):,} runs {cause}; going on in waves of {size:,}")
-            queue = [part for own in queue for part in own.split(size)]
+                _require_lack_of_memory(error)
+                _shrink(queue[0], math.ceil(len(queue[0]) / 2), "ran out of memory")
+                queue = _split(queue, block.wave_size)
+
+    def _fitting(self, waves: list[Wave]) -> list[Wave]:
+        """Waves that have not begun, in as few parts as fit in memory."""
+        block, budget = waves[0].block, devices.memory_budget()
+        while True:
+            first = _split(waves[:1], block.wave_size)[0]
+            try:
+                program = self._compile(first)
+                most = program.size * budget // program.memory
+                del program  # before the next is compiled
+            except (RuntimeError, ValueError) as error:
+                _require_lack_of_memory(error)
+                most = len(first) // 2
+            if most >= len(first):
+                return _split(waves, block.wave_size)
+            _shrink(waves[0], most, "would not fit in memory", tried=len(first))
 
     def _begin(self, wave: Wave, program: Program, inputs: list) -> tuple[Log, list]:
         if wave.path.exists():
@@ -211,6 +216,30 @@ class Job:
                     restore.callback(signal.signal, code, handler)
                     signal.signal(code, stop_after_this_segment)
             yield
+
+
+def _split(waves: list[Wave], size: Any) -> list[Wave]:
+    return [part for wave in waves for part in wave.split(size)]
+
+
+def _shrink(wave: Wave, most: int, cause: str, tried: int = 0) -> None:
+    """Lower its block's wave size, from so many runs that were tried at once, or from its own."""
+    block, tried = wave.block, tried or len(wave)
+    if tried == 1 == block.wave_size:
+        budget = f"{devices.memory_budget() / 1e9:.1f} GB"
+        raise UsageError(f"one run does not fit in {budget}; shrink it, or try --wave-size 1")
+    block.wave_size = evenly(len(wave), most)
+    say(f"note: {tried:,} runs {cause}; going on in waves of {block.wave_size:,}")
+
+
+def _require_lack_of_memory(error: Exception) -> None:
+    """Raise any error that smaller waves would not mend."""
+    if "RESOURCE_EXHAUSTED" not in str(error):
+        raise error
+    if re.search("CUDA graph|command buffer", str(error), re.IGNORECASE):
+        # A graph lives in the driver's memory, outside JAX's share, whatever the wave's size.
+        remedy = "leave the driver more with XLA_PYTHON_CLIENT_MEM_FRACTION=0.6, and add --resume"
+        raise UsageError(f"the card has no room for a CUDA graph; {remedy}. XLA says: {error}")
 
 
 def _is_finished(wave: Wave) -> bool:

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from algos import ppo_iae_paper as iae
+from algos import ppo_iae as iae
 from experiments import harness
 from experiments.harness import over_seeds
-from experiments.iae_paper import shared
+from experiments.iae import shared
 from sweep.report.stats import mean_interval
 
 
@@ -72,4 +72,4 @@ def experiment(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=10, env="PixelGrid")
+    harness.main(experiment, seeds=10, env="PixelGrid-lowres")

@@ -1,13 +1,14 @@
-"""Proximal policy optimisation with the IAE paper's estimator, for discrete actions.
+"""Proximal policy optimisation with twins, which cancel each other's luck. The method is ours.
 
-It learns the dependency factor C = P(aₜ | sₜ, a later state) / π(aₜ | sₜ) − 1, and splits each
-later reward in two: a Monte Carlo part, and an importance-sampled part in which whatever does not
-depend on the action cancels. The split is learned on a bound of the estimate's variance.
+In JAX, luck is a key. So environments come in twins, which get the same keys and draw their
+actions apart, and each is a baseline for the other. Where luck was nearly all of the noise, the run
+is calm once it is gone. Then credit reaches further, the critic's target loses its luck too, and
+a Gaussian may narrow sooner. The flags from `twins` on set each of these, and docs/twins.md has
+what each is worth. `--twins 1` is ppo_gae.py.
 
-Paper: Independence-aware Advantage Estimation. docs/iae.md lists the departures, of which
-`--no-centre --keep-near 0` undoes the two largest. ppo_iae.py is the better choice for a new task.
+Paper: Mao et al., arXiv:1807.02264, for baselines that share their inputs.
 
-    python algos/ppo_iae_paper.py --seeds 16
+    python algos/ppo_twins.py --env LostSales --total-steps 1e6 --seeds 16
 """
 
 from dataclasses import dataclass, replace
@@ -17,16 +18,13 @@ import chex
 import distrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 import common
 import envs
 import sweep
 from common import Params, inverse_root, setting
-
-# The paper's PPO has none of the departures of ppo_gae.py.
-PLAIN = {"first_gamma": 1.0, "adv_memory": 0.0, "barrier": 0.0, "ent_decay": 0.0}
-PLAIN |= {"stagger": 0.0, "max_grad_norm": 0.5}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +34,7 @@ class Config(common.BatchConfig):
     lr: float = setting(3.2e-3, "Adam's step size", at_least=0)
     anneal_lr: bool = setting(True, "lower the step size to zero over the run")
     gamma: float = setting(0.9999, "discount, once it has risen", at_least=0, at_most=1)
-    gae_lambda: float = setting(0.92, "λ of the critic's target", at_least=0, at_most=1)
+    gae_lambda: float = setting(0.92, "λ of GAE; 1 is Monte Carlo", at_least=0, at_most=1)
     num_envs: int = setting(8, "environments stepped side by side", at_least=1)
     num_steps: int = setting(64, "steps of each environment in a slice", at_least=1)
     update_epochs: int = setting(4, "passes over each slice", at_least=1)
@@ -60,6 +58,8 @@ class Config(common.BatchConfig):
     barrier: float = setting(1.0, "1 is a log barrier, 0 the entropy bonus", at_least=0, at_most=1)
     ent_decay: float = setting(4.0, "the pull falls as the run's rest to this power", at_least=0)
     stagger: float = setting(1.0, "share of an episode to spread over", at_least=0, at_most=1)
+    half_ranges: bool = setting(True, "measure a Gaussian in half-ranges of the action")
+    init_std: float = setting(1.0, "a Gaussian's first deviation", above=0)
     bootstrap_limit: bool = setting(False, "learn as if a truncated episode went on")
     network: Literal["auto", "mlp", "set", "grid", "cnn", "nature"] = setting(
         "auto", "auto follows the observation's structure"
@@ -73,47 +73,34 @@ class Config(common.BatchConfig):
     activation: Literal["tanh", "relu"] = setting("tanh", "an MLP's nonlinearity")
     shared_torso: bool = setting(False, "one encoder for actor and critic")
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in the torsos")
-    hindsight: float = setting(1.0, "0 is the placebo, in which C is unused", at_least=0)
-    centre: bool = setting(True, "centre the importance-sampled rewards")
-    keep_near: float = setting(0.85, "this^k stays Monte Carlo", at_least=0, at_most=1)
-    mc_decay: float = setting(0.85, "this^k of P's target is aₜ", at_least=0, at_most=1)
-    variance_coef: float = setting(0.1, "weight of IAE's other losses beside P's", at_least=0)
-    model_lr: float = setting(3e-3, "Adam's step size for IAE's models", at_least=0)
-    model_epochs: int = setting(2, "their passes over each slice", at_least=1)
-    model_minibatches: int = setting(4, "their gradient steps in each pass", at_least=1)
-    pair_width: int = setting(16, "features of a state in a pair", at_least=1)
+    twins: int = setting(2, "environments that share their luck", at_least=1)
+    spike: float = setting(10.0, "deviations past which luck is cancelled in full", at_least=0)
+    calm_power: float = setting(4.0, "calm is luck's share of the noise to this power", above=0)
+    hindsight: float = setting(1.0, "how far λ rises toward 1 when calm", at_least=0, at_most=1)
+    calm_critic: float = setting(1.0, "luck taken from V's target then", at_least=0, at_most=1)
+    calm_std_step: float = setting(8.0, "factor on the step of log_std when calm", at_least=0)
 
-    # The first two are the paper's settings. The banner lists what a row has set.
+    printed = {
+        "gradient_noise": "is the gradient's variance as a share of GAE's. At 1 the twins cancel "
+        "nothing, and at 0.5 they cut it as much as twice the batch would"
+    }
+
+    # Only tasks too large for the defaults have a row. The banner lists what a row has set.
     tuned = {
-        "PixelGrid": {
-            "total_steps": 2_048_000, "lr": 2.5e-4, "adam_eps": 1e-5, "gamma": 0.999,
-            "gae_lambda": 0.95, "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1,
-            "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False, "norm_reward": False,
-            "shared_torso": True, "model_lr": 2.5e-4, **PLAIN,
-        },
-        "PixelGrid-lowres": {
-            "lr": 1e-3, "adam_eps": 1e-5, "anneal_lr": False, "gamma": 0.999, "gae_lambda": 0.95,
-            "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True,
-            "ent_coef": 0.01, "norm_obs": False, "norm_reward": False, "shared_torso": True,
-            "hidden_size": 128, "activation": "relu", "model_lr": 6e-3, "network": "mlp",
-            **PLAIN,
-        },
         "PixelGrid-mini": {"total_steps": 50_000},
-        # Far rewards depend on the action here, too faintly for C to learn, so most are kept.
-        "CartPole-v1": {
-            "total_steps": 300_000, "lr": 2.5e-4, "adam_eps": 1e-5, "gamma": 0.996,
-            "gae_lambda": 0.95, "clip_vloss": True, "ent_coef": 0.03, "bootstrap_limit": True,
-            "keep_near": 0.98, "mc_decay": 0.5, **PLAIN, "ent_decay": 2.0, "centring": 0.0,
-            "novelty": 0.0,
+        "PixelGrid": {
+            "total_steps": 2_048_000, "lr": 5e-4, "adam_eps": 1e-5, "anneal_lr": False,
+            "gamma": 0.85, "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5,
+            "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False,
+            "norm_reward": False, "shared_torso": True, "ent_decay": 0.0,
+        },
+        "*-MinAtar": {"total_steps": 2_000_000},
+        "brax/*": {
+            "total_steps": 3_000_000, "lr": 1e-3, "num_envs": 32, "update_epochs": 8,
+            "num_minibatches": 8, "ent_coef": 0.02, "gamma": 0.995,
         },
     }  # fmt: skip
     alarms = {"reward_kurtosis": (500, "a few rewards drown the rest; see docs/not-learning.md")}
-
-    def check(self) -> None:
-        super().check()
-        if self.num_envs % self.model_minibatches:
-            cause = f"{self.model_minibatches} does not divide the {self.num_envs} environments"
-            raise common.SettingError("model_minibatches", cause)
 
 
 def gae(reward: jax.Array, done: jax.Array, value: jax.Array, gamma: float, lam: Any) -> jax.Array:
@@ -138,102 +125,55 @@ def rising_discount(config: Config, updates: jax.Array) -> Any:
     return jnp.where((share < 1) & (first < config.gamma), rising, config.gamma)
 
 
-# A pair is a step t and a later step u = t + k of one slice. Arrays over pairs are [T, T], with
-# t from 0 down the rows and u from 1 along the columns. The action axis comes first, where it
-# vectorises best. Column u = T is the critic's bootstrap, which counts as one more reward.
+def groups(num_envs: int, twins: int) -> np.ndarray:
+    """Each environment's group. The last may be smaller."""
+    return np.arange(num_envs) // twins
 
 
-class Pairs(NamedTuple):
-    valid: jax.Array  # k ≥ 1, and within the longest episode so far
-    ended: jax.Array  # t's episode terminated before u
-    reward: jax.Array  # Rᵤ, or 0 if ended
-    weight: jax.Array  # γᵏ, or 0 if not valid
-    first_reward: jax.Array  # [T]: Rₜ, which is left to Monte Carlo
+def twins_mean(x: jax.Array, twins: int) -> jax.Array:
+    """For each row of x [envs, T], the mean of the other rows of its group, or 0 if it has none.
 
-
-def by_lag(x: jax.Array) -> jax.Array:
-    """Lay x[t, k - 1], or x[k - 1], out over pairs. Entries with k < 1 are arbitrary.
-
-    Padding each row by one and reshaping shifts row t by t, with no gather and no scatter.
+    No action of one twin reaches another, so this is a baseline that adds no bias.
     """
-    size = x.shape[-1]
-    rows = jnp.pad(jnp.broadcast_to(x, (size, size)), ((0, 0), (0, 1)))
-    return rows.ravel()[: size * size].reshape(size, size)
+    chex.assert_rank(x, 2)
+    group = groups(len(x), twins)
+    others = jax.ops.segment_sum(x, group, group[-1] + 1)[group] - x
+    return others / np.maximum(np.bincount(group) - 1, 1)[group, None]
 
 
-def powers(base: float, size: int) -> jax.Array:
-    """baseᵏ for each pair."""
-    return by_lag(base ** jnp.arange(1.0, size + 1))
+class Luck(NamedTuple):
+    """The regression of an advantage on its twins' mean."""
+
+    slope: jax.Array  # β
+    share: jax.Array  # of the variance, that it explains
+
+    def calm(self, power: Any) -> jax.Array:
+        """With a high power, this is near 1 only if luck was nearly all of the noise."""
+        return jnp.where(self.share > 0, jnp.maximum(self.share, 1e-30) ** power, 0)
 
 
-def make_pairs(reward: jax.Array, done: jax.Array, steps_left: jax.Array, gamma: float) -> Pairs:
-    """reward is [T + 1], the bootstrap last. done and steps_left (in the longest episode) are [T].
+def luck_in(advantage: jax.Array, twins: int) -> Luck:
+    """From advantages [envs, T]."""
+    own = advantage - advantage.mean()
+    others = twins_mean(own, twins)
+    shared = (own * others).sum()
+    slope = jnp.clip(shared / ((others**2).sum() + 1e-30), 0, 1)
+    return Luck(slope, slope * shared / ((own**2).sum() + 1e-30))
 
-    Termination depends on the action, so the pairs after it stay, with no reward. The time limit
-    does not, so the pairs after it go, even if the episode terminated first.
+
+def without_luck(advantage: jax.Array, slope: Any, twins: int, limit: Any = jnp.inf) -> jax.Array:
+    """Aₜ − β·Āₜ as [envs, T]. Ā is the other twins' mean, and β is 1 for its part past `limit`.
+
+    A β from ordinary batches would let most of a rare spike through.
     """
-    size = len(done)
-    chex.assert_shape([reward[1:], done, steps_left], (size,))
-    lag = jnp.arange(1, size + 1) - jnp.arange(size)[:, None]
-    valid = (lag >= 1) & (lag < steps_left[:, None])
-    next_end = jax.lax.cummin(jnp.where(done, jnp.arange(size), size), reverse=True)
-    ended = jnp.arange(size) >= next_end[:, None]
-    weight = jnp.where(valid, powers(gamma, size), 0)
-    return Pairs(valid, ended, jnp.where(ended, 0, reward[1:]), weight, reward[:-1])
+    others = twins_mean(advantage, twins)
+    return advantage - others + (1 - slope) * others.clip(-limit, limit)
 
 
-def dependency_factor(posterior: jax.Array, policy: jax.Array) -> jax.Array:
-    """C = P(a | sₜ, sᵤ) / π(a | sₜ) − 1 (equations 2 and 13), from [A, T, T] and [A, T]."""
-    return (posterior - policy[..., None]) / jnp.maximum(policy, 1e-3)[..., None]
-
-
-def monte_carlo_part(pairs: Pairs, share: jax.Array) -> jax.Array:
-    """Ĵ = Σₖ γᵏ·(R − r) of equation 4 as [T], where r = share·R and share is [T, T]."""
-    return pairs.first_reward + (pairs.weight * (1 - share) * pairs.reward).sum(-1)
-
-
-def sampled_part(
-    pairs: Pairs, share: jax.Array, baseline: jax.Array, factor: jax.Array
-) -> jax.Array:
-    """Î = Σₖ γᵏ·(r − baseline)·C of equation 4 as [A, T]; the paper has no baseline.
-
-    For any share, and any baseline that ignores sᵤ, the advantage is
-    E[Ĵ | sₜ, aₜ] − E[Ĵ | sₜ] + E[Î(aₜ) | sₜ] (theorem 1).
-    """
-    chex.assert_equal_shape([pairs.reward, share, baseline, factor[0]])
-    return (pairs.weight * (share * pairs.reward - baseline) * factor).sum(-1)
-
-
-def dependency_loss(
-    log_posterior: jax.Array, action: jax.Array, valid: jax.Array, mc_decay: float
-) -> jax.Array:
-    """Cross-entropy of [A, T, T] with a mix of aₜ and the prediction at k − 1 (appendix B)."""
-    actions, size, _ = log_posterior.shape
-    taken = jax.nn.one_hot(action, actions, axis=0)[..., None]
-    earlier = jnp.pad(jnp.exp(log_posterior)[..., :-1], ((0, 0), (0, 0), (1, 0)))
-    # At k = 1 the TD target is the posterior at k = 0, which is aₜ itself.
-    mc_weight = jnp.where(jnp.eye(size, dtype=bool), 1, powers(mc_decay, size))
-    target = valid * (mc_weight * taken + (1 - mc_weight) * earlier)
-    return -(common.constant(target) * log_posterior).sum() / size
-
-
-class Slice(NamedTuple):
-    """What IAE's models learn from, for one environment."""
-
-    obs: jax.Array  # [T + 1]
-    reward: jax.Array  # [T + 1]
-    action: jax.Array
-    done: jax.Array
-    steps_left: jax.Array
-    log_policy: jax.Array  # [A, T], of the policy that acted
-
-
-class Predictions(NamedTuple):
-    log_posterior: jax.Array  # [A, T, T]: P_φ
-    share: jax.Array  # [T, T]: D_ψ
-    baseline: jax.Array  # [T, T]: b
-    monte_carlo: jax.Array  # [T]: V_w₁
-    sampled: jax.Array  # [A, T]: I_w₂
+def gradient_noise(score: jax.Array, advantage: jax.Array, twins: int) -> jax.Array:
+    """Σ‖Σ Aₜ·∇log π‖², with the inner sum over twins. score is ∇log π as [envs, T, outputs]."""
+    group, terms = groups(len(score), twins), score * (advantage - advantage.mean())[..., None]
+    return (jax.ops.segment_sum(terms, group, group[-1] + 1) ** 2).sum()
 
 
 class Batch(NamedTuple):
@@ -291,28 +231,21 @@ def ppo_loss(
 class State(NamedTuple):
     params: Params
     opt_state: optax.OptState
-    models: Params
-    models_opt_state: optax.OptState
     episodes: common.Episode  # [envs]
     obs_scale: common.FeatureScale
     reward_centre: common.RewardCentre
     return_scale: common.ReturnScale
     reward_tails: common.Tails
     adv_deviation: jax.Array
+    luck: Luck  # of earlier batches, so that no action moves its own baseline
     updates: jax.Array
     key: jax.Array
 
 
 def make_task(config: Config) -> common.Task:
     env, params = envs.make(config.env, **config.env_params)
-    reading = {"structured": True, "distances": config.distances}
-    task = common.Task(env, params, config.network, **reading)
-    if not task.discrete:
-        cause = (
-            f"this file needs discrete actions, and {config.env}'s are continuous; use ppo_iae.py"
-        )
-        raise common.SettingError("env", cause)
-    return task
+    reading = {"heads": True, "structured": True, "distances": config.distances}
+    return common.Task(env, params, config.network, **reading)
 
 
 def encoder(config: Config) -> common.Encoder:
@@ -372,7 +305,8 @@ def actor_critic(
     if config.norm_obs:
         features = state.obs_scale.standardise(features, config.detail, config.fade_in)
     outputs, value = network(config, state.params, features)
-    return common.action_distribution(outputs, state.params, task.mask(obs)), value
+    span = task.actions.range if task.discrete or config.half_ranges else None
+    return common.action_distribution(outputs, state.params, task.mask(obs), span), value
 
 
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
@@ -382,166 +316,26 @@ def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
     return optax.flatten(optax.chain(clip, adam))
 
 
-def pairs_of(config: Config, data: Slice) -> Pairs:
-    return make_pairs(data.reward, data.done, data.steps_left, config.gamma)
-
-
-def init_models(config: Config, key: jax.Array) -> Params:
-    """Every output starts at zero, so that C = 0 and the first estimate is Monte Carlo."""
-    task, width, size = make_task(config), config.pair_width, config.num_steps
-    keys = jax.random.split(key, 3)
-    shared, shape = encoder(config).init(jax.random.fold_in(key, 3), task.feature_shape)
-    layers, hidden = torso(config).init(keys[0], shape)
-
-    def zeros(outputs: int) -> Params:
-        return common.init_dense(key, hidden, outputs, scale=0)
-
-    def pair_head(key: jax.Array, outputs: int) -> Params:
-        return {
-            "now": zeros(outputs * width),
-            "later": common.init_dense(key, hidden, width, scale=1.0),
-            "special": jnp.zeros(width),  # P_φ's "ended" state, or D_ψ's mark on the bootstrap
-            "lag_scale": jnp.ones(size),
-        }
-
-    return {
-        "encoder": shared,
-        "torso": layers,
-        "dependency": pair_head(keys[1], task.action_size),
-        "share": pair_head(keys[2], 1),
-        "share_by_lag": jnp.zeros(size),
-        "baseline": zeros(size + 1),
-        "monte_carlo": zeros(1),
-        "sampled": zeros(task.action_size),
-    }
-
-
-def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
-    """Each frame is encoded once, and a matrix product joins the codes into pairs (section 6.2)."""
-    models, size, width = state.models, len(data.action), config.pair_width
-    inputs = make_task(config).features(data.obs)
-    if config.norm_obs:
-        inputs = state.obs_scale.standardise(inputs, config.detail, config.fade_in)
-    summary, _ = encoder(config).apply(models["encoder"], inputs)
-    hidden = torso(config).apply(models["torso"], summary, config.compute_dtype)
-    is_bootstrap = jnp.arange(size) == size - 1
-
-    def features(head: Params) -> tuple[jax.Array, jax.Array]:
-        now = common.dense(head["now"], hidden[:-1]).reshape(size, -1, width) / width**0.5
-        return now.swapaxes(0, 1), 1 + common.dense(head["later"], hidden[1:])
-
-    head = models["dependency"]
-    now, later = features(head)
-    evidence = jnp.where(pairs.ended, (now @ (1 + head["special"]))[..., None], now @ later.T)
-    logits = data.log_policy[..., None] + by_lag(head["lag_scale"]) * evidence
-
-    head = models["share"]
-    now, later = features(head)
-    later += is_bootstrap[:, None] * head["special"]
-    share = by_lag(head["lag_scale"]) * (now[0] @ later.T) + by_lag(models["share_by_lag"])
-    # Near rewards say the most about aₜ, and an unlearned C would throw that away.
-    share = jnp.tanh(share) * (1 - powers(config.keep_near, size))
-
-    baseline = common.dense(models["baseline"], hidden[:-1])
-    baseline = jnp.where(is_bootstrap, baseline[:, -1:], by_lag(baseline[:, :-1]))
-    sampled = common.dense(models["sampled"], hidden[:-1]).T
-    return Predictions(
-        log_posterior=jax.nn.log_softmax(logits, axis=0),
-        share=share,
-        baseline=baseline * config.centre,
-        monte_carlo=common.dense(models["monte_carlo"], hidden[:-1])[:, 0],
-        sampled=sampled - (jnp.exp(data.log_policy) * sampled).sum(0),
-    )
-
-
-def models_loss(config: Config, state: State, data: Slice) -> tuple[jax.Array, common.Metrics]:
-    """The losses of all IAE's models on one slice, in one sum."""
-    constant = common.constant
-    pairs, policy = pairs_of(config, data), jnp.exp(data.log_policy)
-    out = predict(config, state, data, pairs)
-    dependency = dependency_loss(out.log_posterior, data.action, pairs.valid, config.mc_decay)
-
-    uses_c = config.hindsight > 0  # or C would still reach the policy, through D and the encoder
-    factor = uses_c * constant(dependency_factor(jnp.exp(out.log_posterior), policy))
-    sampled = sampled_part(pairs, out.share, constant(out.baseline), factor)
-    monte_carlo_error = ((monte_carlo_part(pairs, out.share) - out.monte_carlo) ** 2).mean()
-    sampled_error = (policy * (sampled - out.sampled) ** 2).sum(0).mean()
-    # For ψ this is the variance bound of equation 10; for w₁ and w₂, equations 8 and 9.
-    variance_bound = 2 * monte_carlo_error + sampled_error
-
-    sent = constant(out.share * pairs.reward)
-    baseline_error = (pairs.valid * (sent - out.baseline) ** 2).sum(-1).mean()
-    total = (pairs.weight * jnp.abs(pairs.reward)).sum()
-    return uses_c * dependency + config.variance_coef * (variance_bound + baseline_error), {
-        "dependency_loss": dependency * len(data.action) / jnp.maximum(pairs.valid.sum(), 1),
-        "monte_carlo_error": monte_carlo_error,
-        "sampled_error": sampled_error,
-        "sampled_share": (pairs.weight * jnp.abs(sent)).sum() / (total + 1e-8),
-    }
-
-
-def improve_models(
-    config: Config, state: State, slices: Slice, key: jax.Array
-) -> tuple[State, common.Metrics]:
-    """A few epochs on slices [envs]; a minibatch is made of whole slices."""
-
-    def loss(models: Params, slices: Slice) -> tuple[jax.Array, common.Metrics]:
-        losses = jax.vmap(lambda data: models_loss(config, state._replace(models=models), data))
-        return jax.tree.map(jnp.mean, losses(slices))
-
-    optimizer = make_optimizer(replace(config, adam_eps=1e-5), config.model_lr)
-    order = common.minibatches(key, config.num_envs, config.model_epochs, config.model_minibatches)
-    models, opt_state, metrics = common.descend(
-        loss, optimizer, state.models, state.models_opt_state, slices, order
-    )
-    return state._replace(models=models, models_opt_state=opt_state), metrics
-
-
-def iae(config: Config, state: State, data: Slice) -> jax.Array:
-    """Âₜ = Ĵ − V_w₁(sₜ) + I_w₂(sₜ, aₜ) (equation 12), as [T]."""
-    pairs = pairs_of(config, data)
-    out = predict(config, state, data, pairs)
-    sampled = jnp.take_along_axis(out.sampled, data.action[None], axis=0)[0]
-    return monte_carlo_part(pairs, out.share) - out.monte_carlo + config.hindsight * sampled
-
-
-def make_slices(
-    config: Config,
-    state: State,
-    steps: common.Step,
-    reward: jax.Array,
-    last_value: jax.Array,
-    policy: distrax.Categorical,
-) -> Slice:
-    """[envs] slices, from reward [envs, T] and the critic's value after them [envs]."""
-    frames = steps.obs, state.episodes.obs
-    oldest = jnp.maximum(steps.age.max(), state.episodes.age.max())
-    return Slice(
-        obs=jax.tree.map(lambda during, after: jnp.hstack([during, after[:, None]]), *frames),
-        reward=jnp.column_stack([reward, last_value]),
-        action=steps.action,
-        done=steps.done,
-        steps_left=jnp.maximum(state.reward_centre.longest, oldest + 1) - steps.age,
-        log_policy=policy.logits.swapaxes(1, 2),
-    )
+def environment_keys(config: Config, key: jax.Array, *steps: int) -> jax.Array:
+    """[*steps, envs]. Twins share theirs, and no state is copied, so each episode is a true one."""
+    keys = jax.random.split(key, (*steps, config.num_envs))
+    return keys[..., groups(config.num_envs, config.twins)]
 
 
 def init(config: Config, key: jax.Array) -> State:
     task = make_task(config)
-    models = init_models(config, jax.random.fold_in(key, 3))
     network_key, reset_key, key = jax.random.split(key, 3)
-    params = init_network(config, network_key)
+    params = init_network(config, network_key) | common.init_spread(task, config.init_std)
     return State(
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),
-        models=models,
-        models_opt_state=make_optimizer(config, config.model_lr).init(models),
-        episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
+        episodes=jax.vmap(task.reset)(environment_keys(config, reset_key)),
         obs_scale=common.FeatureScale.start(task.feature_shape if config.norm_obs else ()),
         reward_centre=common.RewardCentre.start(),
         return_scale=common.ReturnScale.start(config.num_envs),
         reward_tails=common.Tails.start(),
         adv_deviation=jnp.zeros(()),
+        luck=Luck(jnp.zeros(()), jnp.zeros(())),
         updates=jnp.int32(0),
         key=key,
     )
@@ -561,7 +355,7 @@ def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common
         action = common.sample(actor_critic(config, state, episodes.obs)[0], noise)
         return jax.vmap(task.step)(env_keys, episodes, action)
 
-    draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
+    draws = common.action_noise(noise_key, task, shape), environment_keys(config, env_key, shape[0])
     episodes, steps = jax.lax.scan(step, state.episodes, draws)
     return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
 
@@ -572,8 +366,8 @@ def stagger(config: Config, state: State, key: jax.Array) -> State:
     Environments that stay in step fill each batch with one phase of a long episode. The points
     follow the golden ratio, so that they share no period with the task.
     """
-    length, keys = state.reward_centre.longest, jax.random.split(key, config.num_envs)
-    phases = config.stagger * (jnp.arange(config.num_envs) * 0.618 % 1)
+    length, keys = state.reward_centre.longest, environment_keys(config, key)
+    phases = config.stagger * (groups(config.num_envs, config.twins) * 0.618 % 1)
     is_due = length * (1 + phases) // config.num_steps == state.updates
     restarts = is_due & (phases > 0) & (length > config.num_steps)
     fresh = jax.vmap(make_task(config).reset)(keys)
@@ -648,6 +442,42 @@ def improve_policy(
     return state._replace(params=params, opt_state=opt_state), metrics
 
 
+def improve_calmly(
+    config: Config, state: State, batch: Batch, key: jax.Array, calm: jax.Array
+) -> tuple[State, common.Metrics]:
+    """With luck gone, the only noise is the policy's own, so a Gaussian may narrow sooner."""
+    after, metrics = improve_policy(config, state, batch, key)
+    if "log_std" in after.params:
+        step = after.params["log_std"] - state.params["log_std"]
+        after.params["log_std"] += (config.calm_std_step - 1) * calm * step
+    return after, metrics
+
+
+def critic_errors(config: Config, state: State, advantage: jax.Array, calm: jax.Array) -> jax.Array:
+    """What twins share may be the critic's own error, which it must see unless luck drowns it."""
+    centred = advantage - advantage.mean()
+    limit = config.spike * state.adv_deviation
+    luck = centred - without_luck(centred, state.luck.slope, config.twins, limit)
+    return advantage - config.calm_critic * calm * luck
+
+
+def action_scores(policy: Any, action: jax.Array) -> jax.Array:
+    """∇log π with respect to the logits, or to a Gaussian's standard mean: [envs, T, outputs]."""
+    each_head = getattr(policy, "distribution", policy)
+    if isinstance(each_head, distrax.Normal):
+        return (action - each_head.loc) / each_head.scale
+    scores = jax.nn.one_hot(action, each_head.num_categories) - each_head.probs
+    return scores.reshape(*action.shape[:2], -1)
+
+
+def noise_left(config: Config, state: State, score: jax.Array, advantage: jax.Array) -> Any:
+    """The gradient's variance with twins, over what it would be without them at the same λ."""
+    limit = config.spike * state.adv_deviation
+    steady = without_luck(advantage - advantage.mean(), state.luck.slope, config.twins, limit)
+    with_twins = gradient_noise(score, steady, config.twins)
+    return common.Pooled(with_twins, gradient_noise(score, advantage, twins=1))
+
+
 def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     key, rollout_key, shuffle_key = jax.random.split(state.key, 3)
     state, steps = rollout(config, state, rollout_key)
@@ -660,22 +490,25 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     policy, value = actor_critic(config, state, steps.obs)
     value = jnp.column_stack([value, actor_critic(config, state, state.episodes.obs)[1]])
     estimate = jax.vmap(gae, (0, 0, 0, None, None))
-    value_target = estimate(reward, steps.done, value, config.gamma, config.gae_lambda)
-    value_target += value[:, :-1]
-
-    slices = make_slices(config, state, steps, reward, value[:, -1], policy)
-    state, model_metrics = improve_models(config, state, slices, jax.random.fold_in(shuffle_key, 1))
-    advantage = jax.vmap(lambda data: iae(config, state, data))(slices)
+    calm = state.luck.calm(config.calm_power)
+    raised_lambda = config.gae_lambda + config.hindsight * calm * (1 - config.gae_lambda)
+    near = estimate(reward, steps.done, value, config.gamma, config.gae_lambda)
+    far = estimate(reward, steps.done, value, config.gamma, raised_lambda)
+    limit = config.spike * state.adv_deviation
+    advantage = without_luck(far, state.luck.slope, config.twins, limit)
+    value_target = critic_errors(config, state, near, calm) + value[:, :-1]
+    noise = noise_left(config, state, action_scores(policy, steps.action), near)
+    luck = optax.incremental_update(luck_in(near, config.twins), state.luck, 0.5)
 
     log_prob = policy.log_prob(steps.action)
     batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)
     if config.norm_obs:  # before the epochs, so that they train the policy that will act
         features = make_task(config).features(steps.obs)
         state = state._replace(obs_scale=state.obs_scale.including(features))
-    state, metrics = improve_policy(config, state, batch, shuffle_key)
+    state, metrics = improve_calmly(config, state, batch, shuffle_key, calm)
     state = stagger(config, state, jax.random.fold_in(rollout_key, 2))
-    state = state._replace(updates=state.updates + 1, key=key)
-    return state, common.episode_metrics(steps) | metrics | model_metrics
+    state = state._replace(luck=luck, updates=state.updates + 1, key=key)
+    return state, common.episode_metrics(steps) | metrics | {"gradient_noise": noise, "calm": calm}
 
 
 act, train = common.actor(policy_step), common.trainer(init, update)

@@ -1,13 +1,13 @@
-"""What IAE costs where luck is a small part of the noise.
+"""What the twins cost where luck is a small part of the noise.
 
-Both files run as they ship. `share` is IAE's gain over a random policy as a share
-of GAE's, by AUC and by final return.
+Both files run as they ship. `share` is the twins' gain over a random policy as a share of GAE's
+gain, by AUC and by final return.
 """
 
 import argparse
 from typing import Any
 
-from algos import ppo_gae, ppo_iae
+from algos import ppo_gae, ppo_twins
 from experiments import comparing, harness
 
 TASKS: dict[str, dict[str, Any]] = {
@@ -18,7 +18,6 @@ TASKS: dict[str, dict[str, Any]] = {
     "FrozenLake-misc": {"total_steps": 100_000},
     "DiscountingChain-bsuite": {"total_steps": 100_000},
     "Reacher-misc": {"total_steps": 100_000},
-    "Breakout-MinAtar": {"total_steps": 500_000},
 }
 
 
@@ -28,7 +27,7 @@ def experiment(args: argparse.Namespace) -> None:
         settings, out = {"env": env} | TASKS[env] | harness.small_ppo(args), args.out / env
         lines = {
             method: (harness.train(module, out / method, settings, harness.fresh_seeds(args)), 0)
-            for method, module in {"IAE": ppo_iae, "GAE": ppo_gae}.items()
+            for method, module in {"twins": ppo_twins, "GAE": ppo_gae}.items()
         }
         chance = comparing.random_return(env, {}, 1000 if args.quick else 20_000)
         scores = comparing.scores(lines)
@@ -38,8 +37,8 @@ def experiment(args: argparse.Namespace) -> None:
             }
             noise = {"gradient_noise": comparing.gradient_noise(*line)}
             rows.append({"task": env, "random_return": chance} | row | share | noise)
-    harness.save_table(args, "credit_ordinary", rows)
+    harness.save_table(args, "twins_ordinary", rows)
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=16, parts=TASKS)
+    harness.main(experiment, seeds=8, parts=TASKS)

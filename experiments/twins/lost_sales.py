@@ -1,7 +1,7 @@
 """Zipkin's six lost-sales problems: the exact cost of each learned policy, over the optimum's.
 
 Both PPO files have the general defaults and a million steps, and take their most likely order.
-GAE has a quarter of the seeds. The two rules have the best level and cap, by the same exact cost.
+The two rules have the best level and cap, by the same exact cost.
 """
 
 import argparse
@@ -13,12 +13,12 @@ import numpy as np
 
 import envs
 import sweep
-from algos import ppo_gae, ppo_iae
+from algos import ppo_gae, ppo_twins
 from envs.applied.lost_sales import base_stock
 from experiments import comparing, harness
 
 PENALTIES = (4.0, 9.0)
-LEARNERS = {"IAE": ppo_iae, "GAE": ppo_gae}
+LEARNERS = {"twins": ppo_twins, "GAE": ppo_gae}
 
 
 def cost(env: Any, params: Any, orders: Any) -> float:
@@ -51,11 +51,8 @@ def problem_rows(args: argparse.Namespace, lead_time: int) -> list[dict[str, Any
     shape = {"lead_time": lead_time} | ({"max_stock": 20} if args.quick else {})
     own = {"env": "LostSales", "env_params": shape, "total_steps": 1_000_000}
     own |= {"sweep": {"penalty": PENALTIES}} | harness.fresh_seeds(args) | harness.small_ppo(args)
-    seeds = {"IAE": args.seeds, "GAE": max(args.seeds // 4, 2)}
     runs = {
-        name: harness.train(
-            module, args.out / f"{name}-{lead_time}", own, seeds=seeds[name], wave_size=8
-        )
+        name: harness.train(module, args.out / f"{name}-{lead_time}", own, wave_size=8)
         for name, module in LEARNERS.items()
     }
     rows = []
@@ -76,7 +73,7 @@ def problem_rows(args: argparse.Namespace, lead_time: int) -> list[dict[str, Any
 
 def draw(axes: Any, rows: list[dict[str, Any]]) -> None:
     """The plain base stock is left out, since it is far off the scale."""
-    for index, method in enumerate(("IAE", "GAE", "capped base stock")):
+    for index, method in enumerate(("twins", "GAE", "capped base stock")):
         own = [row for row in rows if row["method"] == method]
         low, median, high = np.array([[r["low"], r["median"], r["high"]] for r in own]).T
         places, bars = np.arange(len(own)) + (index - 1) / 4, [median - low, high - median]
@@ -96,4 +93,4 @@ def experiment(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=16)
+    harness.main(experiment, seeds=8)

@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from algos import ppo_iae_paper as iae
+from algos import ppo_iae as iae
 from envs.pixel_grid_exact import ExactGrid, pictures, position_of
 from experiments import comparing, harness
 from experiments.harness import over_seeds
-from experiments.iae_paper import shared
+from experiments.iae import shared
 from sweep.report import plots
 from sweep.report.stats import mean_interval
 
@@ -90,4 +90,4 @@ def experiment(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=10, env="PixelGrid")
+    harness.main(experiment, seeds=10, env="PixelGrid-lowres")

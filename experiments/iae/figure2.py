@@ -13,11 +13,11 @@ import numpy as np
 from scipy.special import rel_entr
 
 import common
-from algos import ppo_iae_paper as iae
+from algos import ppo_iae as iae
 from envs.pixel_grid_exact import ExactGrid, position_of
 from experiments import comparing, harness
 from experiments.harness import over_seeds
-from experiments.iae_paper import shared
+from experiments.iae import shared
 from sweep.report import plots
 from sweep.report.stats import mean_interval
 
@@ -108,4 +108,4 @@ def experiment(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=10, env="PixelGrid")
+    harness.main(experiment, seeds=10, env="PixelGrid-lowres")

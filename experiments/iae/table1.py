@@ -15,7 +15,7 @@ import optax
 
 import common
 import envs
-from algos import ppo_iae_paper as iae
+from algos import ppo_iae as iae
 from experiments import harness
 from experiments.harness import over_seeds
 from sweep.messages import UsageError

@@ -1,7 +1,7 @@
-"""IAE beside its parts and three tuned baselines, where noise hides an action's result.
+"""The twins beside three tuned baselines, where noise hides an action's result.
 
-IAE, its twins alone and its placebo, which is GAE, have the general defaults. Each baseline gets a
-search of 12 trials on 2 seeds, and its best by AUC is scored. IAE was not designed on the last two.
+The twins have the general defaults. Each baseline gets a search of 12 trials on 2 seeds, and its
+winner by AUC is scored. The twins were not designed on the last two tasks.
 """
 
 import argparse
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from algos import ppo_gae, ppo_iae
+from algos import ppo_gae, ppo_twins
 from experiments import comparing, harness
-from experiments.credit import reward_model
+from experiments.twins import reward_model
 
 RANGES = {"lr": "log:5e-4:1e-2", "ent_coef": "log:0.003:0.2"}
 BASELINES: dict[str, tuple[ModuleType, dict[str, Any]]] = {
@@ -29,7 +29,7 @@ class Task(NamedTuple):
     score: str = "success"
 
 
-OWN = "experiments.credit.tasks"
+OWN = "experiments.twins.tasks"
 TASKS = {
     "SeenNoise-40": Task("SeenNoise", 150_000, {"length": 40}),
     "Aim": Task("Aim", 100_000),
@@ -46,9 +46,7 @@ def lines(args: argparse.Namespace, name: str) -> comparing.Lines:
     shared, out = TASKS[name]._asdict(), args.out / name
     by = {"search_metric": f"{shared.pop('score')}_auc"}
     shared |= harness.small_ppo(args) | harness.fresh_seeds(args) | {"log_points": 25}
-    ours = harness.train(ppo_iae, out / "IAE", shared, sweep={"hindsight": [1, 0]})
-    found = {"IAE": (ours, 0), "twins alone": (ours, 1)}
-    found["placebo"] = harness.train(ppo_gae, out / "placebo", shared), 0
+    found = {"twins": (harness.train(ppo_twins, out / "twins", shared), 0)}
     for method, (module, ranges) in BASELINES.items():
         found[method] = harness.search(args, module, out / method, shared | by, ranges, 12), 0
     return found
@@ -61,20 +59,20 @@ def draw_task(args: argparse.Namespace, axes: Any, name: str) -> list[dict[str, 
     axes.get_legend().remove()
     for row, (run, cell) in zip(scores, own.values(), strict=True):
         finals = np.sort(comparing.values(run, f"{TASKS[name].score}_final")[cell])
-        row |= {"median": np.median(finals), "third_worst": finals[:3][-1], "worst": finals[0]}
+        row |= {"median": np.median(finals), "worst": finals[0]}
         row |= {key: run.cells[cell][key] for key in SHOWN}
         rows.append({"task": name} | row | {"gradient_noise": comparing.gradient_noise(run, cell)})
     return rows
 
 
 def experiment(args: argparse.Namespace) -> None:
-    with harness.figure(args, "credit_tasks", panels=len(args.only) + 1, size=(4, 2.8)) as panels:
+    with harness.figure(args, "twins_credit", panels=len(args.only) + 1, size=(4, 2.8)) as panels:
         pairs = zip(panels, args.only, strict=False)
         rows = [row for axes, name in pairs for row in draw_task(args, axes, name)]
         panels[-1].legend(*panels[0].get_legend_handles_labels(), loc="center")
         panels[-1].set_axis_off()
-    harness.save_table(args, "credit_tasks", rows)
+    harness.save_table(args, "twins_credit", rows)
 
 
 if __name__ == "__main__":
-    harness.main(experiment, seeds=16, parts=TASKS)
+    harness.main(experiment, seeds=8, parts=TASKS)

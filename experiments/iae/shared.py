@@ -9,42 +9,32 @@ import jax.numpy as jnp
 
 import common
 import envs
-from algos import ppo_gae
-from algos import ppo_iae_paper as iae
+from algos import ppo_iae as iae
 from sweep.messages import UsageError
 
 QUICK = {"num_envs": 4, "num_steps": 32, "hidden_size": 8, "hidden_layers": 1, "total_steps": 1280}
-# The paper's settings, scaled to the smallest grid. The other two have them as tuned rows.
-MINI = dict(iae.Config.tuned["PixelGrid-lowres"]) | {"num_steps": 48, "hidden_size": 64}
-MINI["keep_near"] = 0.7
+# The paper's settings, with larger steps for a run that is a tenth as long, and an MLP.
+SCALED = iae.PAPER | {"total_steps": 300_000, "lr": 1e-3, "anneal_lr": False, "model_lr": 6e-3}
+SCALED |= {"network": "mlp", "hidden_size": 128, "activation": "relu"}
+MINI = SCALED | {"total_steps": 50_000, "num_steps": 48, "hidden_size": 64, "keep_near": 0.7}
+SETTINGS = {"PixelGrid": iae.PAPER, "PixelGrid-lowres": SCALED, "PixelGrid-mini": MINI}
+MODELS = ("keep_near", "model_lr", "model_steps", "model_minibatches")
 
 
-def paper_config(args: argparse.Namespace, **settings: Any) -> iae.Config:
-    return iae.Config.for_env(args.env, **(MINI if args.env == "PixelGrid-mini" else {}) | settings)
-
-
-def paper_models(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(paper_config(args), name) for name in ("model_lr", "keep_near")}
-
-
-def paper_ppo(args: argparse.Namespace) -> dict[str, Any]:
-    """The PPO settings that go with the paper's estimator, for either file."""
+def paper_settings(args: argparse.Namespace) -> dict[str, Any]:
     require_grid(args)
-    config = paper_config(args)
-    names = ppo_gae.Config.field_types().keys() & iae.Config.field_types().keys()
-    settings = {name: getattr(config, name) for name in sorted(names)}
-    return settings | (QUICK if args.quick else {})
+    return {"env": args.env} | SETTINGS[args.env]
 
 
 def require_grid(args: argparse.Namespace) -> Any:
-    if not args.env.startswith("PixelGrid"):
+    if args.env not in SETTINGS:
         raise UsageError("--env: this experiment needs one of the PixelGrid environments")
     return envs.make(args.env)[1]
 
 
 def study_config(args: argparse.Namespace, **settings: Any) -> iae.Config:
     settings |= QUICK if args.quick else {}
-    return paper_config(args, **settings)
+    return iae.Config(**paper_settings(args) | settings)
 
 
 class Probe(NamedTuple):
@@ -90,7 +80,7 @@ def study_under_fixed_policy(
     def one_point(state: iae.State, index: jax.Array) -> tuple[iae.State, Any]:
         hold = index >= warm_up
         traced: Any = jnp.where(hold, keep_near, config.keep_near)
-        now = dataclasses.replace(config, keep_near=traced)
+        now = dataclasses.replace(config, keep_near=traced, first_keep_near=1.0)
         state = common.where(index == warm_up, state._replace(**fresh), state)
         state, metrics = jax.lax.scan(
             lambda state, _: update_but_hold_policy(now, state, hold), state, length=each

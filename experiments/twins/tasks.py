@@ -1,4 +1,4 @@
-"""Tasks that only the credit experiments use. IAE was not designed on the first or the last."""
+"""Tasks of credit assignment. The twins were not designed on the first or the last."""
 
 from typing import Any
 

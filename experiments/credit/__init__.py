@@ -1,1 +1,0 @@
-"""Where IAE wins, and what it costs elsewhere: docs/iae.md."""

@@ -1,0 +1,1 @@
+"""Where the twins win, and what they cost elsewhere: docs/twins.md."""
