@@ -31,7 +31,7 @@ class Config(common.BaseConfig):
     beta: float = setting(0.97, "β, the trace's decay", at_least=0, at_most=1)
     kappa: float = setting(5.0, "an update moves the policy by at most 1/κ", above=0)
     warm_up: int = setting(5000, "steps of only watching, at most a tenth of the run", at_least=0)
-    peak_decay: float = setting(0.9999, "of the largest update so far", at_least=0, at_most=1)
+    peak_decay: float = setting(0.99999, "of the largest update so far", at_least=0, at_most=1)
     centre_rate: float = setting(0.01, "the step size of the mean reward", at_least=0, at_most=1)
     policy: Literal["auto", "tabular", "linear", "mlp"] = setting("auto", "auto: a table or an MLP")
     hidden_size: int = setting(32, "width of an MLP", at_least=1)

@@ -80,14 +80,13 @@ def test_an_episodic_task_is_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", [ipg_average, stream_ac])
+@pytest.mark.parametrize("module", [ipg_average, stream_ac, stream_ipg])
 def test_it_nears_the_optimum_of_access_control(module, tmp_path, optimised):
     run = sweep.run(module, env="AccessControl", seeds=4, out=tmp_path)
-    assert (run.summary["final_return"].mean() - 1.6982) / (2.7476 - 1.6982) > 0.87
+    assert (run.summary["final_return"].min() - 1.6982) / (2.7476 - 1.6982) > 0.87
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", [ipg_average, stream_ipg])
-def test_most_seeds_leave_the_bank_of_the_river(module, tmp_path, optimised):
-    run = sweep.run(module, env="RiverSwim", seeds=16, out=tmp_path)
-    assert run.summary["final_return"].median() > 0.9 * 0.4286
+def test_every_seed_leaves_the_bank_of_the_river(tmp_path, optimised):
+    run = sweep.run(ipg_average, env="RiverSwim", seeds=16, out=tmp_path)
+    assert run.summary["final_return"].min() > 0.9 * 0.4286
