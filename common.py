@@ -23,11 +23,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.extend import core
 
 try:
     from envs.actions import Heads
     from envs.errors import SettingError
     from envs.registry import pin
+    from envs.resets import COSTLY, operations
     from envs.structure import BOARD, OTHERS
     from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where
 except ModuleNotFoundError as error:  # Python looks beside a copied algorithm first
@@ -41,7 +43,7 @@ __all__ = [
     "Step", "Tails", "Task", "Torso", "action_distribution", "action_noise", "actor", "advance",
     "constant", "dense", "descend", "episode_metrics", "fixed_explorer", "init_dense",
     "init_network", "init_spread", "inverse_root", "jit", "minibatches", "network", "recurrence",
-    "run", "sample", "select", "setting", "trainer", "where",
+    "run", "sample", "scan", "select", "setting", "trainer", "where",
 ]  # fmt: skip
 
 Params = Any
@@ -233,9 +235,25 @@ def compiler_options(more: Mapping[str, Any] = {}) -> dict[str, Any]:
     return {name: x for name, x in {**COMPILER_OPTIONS, **more}.items() if name not in flags}
 
 
-def jit(function: Callable, **options: Any) -> Any:
-    """`jax.jit` as the command line compiles: faster, and free of a fault in XLA's defaults."""
-    return jax.jit(function, compiler_options=compiler_options(), **options)
+class jit:
+    """`jax.jit` as the command line compiles: faster, and free of a fault in XLA's defaults.
+
+    Inside `jax.grad` or another `jit` it is a plain one, since only the outermost can have options.
+    """
+
+    def __init__(self, function: Callable, **options: Any) -> None:
+        self._outermost = jax.jit(function, compiler_options=compiler_options(), **options)
+        self._inner = jax.jit(function, **options)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        with core.take_current_trace() as trace:
+            while type(trace).__name__ == "BatchTrace":  # `vmap` keeps the options
+                trace = trace.parent_trace
+        compiled = self._outermost if type(trace).__name__ == "EvalTrace" else self._inner
+        return compiled(*arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_outermost"), name)
 
 
 class Pooled(NamedTuple):
@@ -417,6 +435,15 @@ def _in_parallel(decay: jax.Array, drive: jax.Array, first: jax.Array) -> jax.Ar
     return decay * first + drive
 
 
+def scan(step: Callable, carry: Any, inputs: Any, unroll: int = 16) -> tuple[Any, Any]:
+    """`jax.lax.scan`. On an accelerator, so many turns of a small step share their launches."""
+    if jax.default_backend() == "cpu":
+        return jax.lax.scan(step, carry, inputs)
+    step = jax.jit(step, inline=True)  # so that it is traced once
+    is_small = operations(jax.make_jaxpr(step)(carry, select(inputs, 0)).jaxpr) < COSTLY
+    return jax.lax.scan(step, carry, inputs, unroll=unroll if is_small else 1)
+
+
 def minibatches(key: jax.Array, size: int, epochs: int, count: int) -> jax.Array:
     """Indices [epochs × count, size / count]: each epoch is a fresh shuffle of `range(size)`."""
     # Sorting one array is much quicker than `permutation`, which sorts keys beside values. The
@@ -451,7 +478,7 @@ def descend(
         return (optax.apply_updates(params, changes), opt_state), row
 
     structures: list[Any] = []
-    (params, opt_state), rows = jax.lax.scan(step, (params, opt_state), order)
+    (params, opt_state), rows = scan(step, (params, opt_state), order, unroll=4)
     return params, opt_state, jax.tree.unflatten(structures[0], list(rows.mean(0)))
 
 

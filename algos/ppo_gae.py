@@ -284,7 +284,7 @@ def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common
         return jax.vmap(task.step)(env_keys, episodes, action)
 
     draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
-    episodes, steps = jax.lax.scan(step, state.episodes, draws)
+    episodes, steps = common.scan(step, state.episodes, draws)
     return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
 
 
@@ -298,8 +298,8 @@ def stagger(config: Config, state: State, key: jax.Array) -> State:
     phases = config.stagger * (jnp.arange(config.num_envs) * 0.618 % 1)
     is_due = length * (1 + phases) // config.num_steps == state.updates
     restarts = is_due & (phases > 0) & (length > config.num_steps)
-    fresh = jax.vmap(make_task(config).reset)(keys)
-    return state._replace(episodes=jax.vmap(common.where)(restarts, fresh, state.episodes))
+    episodes = jax.vmap(make_task(config).reset_if)(restarts, keys, state.episodes)
+    return state._replace(episodes=episodes)
 
 
 def novelty_bonus(config: Config, state: State, steps: common.Step) -> jax.Array:

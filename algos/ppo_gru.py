@@ -344,7 +344,7 @@ def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common
 
     draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
     first = state.episodes, {"torso": state.memory["torso"]}
-    (episodes, _), steps = jax.lax.scan(step, first, draws)
+    (episodes, _), steps = common.scan(step, first, draws)
     return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
 
 
@@ -358,8 +358,7 @@ def stagger(config: Config, state: State, key: jax.Array) -> State:
     phases = config.stagger * (jnp.arange(config.num_envs) * 0.618 % 1)
     is_due = length * (1 + phases) // config.num_steps == state.updates
     restarts = is_due & (phases > 0) & (length > config.num_steps)
-    fresh = jax.vmap(make_task(config).reset)(keys)
-    episodes = jax.vmap(common.where)(restarts, fresh, state.episodes)
+    episodes = jax.vmap(make_task(config).reset_if)(restarts, keys, state.episodes)
     memory = jax.tree.map(lambda x: x * ~restarts[:, None], state.memory)
     return state._replace(episodes=episodes, memory=memory)
 

@@ -28,7 +28,7 @@ import sweep
 from common import Params, inverse_root, setting
 
 # The paper's experiment, whose PPO has none of the departures of ppo_gae.py.
-PAPER = {
+PAPER: dict[str, Any] = {
     "total_steps": 2_048_000, "lr": 2.5e-4, "adam_eps": 1e-5, "gamma": 0.999, "gae_lambda": 0.95,
     "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
     "norm_obs": False, "norm_reward": False, "shared_torso": True, "first_gamma": 1.0,
@@ -573,7 +573,7 @@ def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common
         return jax.vmap(task.step)(env_keys, episodes, action)
 
     draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
-    episodes, steps = jax.lax.scan(step, state.episodes, draws)
+    episodes, steps = common.scan(step, state.episodes, draws)
     return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
 
 
@@ -587,8 +587,8 @@ def stagger(config: Config, state: State, key: jax.Array) -> State:
     phases = config.stagger * (jnp.arange(config.num_envs) * 0.618 % 1)
     is_due = length * (1 + phases) // config.num_steps == state.updates
     restarts = is_due & (phases > 0) & (length > config.num_steps)
-    fresh = jax.vmap(make_task(config).reset)(keys)
-    return state._replace(episodes=jax.vmap(common.where)(restarts, fresh, state.episodes))
+    episodes = jax.vmap(make_task(config).reset_if)(restarts, keys, state.episodes)
+    return state._replace(episodes=episodes)
 
 
 def novelty_bonus(config: Config, state: State, steps: common.Step) -> jax.Array:

@@ -4,7 +4,8 @@
     python benchmarks/gpu_compile.py [CASE ...]
 
 It fails if a loop of training or evaluation waits for the host, if the seeds communicate, if seeds
-are initialised one by one, or if a convolution is grouped. It shows no times, and with no card to
+are initialised one by one, if a convolution is grouped, or if a suite's step pays for a reset.
+`steps` is the work of a step, in steps of the bare simulator. It shows no times. With no card to
 tune on, the matrix products' kernels may differ from those of a real run. Suites need their extras.
 A suite whose physics factorises a matrix is only marked, since no CUDA graph can hold cuSOLVER.
 """
@@ -23,8 +24,9 @@ import jax
 from jax.experimental import topologies
 
 import common
+from envs.resets import operations
 from sweep.store.contract import Algorithm
-from sweep.train import devices, program
+from sweep.train import program
 
 FILES = "ipg ipg_omega reinforce ac_lambda stream_ac stream_ipg ppo_gae ppo_twins ppo_gru".split()  # noqa: SIM905
 FILES += ["ppo", "ppo_iae", "ipg_average"]
@@ -32,7 +34,7 @@ SUITES = ["craftax/Craftax-Classic-Symbolic-v1", "pgx/2048", "navix/Navix-Empty-
 SUITES += ["jumanji/Snake-v1", "brax/inverted_pendulum", "playground/CartpoleBalance"]
 # A file, its environment, its seeds, and its episodes of evaluation.
 CASES: dict[str, tuple] = {name: (name, None, 1024, 0) for name in FILES}
-CASES |= {"pixels": ("ppo_twins", "PixelGrid", 16, 0), "evaluation": ("ppo_gae", None, 1024, 16)}
+CASES |= {"pixels": ("ppo_iae", "PixelGrid", 16, 0), "evaluation": ("ppo_gae", None, 1024, 16)}
 CASES |= {f"round-{n + 1}": ("ppo_gae", None, 128 >> n, 0) for n in range(4)}  # of --search 64
 CASES |= {env.partition("/")[0]: ("ppo_gae", env, 64, 0) for env in SUITES}
 CASES |= {
@@ -41,6 +43,7 @@ CASES |= {
 }
 CASES |= {"cells": ("ppo_gae", "jumanji/Minesweeper-v0", 64, 0)}
 CASES |= {"pairs": ("ppo_gae", "jumanji/JobShop-v0", 64, 0)}
+CASES |= {"cheetah": ("ppo_gae", "playground/CheetahRun", 64, 0)}
 CASES |= {"online-brax": ("ipg", "brax/inverted_pendulum", 64, 0)}
 KIB, VERSION = 1024, '"13.0.0"'
 H100: dict[str, Any] = {
@@ -117,6 +120,16 @@ def unknown_loops(hlo: str) -> int:
     return sum(" while(" in line and "known_trip_count" not in line for line in hlo.splitlines())
 
 
+def simulator_steps(task: common.Task) -> float:
+    """The operations that a step is sure to run, over those of the environment's own."""
+    key = jax.random.key(0)
+    episode = jax.eval_shape(task.reset, key)
+    action = task.actions.applied(task.any_action)
+    whole = jax.make_jaxpr(task.step)(key, episode, task.any_action)
+    bare = jax.make_jaxpr(lambda x: task.env.step_env(key, x, action, task.params))
+    return operations(whole.jaxpr) / operations(bare(episode.env_state).jaxpr)
+
+
 def check(name: str, count: int) -> Iterator[str]:
     """Print a row, and yield each fault."""
     file, env, seeds, episodes = CASES[name]
@@ -127,7 +140,7 @@ def check(name: str, count: int) -> Iterator[str]:
     with (
         tempfile.TemporaryDirectory() as dump,
         mock.patch.object(jax, "local_devices", lambda: gpus),
-        mock.patch.object(devices, "on_cpu", lambda: False),
+        mock.patch.object(jax, "default_backend", lambda: "gpu"),
         mock.patch.dict(common.COMPILER_OPTIONS, xla_dump_to=dump),
     ):
         compiled = program.Program(algorithm, config, seeds, episodes)
@@ -136,10 +149,11 @@ def check(name: str, count: int) -> Iterator[str]:
     hlo, start = compiled._advance.as_text() or "", compiled._init.as_text() or ""
     state, outside = program.state_bytes(algorithm, config), host_loops(thunks)
     factorises = "/" in config.env and "cusolver" in hlo
+    steps = simulator_steps(algorithm.task(config))
     print(
         f"{name:15}{config.env[:19]:20}{count:5}{seeds:7}{launches(hlo):10,}"
         f"{compiled.memory / seeds / 1e3:12,.0f}{compiled.memory / seeds / state:9.1f}"
-        f"{'  outside a graph' * bool(outside)}",
+        f"{steps:7.1f}{'  outside a graph' * bool(outside)}",
         flush=True,
     )
     faults = {
@@ -147,6 +161,7 @@ def check(name: str, count: int) -> Iterator[str]:
         "the seeds communicate": COLLECTIVE.search(hlo + start),
         "seeds are initialised one by one": f'"n":"{seeds // count}"' in start and seeds == 1024,
         "a convolution is grouped": "feature_group_count" in hlo,
+        "a step pays for a reset": "/" in config.env and steps > 2,
     }
     if config.steps_per_update == 1 and count == 1:
         on_card = jax.sharding.SingleDeviceSharding(gpus[0])
@@ -160,7 +175,7 @@ def main() -> None:
     if set(sys.argv[1:]) - CASES.keys():
         sys.exit(f"{__doc__}\nCases: {', '.join(CASES)}")
     jax.config.update("jax_platforms", "cpu")
-    print(f"{'file':15}{'environment':20}cards  seeds  launches   kB a seed  ÷ state")
+    print(f"{'file':15}{'environment':20}cards  seeds  launches   kB a seed  ÷ state  steps")
     names = sys.argv[1:] or CASES
     faults = [fault for name in names for count in (1, 4) for fault in check(name, count)]
     sys.exit("\n".join(faults) or 0)

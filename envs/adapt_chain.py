@@ -21,6 +21,8 @@ class EnvParams(environment.EnvParams):
 
 
 class AdaptChain(TabularEnvironment):
+    continuing = False  # random play may never reach the end of a long chain
+
     @property
     def default_params(self) -> EnvParams:
         return EnvParams()

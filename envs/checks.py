@@ -34,13 +34,11 @@ def try_out(task: Task) -> None:
         return
 
     def step(episode: Any, key: jax.Array) -> tuple[Any, Any]:
-        scores = jax.random.normal(key, (task.action_size,))
         faults = task.strays(episode.obs)
         if (mask := task.mask(episode.obs)) is not None:
             parts = mask.reshape(*task.any_action.shape, -1)
             faults["action_mask allows no action in some state; allow one there"] = ~parts.any(-1)
-        action = task.actions.best(scores, mask) if task.discrete else scores
-        return task.step(key, episode, action)[0], faults
+        return task.step(key, episode, task.random_action(key, episode.obs))[0], faults
 
     @jax.jit
     def trial(key: jax.Array) -> dict[str, jax.Array]:

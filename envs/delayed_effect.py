@@ -31,6 +31,8 @@ class EnvState(environment.EnvState):
 class DelayedEffect(environment.Environment):
     """The observation is one-hot: a cue, waiting, lost or won."""
 
+    continuing = False
+
     @property
     def default_params(self) -> EnvParams:
         return EnvParams()

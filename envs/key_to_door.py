@@ -36,6 +36,8 @@ class EnvState(environment.EnvState):
 class KeyToDoor(environment.Environment):
     """The observation is the position from 0 to 1, the cell's type one-hot, and the key."""
 
+    continuing = False
+
     @property
     def default_params(self) -> EnvParams:
         return EnvParams()

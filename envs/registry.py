@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 
+from envs import older
 from envs.errors import UnknownEnvironment, hint, located
 
 _OURS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -186,7 +187,7 @@ def _build(name: Pinned) -> tuple[Any, Any]:
         raise UnknownEnvironment(f"{name} is a Gymnasium environment; purepg needs one in JAX")
     if not hasattr(env, "step"):
         raise UnknownEnvironment(f"{name} is not a gymnax environment: it has no step")
-    return env, params[0] if params else getattr(env, "default_params", None)
+    return older.as_meant(env, params[0] if params else getattr(env, "default_params", None))
 
 
 _FILES: dict[str, tuple[dict[str, Any], dict[str, int]]] = {}  # names, and the files' times

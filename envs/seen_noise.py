@@ -33,6 +33,8 @@ class EnvState(environment.EnvState):
 class SeenNoise(environment.Environment):
     """Name the cue. The observation is a cue, waiting, lost or won, one-hot, and then the luck."""
 
+    continuing = False
+
     @property
     def default_params(self) -> EnvParams:
         return EnvParams()

@@ -3,28 +3,30 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
 import re
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.interpreters import partial_eval
+import numpy as np
 
 from envs import structure
 from envs.actions import Actions
 from envs.errors import SettingError
+from envs.resets import reset_if
 from envs.spaces import Observations, observation_space
 
 Tree = TypeVar("Tree")
 
 MAX_STEPS = 2 * 10**9  # step counters are int32
 NO_TIME_LIMIT = 2**31 - 1
-ENDLESS = 10**6  # a task in which no episode can end sooner counts as continuing
+ENDLESS = 10**6  # a task whose time limit is lower has episodes
+TRIAL_STEPS, TRIAL_EPISODES = 20_000, 8  # of the random play that looks for an end
 _GYMNAX_INFO = re.compile("discount|terminated|truncated|final_observation|returned_episode.*")
 # An environment's score of one of these names would hide a curve or a column of ours.
 _TAKEN = re.compile("(behaviour_)?return|final_return|auc|mean_reward|steps|episodes|diverged|"
                     "entropy|(policy|value)_loss|eval_return|return_so_far")  # fmt: skip
+_TRIED: dict[tuple[int, str], tuple[Any, np.ndarray]] = {}  # by environment and parameters
 
 
 class Episode(NamedTuple):
@@ -115,28 +117,45 @@ class Task:
 
     @functools.cached_property
     def continuing(self) -> bool:
-        """Whether only the clock could end an episode, and not within `ENDLESS` steps."""
+        """Whether it has no episodes: as its class says, or else as random play finds."""
         if self.time_limit < ENDLESS:
             return False
-        inputs = self._step_inputs
-        traced = jax.make_jaxpr(lambda *inputs: self._step(*inputs)[1].done)(*inputs)
-        ending, is_read = partial_eval.dce_jaxpr(traced.jaxpr, [True])
-        read = list(itertools.compress(jax.tree.leaves_with_path(inputs), is_read))
-        if any(jax.tree_util.keystr(at[-1:], simple=True) != "time" for at, _ in read):
-            return False
+        if (declared := getattr(self.env, "continuing", None)) is not None:
+            return bool(declared)
+        params = _untraced(self.env, self.params)
+        known = id(self.env), repr(params)
+        if known not in _TRIED:
+            with jax.core.eval_context():
+                lengths = Task(self.env, params, "mlp", heads=True).first_lengths()
+            _TRIED[known] = self.env, lengths  # kept, so that no other gets its id
+        return not _TRIED[known][1].any()
 
-        def ends_at(time: jax.Array) -> jax.Array:
-            clocks = (jnp.full(x.shape, time, x.dtype) for _, x in read)
-            return jax.core.eval_jaxpr(ending, traced.consts, *clocks)[0]
+    def first_lengths(self) -> np.ndarray:
+        """Of a few episodes of random play, or 0 for one that outlasts `TRIAL_STEPS`."""
 
-        with jax.ensure_compile_time_eval():
-            ends = jax.vmap(ends_at)(jnp.arange(ENDLESS - 1)).any()
-        return not (isinstance(ends, jax.core.Tracer) or ends)
+        def act(carry: tuple) -> tuple:
+            episode, key, steps, _ = carry
+            key, action_key, env_key = jax.random.split(key, 3)
+            action = self.random_action(action_key, episode.obs)
+            episode, step = self._step(env_key, episode, action)
+            return episode, key, steps + 1, step.done
 
-    @property
-    def _step_inputs(self) -> tuple:
-        key = jax.eval_shape(jax.random.key, 0)
-        return key, jax.eval_shape(self.reset, key), jax.eval_shape(lambda: self.any_action)
+        def length(key: jax.Array) -> jax.Array:
+            start = self.reset(key), key, jnp.int32(0), jnp.bool(False)
+            *_, steps, done = jax.lax.while_loop(lambda x: ~x[3] & (x[2] < TRIAL_STEPS), act, start)
+            return steps * done
+
+        with jax.core.eval_context():  # it may be asked inside a trace
+            keys = jax.random.split(jax.random.key(0), TRIAL_EPISODES)
+            return np.asarray(jax.jit(jax.vmap(length))(keys))
+
+    def random_action(self, key: jax.Array, obs: Any) -> jax.Array:
+        """Uniform over the legal actions, or over the range of continuous ones."""
+        draws = jax.random.uniform(key, (self.action_size,), minval=-1)
+        if self.discrete:
+            return self.actions.best(draws, self.mask(obs))
+        centre, radius = self.actions.range
+        return centre + radius * draws
 
     def most_truncations(self, steps: int) -> int:
         """How many of so many steps in a row can be truncated."""
@@ -167,6 +186,10 @@ class Task:
         totals = dict.fromkeys(self._totalled, jnp.zeros(())) or None
         return Episode(obs, env_state, jnp.int32(0), jnp.zeros(()), totals)
 
+    def reset_if(self, needed: jax.Array, key: jax.Array, episode: Episode) -> Episode:
+        """A new episode if one is needed. Under `vmap`, the others do not pay for a costly one."""
+        return reset_if(needed, self.reset, key, episode)
+
     def step(self, key: jax.Array, episode: Episode, action: jax.Array) -> tuple[Episode, Step]:
         """Act, and reset if the episode ends. A continuous action is clipped to its space."""
         episode, step = self._step(key, episode, action)
@@ -194,9 +217,8 @@ class Task:
 
     def _step(self, key: jax.Array, episode: Episode, action: jax.Array) -> tuple[Episode, Step]:
         step_env = self._step_and_reset_lazily if self.only_limit_cuts else self._own_step
-        obs, env_state, reward, terminated, truncated, info = step_env(
-            key, episode.env_state, self.actions.applied(action)
-        )
+        outcome = step_env(key, episode, self.actions.applied(action))
+        obs, env_state, reward, terminated, truncated, info = outcome
         obs, env_state = _cast_like((obs, env_state), (episode.obs, episode.env_state))
         reward = jnp.asarray(reward, episode.score.dtype).reshape(())
         for strayed in self.strays(episode.obs).values():
@@ -231,8 +253,9 @@ class Task:
                 return types
             types = wider
 
-    def _own_step(self, key: jax.Array, state_before: Any, action: Any) -> tuple:
+    def _own_step(self, key: jax.Array, episode: Episode, action: Any) -> tuple:
         """The environment's `step`, with five values or with six."""
+        state_before = episode.env_state
         obs, state, reward, *flags, info = self.env.step(key, state_before, action, self.params)
         if len(flags) == 1 and {"final_observation", "truncated"} <= info.keys():
             cut = jnp.asarray(info["truncated"], bool)
@@ -256,25 +279,21 @@ class Task:
             return done & jnp.asarray(ends, bool), where(done.reshape(()), last, obs)
         return done, obs
 
-    def _step_and_reset_lazily(self, key: jax.Array, state: Any, action: Any) -> tuple:
-        """gymnax's `step`, except that on CPU a reset is computed only when one is needed."""
+    def _step_and_reset_lazily(self, key: jax.Array, episode: Episode, action: Any) -> tuple:
+        """gymnax's `step`, except that a reset is computed only where one is needed."""
         params = self.params
-        stepped = self.env.step_env(jax.random.fold_in(key, 0), state, action, params)
+        stepped = self.env.step_env(jax.random.fold_in(key, 0), episode.env_state, action, params)
         final_obs, state, reward, terminated, info = stepped
-        has_limit = hasattr(params, "max_steps_in_episode")
-        truncated = has_limit and self.env.is_truncated(state, params)
+        clock = getattr(state, "time", episode.age + 1)
+        truncated = clock >= getattr(params, "max_steps_in_episode", NO_TIME_LIMIT)
         done = jnp.logical_or(terminated, truncated).reshape(())
         going_on = _strongly_typed((final_obs, state))
 
-        def reset_if_done() -> tuple:
+        def reset(key: jax.Array) -> tuple:
             fresh = self.env.reset_env(jax.random.fold_in(key, 1), params)
-            return where(done, _cast_like(tuple(fresh), going_on), going_on)
+            return _cast_like(tuple(fresh), going_on)
 
-        # On an accelerator a branch would make the host wait for the device at every step.
-        obs, state = jax.lax.platform_dependent(
-            cpu=lambda: jax.lax.cond(_in_any_lane(done), reset_if_done, lambda: going_on),
-            default=reset_if_done,
-        )
+        obs, state = reset_if(done, reset, key, going_on)
         return obs, state, reward, terminated, truncated, {**info, "final_observation": final_obs}
 
 
@@ -297,15 +316,12 @@ def _own_scores(info: dict) -> dict[str, jax.Array]:
     }
 
 
-@jax.custom_batching.custom_vmap
-def _in_any_lane(flag: jax.Array) -> jax.Array:
-    """`flag`, reduced over every enclosing `vmap`, so that a `cond` on it stays a real branch."""
-    return flag
-
-
-@_in_any_lane.def_vmap
-def _(lanes: int, batched: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
-    return _in_any_lane(flags.any()), False
+def _untraced(env: Any, params: Any) -> Any:
+    """With the environment's default for each parameter that a trace does not know."""
+    fields = getattr(params, "__dataclass_fields__", ())
+    traced = [name for name in fields if isinstance(getattr(params, name), jax.core.Tracer)]
+    defaults = {name: getattr(env.default_params, name, 1.0) for name in traced}
+    return dataclasses.replace(params, **defaults) if traced else params
 
 
 def _widened(now: jax.Array, later: Any) -> jax.Array:

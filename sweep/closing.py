@@ -23,7 +23,9 @@ def close(trained: Manifest) -> Run:
     run = Run(manifest)
     if not trained.finished:
         before = Manifest.read(path)
-        if {x["updates"] for x in before.cells} - {x["updates"] for x in manifest.cells}:
+        kept = {wave.path for wave in checkpoint.saved(manifest)}
+        replaced = {wave.path for wave in checkpoint.saved(before)} - kept
+        if _is_longer(manifest, before):
             _keep_shorter(before)
         files.export(path, dict.fromkeys(EXPORTS))
         for name in ARRAYS:
@@ -32,8 +34,7 @@ def close(trained: Manifest) -> Run:
             Snapshot.read(trained).write(path, before.code)
         manifest.run_seconds = run.scores["seconds"].sum()
         manifest.write()
-        kept = {wave.path for wave in checkpoint.saved(manifest)}
-        for file in {wave.path for wave in checkpoint.saved(before)} - kept:
+        for file in replaced:
             file.unlink()
     if trained.within:
         (path / trained.within / "config.json").unlink()
@@ -54,6 +55,11 @@ def close(trained: Manifest) -> Run:
     return run
 
 
+def _is_longer(manifest: Manifest, before: Manifest) -> bool:
+    """Whether a growth trained its runs again, and so has none of the blocks that were there."""
+    return bool({block.waves for block in before.blocks} - {x.waves for x in manifest.blocks})
+
+
 def _keep_shorter(manifest: Manifest) -> None:
     """Our arrays are replaced and never edited, so they can be shared where links exist."""
     path = manifest.path
@@ -67,5 +73,6 @@ def _keep_shorter(manifest: Manifest) -> None:
             except OSError:
                 shutil.copy(path / name, copy / name)
         origins = {name: os.path.join("..", x) for name, x in manifest.origins.items()}
-        dataclasses.replace(manifest, path=copy, origins=origins).write()
+        first_path = manifest.first_path and os.path.join(manifest.first_path, "shorter")
+        dataclasses.replace(manifest, path=copy, origins=origins, first_path=first_path).write()
         say(f"the shorter run is kept in {copy.rename(files.unused(path / 'shorter'))}")

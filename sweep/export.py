@@ -48,7 +48,8 @@ def to_onnx(policy: Policy) -> tuple[Any, int]:
         return {"action": action, "next_carry": carry}
 
     inputs = _sample(policy, env, read)
-    expected = _named(jax.jit(jax.vmap(lambda x: act(**x)))(inputs))
+    with jax.default_matmul_precision("highest"):  # as in onnxruntime; a card would use TF32
+        expected = _named(jax.jit(jax.vmap(lambda x: act(**x)))(inputs))
     # Traced first, so that the converter meets plain operations, and none that acting ignores.
     with jax.disable_jit():
         traced = jax.make_jaxpr(lambda x: act(**x))(select(inputs, 0))

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 import envs
+from envs import older
 from sweep import closing, search
 from sweep.messages import label, say
 from sweep.store import files
@@ -93,8 +94,19 @@ def _announce_choices(algorithm: Algorithm, configs: list[Any]) -> None:
         row = config.row_for(vars(config))
         if row := {name: value for name, value in row.items() if getattr(config, name) == value}:
             say(f"the tuned row for {env} sets {label(row)}")
+        if ":" in env:
+            _announce_ends(algorithm.task(config), env, config.env_params)
         if getattr(config, "network", None) == "auto":
             say(_network_chosen(algorithm.task(config), env))
+
+
+def _announce_ends(task: Any, env: str, given: Names) -> None:
+    """How a user's environment was read, where it could mean two things."""
+    if older.has_default_limit(task.params) and older.LIMIT not in given:
+        say(f"note: an episode of {env} is one step long, which is gymnax's default {older.LIMIT}")
+        say("      if it should go on, set that, or give its class continuing = True")
+    if task.continuing and getattr(task.env, "continuing", None) is None:
+        say(f"note: {env} counts as continuing, since random play ended no episode")
 
 
 def _network_chosen(task: Any, env: str) -> str:

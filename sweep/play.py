@@ -128,7 +128,7 @@ def _test_manifest(run: Run, cell: int, tested: dict[str, Any], how: dict) -> Ma
     defaults = as_stored({name: getattr(params, name) for name in tested})
     tested = as_stored(tested)
     waves = run.manifest.block_of(cell).waves  # so that the test is dropped if those are replaced
-    test_cell = trained | {
+    test_cell: dict[str, Any] = trained | {
         "env_params": trained["env_params"] | tested,
         "trained_with": label(trained["env_params"]),
         "env_scores": [],

@@ -41,6 +41,8 @@ def read(value: Any, kind: Any) -> Any:
             wanted = "true or false" if kind is bool else f"one of {', '.join(choices)}"
             raise ValueError(f"{text!r} is not {wanted}")
         return choices[text.lower()]
+    if kind is int and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise ValueError(f"{text} is ambiguous; leave out marks for thousands")
     if kind is int and not _number(text).is_integer():
         raise ValueError(f"{text!r} is not a whole number")
     if kind in (int, float):
@@ -79,7 +81,11 @@ def items(listed: Any) -> list[Any]:
 
 def read_list(listed: Any, kind: Any) -> Any:
     """`items` with no repeats, or `[log:]FIRST:LAST:COUNT`. With no COUNT that is a `Range`."""
-    if not (isinstance(listed, str) and kind in (int, float) and ":" in listed):
+    is_typed = isinstance(listed, str) and kind in (int, float)
+    if is_typed and (joined := re.search(r"[\d.]+,0\d+", listed)):  # as in 0,001 and 1,024
+        remedy = "a comma separates values, so write a decimal point and no marks for thousands"
+        raise ValueError(f"{joined[0]} is ambiguous; {remedy}")
+    if not (is_typed and ":" in listed):
         return list(dict.fromkeys(read(item, kind) for item in items(listed)))
     parts = listed.lower().split(":")
     is_log = parts[0].strip() == "log"

@@ -205,3 +205,11 @@ def test_our_jit_reduces_a_product_with_a_constant_matrix_correctly(shape):
     x = np.random.default_rng(0).normal(size=shape[:2]).astype("f4")
     found = common.jit(lambda x: (x @ jnp.ones(shape[1:])).sum(-1))(x)
     np.testing.assert_allclose(found, shape[2] * x.sum(-1), atol=0.01)
+
+
+def test_jit_composes_and_keeps_its_options_where_it_can():
+    cube = common.jit(lambda x: x**3)
+    assert jax.grad(cube)(2.0) == 12 and jax.jit(cube)(2.0) == 8
+    assert jax.jit(jax.vmap(cube))(jnp.ones(1)) == 1
+    cube._inner = None
+    assert cube(2.0) == 8 == jax.vmap(cube)(jnp.full(1, 2.0)) == cube.lower(2.0).compile()(2.0)

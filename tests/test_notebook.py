@@ -7,10 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sweep
 from sweep import play, report
+from sweep.store import notebook
 from tests import toy_algorithm
 from tests.commands import refusal
 
@@ -119,3 +121,12 @@ def test_the_example_notebook(tmp_path):
     cells = json.loads((Path(__file__).parents[1] / "docs" / "notebook.ipynb").read_text())["cells"]
     output = run_cells(tmp_path, *("".join(x["source"]) for x in cells if x["cell_type"] == "code"))
     assert re.findall(r"^return (\S+) ± 0 ", output, re.MULTILINE) == ["1", "700"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bool", "bfloat16"])
+def test_a_large_array_is_stored_in_little_more_than_its_bytes(dtype):
+    array = np.random.default_rng(0).normal(size=(500, 200)).astype(dtype)
+    source, names = notebook.source({"table": array}, {}), {}
+    exec(source, names)
+    assert len(source) < 1.4 * array.nbytes + 1000 and names["_parts"]["table"].dtype == dtype
+    np.testing.assert_array_equal(names["_parts"]["table"], array)

@@ -86,7 +86,7 @@ def test_format_1_loads_reports_plays_and_finishes(released, name, tmp_path, cap
     assert_as_exported(whole, done)
     finish.main([str(begun)])
     resumed = sweep.load(begun)
-    assert resumed.config["format_version"] == 4 and resumed.config["began_in_format"] == 1
+    assert resumed.config["format_version"] == 5 and resumed.config["began_in_format"] == 1
     pd.testing.assert_frame_equal(resumed.summary, whole.summary, rtol=1e-4)
     play.main([str(begun), "--no-gif", "--episodes", "4"])
     assert "over 4 episode(s)" in capsys.readouterr().out
@@ -218,3 +218,14 @@ def test_a_finished_run_stands_after_an_upgrade_but_does_not_grow(released, tmp_
     assert "from older code" in capsys.readouterr().err
     with pytest.raises(sweep.UsageError, match="another experiment: common.py"):
         sweep.run(copied, **settings, seeds=4)
+
+
+@pytest.mark.slow
+def test_a_report_keeps_an_old_ppo_iae_apart_from_todays(released, tmp_path):
+    old = sweep.load(released / "format-3-iae")
+    settings = {name: old.cells[0][name] for name in ("env", "env_params", "total_steps")}
+    new = sweep.run(importlib.import_module("algos.ppo_iae"), **settings, out=tmp_path)
+    assert old.manifest.algorithm == new.manifest.algorithm
+    assert len(report.compare([old, new]).methods) == 2
+    with pytest.raises(sweep.UsageError, match="different algorithms"):
+        report.compare({"IAE": [old, new]})

@@ -385,3 +385,14 @@ def test_mistakes(tmp_path):
     assert "would be overwritten" in refusal(report.main, [run, "--out", run])
     assert "--metric" in refusal(report.main, [run, "--metric", "best"])
     assert "cannot write" in refusal(report.main, [run, "--out", f"{run}/config.json"])
+
+
+def test_one_label_never_pools_two_algorithms(tmp_path):
+    make_folder(tmp_path / "twins", [1, 2], twins=2)
+    make_folder(tmp_path / "paper", [3, 4], first_seed=2, code="b", keep_near=0.98)
+    make_folder(tmp_path / "edited", [3, 4], first_seed=2, code="b", twins=2)
+    with pytest.raises(UsageError, match="share the label IAE, but are different algorithms"):
+        report.compare({"IAE": [tmp_path / "twins", tmp_path / "paper"]})
+    assert len(report.compare([tmp_path / "twins", tmp_path / "paper"]).methods) == 2
+    pooled = report.compare({"IAE": [tmp_path / "twins", tmp_path / "edited"]})
+    assert "share the label IAE, though their code" in repr(pooled)

@@ -285,3 +285,9 @@ def test_evaluation_says_when_it_cuts_and_ignores_the_log_points(tmp_path, capsy
         for n in ("3", "50")
     )
     assert few.summary.equals(many.summary)
+
+
+def test_a_search_can_go_by_episodes(tmp_path):
+    ranges = {"sweep": {"lean": [-50.0, 50.0]}, "search": 3, "search_metric": "episodes"}
+    run = sweep.run(toy, env_params={"length": 3}, lr=0, **ranges, out=tmp_path)
+    assert run.cells[0]["lean"] == 50

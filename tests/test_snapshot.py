@@ -20,34 +20,45 @@ import common
 import sweep
 from sweep import finish, report
 from sweep.store import files
-from sweep.store.digest import Traced
+from sweep.store.digest import Traced, agree
+from sweep.store.manifest import Manifest
 from sweep.train.options import Options
 from tests import toy_algorithm as toy
+from tests.commands import stopped_after, train
 
 ENVIRONMENT = """
 from pathlib import Path
+import jax
 import numpy as np
 from {helper} import BONUS
 from tests.probes import Small
 DATA = np.load(Path(__file__).parent / "data.npy")
 
+def tip():
+    return np.float32({tip})
+
 class Pay(Small):
     def step_env(self, key, state, action, params):
-        return 0, state, {wage} + BONUS + DATA[0], True, {{}}
+        paid = jax.new_ref(jax.numpy.zeros(()))
+        paid[...] = {fee}.0
+        tipped = jax.pure_callback(lambda: tip(), jax.typeof(0.0), vmap_method="sequential")
+        return 0, state, {wage} + BONUS + DATA[0] + tipped + paid[...], True, {{}}
 """
+PARTS = {"wage": 1, "bonus": 0, "data": 0, "tip": 0, "fee": 0}
 SHORT = {"total_steps": 20, "log_points": 2}
 
 
 class Study:
-    """An environment that pays the sum of a number in its file, one in a helper and one in data."""
+    """It pays the sum of numbers in its file, a helper, data, a callback and a reference."""
 
     def __init__(self, folder):
         self.folder, self.name, self.pay = folder, f"pay_{folder.name}", {}
-        self.edit(wage=1, bonus=0, data=0)
+        self.file = folder / f"{self.name}.py"
+        self.edit(**PARTS)
 
     def edit(self, **numbers):
         self.pay |= numbers
-        texts = {self.name: ENVIRONMENT.format(helper=f"{self.name}_helper", wage=self.pay["wage"])}
+        texts = {self.name: ENVIRONMENT.format(helper=f"{self.name}_helper", **self.pay)}
         texts[f"{self.name}_helper"] = f"BONUS = {self.pay['bonus']}"
         for name, text in texts.items():
             if not (file := self.folder / f"{name}.py").exists() or file.read_text() != text:
@@ -55,7 +66,7 @@ class Study:
         np.save(self.folder / "data.npy", [float(self.pay["data"])])
 
     def run(self, out, **settings):
-        settings = {"env": f"{self.folder / self.name}.py:Pay"} | SHORT | settings
+        settings = {"env": f"{self.file}:Pay"} | SHORT | settings
         return sweep.run(toy, out=self.folder / out, resume=True, **settings)
 
 
@@ -70,7 +81,7 @@ def played(run):
     return float(run.policy().play(jax.random.key(0), 1, 1, False)[0][0])
 
 
-@pytest.mark.parametrize("part", ["wage", "bonus", "data"])
+@pytest.mark.parametrize("part", PARTS)
 def test_an_edit_in_one_process_is_trained_and_never_joins_the_old_run(study, part):
     old = study.run("old")
     study.edit(**{part: 700})
@@ -89,11 +100,11 @@ def test_an_edit_in_one_process_is_trained_and_never_joins_the_old_run(study, pa
 
 @pytest.mark.parametrize("part", ["wage", "bonus"])
 def test_jit_of_train_sees_an_edit(study, part):
-    train = jax.jit(common.trainer(toy.init, toy.update))
+    trainer = jax.jit(common.trainer(toy.init, toy.update))
     config = toy.Config(env=f"{study.folder / study.name}.py:Pay", total_steps=2)
     for number in (2, 7):
         study.edit(**{part: number})
-        assert train(config, jax.random.key(0))[1]["return"][-1] == sum(study.pay.values())
+        assert trainer(config, jax.random.key(0))[1]["return"][-1] == sum(study.pay.values())
 
 
 def test_a_module_is_refused_until_it_is_reloaded(study):
@@ -210,10 +221,10 @@ def test_random_edits_growths_and_kills(study, seed):
     )
     study.run("run", **settings)
     for _ in range(8):
-        part = rng.choice(["wage", "bonus", "data", None, None, None])
-        study.edit(
-            **{"wage": 1, "bonus": 0, "data": 0} | ({part: rng.choice([2, 3])} if part else {})
-        )
+        part = rng.choice([*PARTS, None, None, None, None])
+        study.edit(**PARTS | ({part: rng.choice([2, 3])} if part else {}))
+        if rng.random() < 0.3:
+            upgrade(folder)
         settings[rng.choice([*settings])] += 1
         with killed_at(rng.randrange(40)):
             if rng.random() < 0.25:
@@ -221,7 +232,7 @@ def test_random_edits_growths_and_kills(study, seed):
             else:
                 study.run("run", **settings)
         assert_sound(folder)
-    study.edit(wage=1, bonus=0, data=0)
+    study.edit(**PARTS)
     run = study.run("run", **settings)
     assert run.summary["auc"].tolist() == [1] * settings["seeds"] and played(run) == 1
     assert_sound(folder)
@@ -243,12 +254,79 @@ def test_a_kill_at_any_stage_of_a_longer_run(study):
         assert sweep.load(folder / "shorter-1").summary["episodes"][0] == 20 and played(run) == 1
 
 
-def test_under_other_libraries_the_stored_code_says_what_a_run_is(study):
-    manifest = study.run("run").manifest
-    manifest.traced_on = manifest.blocks[0].digest = "elsewhere"
+def upgrade(folder):
+    """Leave a run as if other versions of the libraries had written it."""
+    manifest = Manifest.read(folder)
+    manifest.traced_on = "elsewhere"
+    for block in manifest.blocks:
+        block.digest = "elsewhere"
     manifest.write()
-    study.edit(wage=2)
+
+
+@pytest.mark.parametrize("part", ["wage", "data", "tip"])
+def test_under_other_libraries_the_stored_code_and_data_say_what_a_run_is(study, part):
+    upgrade(folder := study.run("run").path)
+    study.edit(**{part: 700})
     with pytest.raises(sweep.UsageError, match="another experiment"):
         study.run("run", seeds=2)
-    study.edit(wage=1)
+    if part == "data":
+        with pytest.raises(sweep.UsageError, match="data.npy has changed"):
+            sweep.load(folder).policy()
+    study.edit(**PARTS)
     assert played(study.run("run", seeds=2)) == 1
+
+
+def test_a_folder_with_no_record_of_its_data_does_not_grow_under_other_libraries(study):
+    manifest = study.run("run").manifest
+    manifest.data = None
+    manifest.write()
+    upgrade(manifest.path)
+    with pytest.raises(sweep.UsageError, match="no record of what .*data.npy held"):
+        study.run("run", seeds=2)
+
+
+def test_a_constants_last_bits_may_differ_but_an_edit_as_small_may_not(study):
+    study.edit(data=0.7)
+    with stopped_after(1):
+        train(study.folder / "run", f"--env {study.file}:Pay --checkpoint-seconds 0")
+    study.edit(data=np.nextafter(np.float32(1.7), 2) - 1)
+    assert finish.finish(study.folder / "run", Options()).manifest.finished
+    assert played(study.run("run", total_steps=200, log_points=100, seeds=2)) == pytest.approx(1.7)
+    study.edit(wage=1.000001)
+    with pytest.raises(sweep.UsageError, match="another experiment"):
+        study.run("run", total_steps=200, log_points=100, seeds=3)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_digest_forgives_rounding_and_nothing_more(seed):
+    rng = np.random.default_rng(seed)
+    table = (10 ** rng.uniform(-6, 6) * rng.normal(size=10 ** (seed % 4 + 1))).astype("f4")
+    rounded = np.nextafter(table, rng.choice([-np.inf, np.inf], len(table)).astype("f4"))
+    edited, swapped = table.copy(), table.copy()
+    edited[rng.integers(len(table))] += table.std()
+    swapped[[table.argmin(), table.argmax()]] = table.max(), table.min()
+
+    def digest(table):
+        read = jax.jit(lambda at: jnp.asarray(table)[at])
+        return str(Traced(lambda x: jax.lax.map(read, x), jnp.zeros(3, int)).digest())
+
+    others = edited, swapped, -table, 1.001 * table
+    assert agree(digest(table), digest(rounded))
+    assert not any(agree(digest(table), digest(x)) for x in others)
+
+
+def test_a_moved_folder_finds_the_data_beside_its_source(study):
+    study.edit(data=6)
+    (deeper := study.folder / "a" / "b").mkdir(parents=True)
+    assert played(sweep.load(study.run("run").path.rename(deeper / "run"))) == 7
+
+
+def test_a_damaged_wave_names_its_remedy(study):
+    run = study.run("run", seeds=2)
+    (wave,) = run.path.glob("checkpoint/*")
+    wave.write_bytes(wave.read_bytes()[:100])
+    for command in (lambda: sweep.load(run.path), lambda: study.run("run", seeds=2)):
+        with pytest.raises(sweep.UsageError, match=f"{wave.name} is damaged.*delete it.*finish"):
+            command()
+    wave.unlink()
+    pd.testing.assert_frame_equal(finish.finish(run.path, Options()).summary, run.summary)

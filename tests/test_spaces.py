@@ -144,21 +144,6 @@ def test_a_step_of_five_values_is_truncated_at_its_limit(terminates_at, is_cut):
     assert step.final_obs[0] == length * is_cut
 
 
-@pytest.mark.parametrize(
-    ("name", "params", "expected"),
-    [
-        ("tests.probes:Endless", {}, True),
-        ("Pendulum-v1", {"max_steps_in_episode": 10**9}, True),
-        ("tests.probes:Endless", {"max_steps_in_episode": 1000}, False),
-        ("tests.probes:OneState", {"max_steps_in_episode": 10**9}, False),
-        ("tests.probes:FiveValues", {}, False),
-        ("CartPole-v1", {"max_steps_in_episode": 10**9}, False),
-    ],
-)
-def test_a_task_that_never_ends_is_known_with_nothing_declared(name, params, expected):
-    assert common.Task(*envs.make(name, **params)).continuing == expected
-
-
 def test_a_gymnasium_environment_is_refused(tmp_path):
     (tmp_path / "e.py").write_text("import gymnasium\ne = lambda: gymnasium.make('CartPole-v1')")
     assert "needs one in JAX" in refusal(command, f"--env {tmp_path}/e.py:e")

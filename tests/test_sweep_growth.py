@@ -54,6 +54,12 @@ def test_more_steps_equal_the_run_made_at_once_and_the_shorter_is_kept(small, co
     assert_same(sweep.load(copy / "shorter-1"), small)
 
 
+def test_the_shorter_run_is_kept_though_the_longer_has_cells_of_as_many_updates(tmp_path):
+    short = train(tmp_path, f"{SHORT_CHAIN} --total-steps 40 --sweep num_envs=1,2").summary
+    train(tmp_path, f"{SHORT_CHAIN} --total-steps 80 --sweep num_envs=1,2,4 --resume")
+    pd.testing.assert_frame_equal(sweep.load(tmp_path / "shorter-1").summary, short)
+
+
 @pytest.mark.parametrize("larger", LARGER)
 def test_growth_that_is_stopped_leaves_the_run_as_it_was(small, copy, tmp_path, larger):
     with stopped_after(1):

@@ -4,12 +4,14 @@ import dataclasses
 import gc
 import itertools
 import re
+import shutil
 import signal
 import socket
 import sys
 import types
 import weakref
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -28,7 +30,7 @@ from sweep.store.contract import Algorithm
 from sweep.train import devices, program, progress
 from sweep.train.options import Options
 from tests import toy_algorithm as toy
-from tests.commands import SHORT_CHAIN, command, finish, process, train, waves
+from tests.commands import SHORT_CHAIN, command, finish, process, stopped_after, train, waves
 
 RATES, SEEDS = (0.0, 0.01, 0.05), range(4, 7)
 GRID = f"{SHORT_CHAIN} --seeds 3 --first-seed 4 --sweep lr=0,0.01,0.05"  # 9 runs on 2 devices
@@ -260,6 +262,19 @@ def test_wandb_logs_offline(tmp_path, monkeypatch):
     logs = [file.read_bytes() for file in run.path.glob("wandb/offline-run-*/*.wandb")]
     assert all(log.count(b"mean_reward") >= 5 for log in logs)
     assert sorted((b"lr=0.125" in log, b"lr=0.375" in log) for log in logs) == [(0, 1), (1, 0)]
+
+
+def test_a_resumed_run_goes_on_in_its_wandb_run(tmp_path, monkeypatch):
+    wandb, begun = pytest.importorskip("wandb"), []
+    monkeypatch.setattr(wandb, "init", lambda **given: begun.append(given) or mock.Mock())
+    flags = f"{SHORT_CHAIN} --wandb --checkpoint-seconds 0 --resume"
+    with stopped_after(1):
+        train(tmp_path / "run", flags)
+    run = train(tmp_path / "run", flags)
+    assert repr(run).startswith("<Run of toy_algorithm") and "final_return" in repr(run)
+    shutil.rmtree(run.path)
+    train(run.path, flags)
+    assert begun[0]["id"] == begun[1]["id"] != begun[2]["id"] and begun[1]["resume"] == "allow"
 
 
 def test_a_logger_that_fails_never_stops_training(reference, tmp_path, monkeypatch, capsys):

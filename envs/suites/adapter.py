@@ -26,6 +26,8 @@ class Outcome(NamedTuple):
 class Adapter(environment.Environment):
     """A subclass gives `begin` and `advance`, which is never called after a termination."""
 
+    continuing = False
+
     def __init__(self, env: Any, actions: Any, time_limit: int) -> None:
         self.env, self._actions, self._time_limit = env, actions, time_limit
 
@@ -50,11 +52,13 @@ class Adapter(environment.Environment):
         return environment.EnvParams(max_steps_in_episode=self._time_limit)
 
     def reset_env(self, key: jax.Array, params: Any) -> tuple[Any, EnvState]:
-        obs, own = self.begin(key, params)
+        with jax.default_matmul_precision("highest"):  # a card would run physics in TF32
+            obs, own = self.begin(key, params)
         return self.read(obs), EnvState(time=jnp.int32(0), own=own)
 
     def step_env(self, key: jax.Array, state: EnvState, action: Any, params: Any) -> tuple:
-        obs, own, *rest = self.advance(key, state.own, action, params)
+        with jax.default_matmul_precision("highest"):
+            obs, own, *rest = self.advance(key, state.own, action, params)
         return self.read(obs), EnvState(time=state.time + 1, own=own), *rest
 
     def action_space(self, params: Any) -> Any:

@@ -35,8 +35,7 @@ class Brax(Adapter):
 
     def advance(self, key: jax.Array, state: Any, action: Any, params: EnvParams) -> Outcome:
         state = state.replace(metrics=dict(state.metrics))  # Brax writes into it
-        with jax.default_matmul_precision("highest"):  # a card would run the physics in TF32
-            state = _simulator(self.task, params.backend).step(state, action)
+        state = _simulator(self.task, params.backend).step(state, action)
         return Outcome(state.obs, state, state.reward, state.done > 0, {})
 
 

@@ -17,8 +17,7 @@ class Playground(Adapter):
 
     def advance(self, key: jax.Array, state: Any, action: Any, params: Any) -> Outcome:
         state = jax.tree.map(lambda x: x, state)  # Playground writes into its dicts
-        with jax.default_matmul_precision("highest"):  # a card would run the physics in TF32
-            state = self.env.step(state, action)
+        state = self.env.step(state, action)
         return Outcome(state.obs, state, state.reward, state.done > 0, {})
 
 

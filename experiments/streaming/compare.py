@@ -96,8 +96,9 @@ def ablation(args: argparse.Namespace) -> None:
 
 def wall(args: argparse.Namespace) -> None:
     """A good policy loses under 0.27 a step, and one against a wall far more."""
-    settings = {"env": "tests.disguises:SpareMotor", "env_params": {"max_steps_in_episode": 10**9}}
-    settings |= {"total_steps": 200_000, "sweep": {"stuck_gap": [stream_ac.Config.stuck_gap, 0]}}
+    settings: dict[str, Any] = {"env": "tests.disguises:SpareMotor", "total_steps": 200_000}
+    settings["env_params"] = {"max_steps_in_episode": 10**9}
+    settings["sweep"] = {"stuck_gap": [stream_ac.Config.stuck_gap, 0]}
     run = train(args, stream_ac, "wall", **settings, seeds=4 * args.seeds)
     rows = [run.swept(cell) | finals(run, cell, passes=-0.27) for cell in (0, 1)]
     harness.save_table(args, "streaming_wall", rows)

@@ -13,6 +13,7 @@ import pandas as pd
 from envs.errors import hint
 from sweep.messages import UsageError
 from sweep.report import stats
+from sweep.store.digest import agree
 from sweep.store.log import point_scores
 from sweep.store.manifest import ENV_PREFIX, canonical_env, settings_of
 from sweep.store.run import Run, each_seed
@@ -38,7 +39,7 @@ class Pool:
         self.notes, self.cells, self.sign = list[str](), list[Cell](), sign
         tests = {run: run.tests * (metric in ("auc", "final_return", "return")) for _, run in given}
         self.runs = [own for _, run in given for own in (run, *tests[run])]
-        self._names, self._paths = dict[tuple, str](), dict[str, str]()
+        self._names, self._paths = dict[tuple[str, str], str](), dict[str, str]()
         self._defaults: dict[str, dict[str, Any]] = collections.defaultdict(dict)
         steps = collections.defaultdict(set)
         for run in self.runs:
@@ -80,7 +81,9 @@ class Pool:
     def _name(self, run: Run, env: str) -> str:
         """Without its file, unless another file has another environment of that name."""
         short, path = env.rpartition(":")[2], canonical_env(env)
-        if (key := (short, run.manifest.env_digests.get(env) or path)) not in self._names:
+        digest = run.manifest.env_digests.get(env)
+        alike = (x for name, x in self._names if digest and name == short and agree(digest, x))
+        if (key := (short, next(alike, digest or path))) not in self._names:
             self._names[key] = short if self._paths.setdefault(short, path) == path else path
         return self._names[key]
 
@@ -93,12 +96,25 @@ class Pool:
                 both = f"{run.path} and {groups[key][0].path}"
                 self.notes.append(f"{both} stay apart: their code, data or libraries differ")
                 key = (*key[:2], key[2] + 1)
+            for other in groups.get(key, ()) if label else ():
+                self._require_one_method(label, run, other)
             groups.setdefault(key, []).append(run)
         names = [key[0] or _shared_name([run.path for run in own]) for key, own in groups.items()]
         methods: dict[str, list[Run]] = collections.defaultdict(list)
         for name, (key, own) in zip(names, groups.items(), strict=True):
             methods[name if key[0] or names.count(name) == 1 else str(own[0].path)] += own
         return dict(methods)
+
+    def _require_one_method(self, label: str | None, run: Run, other: Run) -> None:
+        """On one task, the folders of a label are pooled, or compete as settings of one method."""
+        tasks = [{self._name(x, cell["env"]) for cell in x.cells} for x in (run, other)]
+        if not tasks[0] & tasks[1] or self._agree(run, other):
+            return
+        both = f"{other.path} and {run.path} share the label {label}"
+        kinds = [(x.manifest.algorithm, _settings(x.cells[0]).keys()) for x in (run, other)]
+        if kinds[0] != kinds[1]:
+            raise UsageError(f"{both}, but are different algorithms; give each its own label")
+        self.notes.append(f"{both}, though their code, data or libraries differ")
 
     def _fixed(self, run: Run) -> str:
         own = run.manifest
@@ -110,10 +126,11 @@ class Pool:
 
     def _agree(self, one: Run, other: Run) -> bool:
         """By the digests of the programs that both ran. With none in common, by their sources."""
-        if [*one.manifest.env_digests.values()] != [*other.manifest.env_digests.values()]:
+        envs = [[*run.manifest.env_digests.values()] for run in (one, other)]
+        if len(envs[0]) != len(envs[1]) or not all(map(agree, *envs)):
             return False
         ours, theirs = self._digests(one), self._digests(other)
-        same = [ours[name] == theirs[name] for name in ours.keys() & theirs.keys()]
+        same = [agree(ours[name], theirs[name]) for name in ours.keys() & theirs.keys()]
         return all(same) if same else one.manifest.code == other.manifest.code
 
     def _digests(self, run: Run) -> dict[str, str]:
@@ -150,8 +167,9 @@ class Pool:
                 digests[self._name(run, env), run.manifest.traced_on].add(digest)
             if cut := run.cells[0].get("test", {}).get("cut"):
                 self.notes.append(f"{cut:.0%} of the episodes of {run.path} were cut short")
-        for env in (env for (env, _), own in digests.items() if len(own) > 1):
-            self.notes.append(f"the code or the defaults of {env} differ between the folders")
+        for (env, _), found in digests.items():
+            if not all(agree(min(found), digest) for digest in found):
+                self.notes.append(f"the code or the defaults of {env} differ between the folders")
         examples = {run.manifest.scoring: run.path for run in self.runs}
         if len(examples) > 1:
             each = ", and ".join(f"{path} by its {unit}" for unit, path in examples.items())

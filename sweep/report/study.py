@@ -96,7 +96,7 @@ class Report:
         for frame in (x for name in _TABLES.split() if "task" in (x := getattr(self, name))):
             frame["task"] = [names.get(task, new.get(task, task)) for task in frame["task"]]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return printing.text(self.table, self.aggregate, self.notes)
 
     @property

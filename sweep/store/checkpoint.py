@@ -1,6 +1,7 @@
 """A wave of runs on disk: its training state, and its log so far."""
 
 import dataclasses
+import shlex
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 
 from common import point_ends, select
+from sweep.messages import UsageError
 from sweep.store import files, migration
 from sweep.store.digest import joined, name_of, named_leaves
 from sweep.store.files import Arrays
@@ -53,7 +55,15 @@ class Wave:
     def updates(self) -> int:
         """Those that its checkpoint has done."""
         with files.reading(self.path):
-            return int(files.read_arrays(self.path, "log/updates")[""]) if self.path.exists() else 0
+            return int(self.read("log/updates")[""]) if self.path.exists() else 0
+
+    def read(self, prefix: str = "") -> Arrays:
+        try:
+            return files.read_arrays(self.path, prefix)
+        except UsageError as error:
+            finish = f"python -m sweep.finish {shlex.quote(str(self.manifest.path))}"
+            remedy = f"to train its runs again, delete it and run: {finish}"
+            raise UsageError(f"{error}; {remedy}") from error.__cause__
 
     @property
     def due(self) -> int:
@@ -64,7 +74,7 @@ class Wave:
 
     def log(self) -> Log:
         with files.reading(self.path):
-            arrays, own = files.read_arrays(self.path, "log/"), self.manifest
+            arrays, own = self.read("log/"), self.manifest
             return migration.log(arrays, self.cell["updates"], own.log_points, own.scoring)
 
     def parts(self, size: int) -> list[Self]:
@@ -81,7 +91,7 @@ class Wave:
 
     def keep_only(self, leaves: Collection[str]) -> None:
         """Drop all of its saved state but those leaves."""
-        arrays, names = files.read_arrays(self.path), {f"state/{name}" for name in leaves}
+        arrays, names = self.read(), {f"state/{name}" for name in leaves}
         kept = {name: x for name, x in arrays.items() if name.startswith("log/") or name in names}
         if len(kept) < len(arrays):
             files.write_arrays(self.path, kept)
@@ -116,7 +126,7 @@ def take(waves: Iterable[Wave], cells: Any, seeds: Any) -> Arrays:
     for wave in waves:
         own = (wave.runs[0] << 32) + wave.runs[1]
         if len(rows := np.flatnonzero(np.isin(own, wanted))):
-            arrays = files.read_arrays(wave.path)
+            arrays = wave.read()
             parts.append({k: x.take(rows, _axis(k)) if x.ndim else x for k, x in arrays.items()})
             parts[-1]["log/seconds"] *= len(rows) / len(wave)
             found += own[rows].tolist()

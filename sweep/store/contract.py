@@ -14,8 +14,7 @@ import common
 import envs
 from common import BaseConfig, Metrics, Task
 from sweep.messages import UsageError, blaming
-from sweep.store import files
-from sweep.store.digest import Traced, named_leaves
+from sweep.store.digest import Digest, Traced, named_leaves
 from sweep.store.rule import as_algorithm
 
 PARTS = {
@@ -135,8 +134,8 @@ class Algorithm:
         program, floats = acting.program.jaxpr, len(jax.tree.leaves(config))
         _, is_read = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))
         leaves = itertools.compress(named_leaves(init.shapes), is_read[floats:])
-        digests = " ".join(traced.digest() for traced in (init, step, acting))
-        return Programs(init, step, set(leaves), files.digest(digests.encode()))
+        digest = Digest.of_all([traced.digest() for traced in (init, step, acting)])
+        return Programs(init, step, set(leaves), str(digest))
 
 
 def homes(names: Mapping[str, Any]) -> list[dict[str, Any]]:

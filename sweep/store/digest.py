@@ -1,18 +1,46 @@
 """What a run is: its programs, traced once, and one digest of them and their constants.
 
 The digest sees what no copy of the source can, such as data from a file or a value set in a
-notebook. It ignores names, comments and code that has no effect.
+notebook. It ignores names, comments and code that has no effect. It has two parts: a hash of the
+operations, and a weighted sum of the real constants, whose last bits differ from CPU to CPU.
 """
 
+import functools
+import math
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from sweep.store import files
+from sweep.store import callbacks, files
+
+ROUNDING = 1e-5  # how far the sum may move; a change in one number moves it by about its share
+
+
+class Digest(NamedTuple):
+    operations: str
+    constants: float
+
+    def __str__(self) -> str:
+        return f"{self.operations}:{self.constants:.9f}"
+
+    @classmethod
+    def of_all(cls, parts: list[Self]) -> Self:
+        weighted = (_weight(index) * part.constants for index, part in enumerate(parts))
+        return cls(files.digest([part.operations for part in parts]), math.fsum(weighted))
+
+
+def agree(one: str, other: str) -> bool:
+    """Whether two digests are of one program, but for rounding in its constants."""
+    operations, _, constants = one.partition(":")
+    other_operations, _, other_constants = other.partition(":")
+    if operations != other_operations:
+        return False
+    return constants == other_constants or abs(float(constants) - float(other_constants)) < ROUNDING
 
 
 class Traced:
@@ -26,9 +54,11 @@ class Traced:
         leaves = core.jaxpr_as_fun(self.program)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(self.shapes), leaves)
 
-    def digest(self, inputs: list[str] | None = None) -> str:
+    def digest(self, inputs: Sequence[str] = ()) -> Digest:
         """`inputs` names the leaves of its arguments, which are otherwise known by their places."""
-        return files.digest((_of_program(self.program, {}, inputs), [*named_leaves(self.shapes)]))
+        program = _of_program(self.program, {}, inputs)
+        outputs = files.digest((program.operations, [*named_leaves(self.shapes)]))
+        return Digest(outputs, program.constants)
 
 
 def named_leaves(tree: Any, is_leaf: Any = None) -> dict[str, Any]:
@@ -49,32 +79,78 @@ def joined(trees: list[Any]) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate([*map(as_array, parts)]), *trees)
 
 
-def _of_program(closed: Any, seen: dict[int, str], inputs: list[str] | None = None) -> str:
+def _of_program(closed: Any, seen: dict[int, Digest], inputs: Sequence[str] = ()) -> Digest:
     """Each value is known by how it is computed, so the order of the steps does not matter."""
     program = getattr(closed, "jaxpr", closed)
-    variables, constants = [*program.invars, *program.constvars], getattr(closed, "consts", ())
-    known = {x: str(index) for index, x in enumerate(variables)}
-    known |= dict(zip(program.invars, inputs or (), strict=False))
-    known |= {x: _of_constant(c) for x, c in zip(program.constvars, constants, strict=False)}
+    known = {x: str(index) for index, x in enumerate([*program.invars, *program.constvars])}
+    known |= dict(zip(program.invars, inputs, strict=False))
+    constants = dict(zip(program.constvars, getattr(closed, "consts", ()), strict=False))
 
-    def read(x: Any) -> str:
-        own = _of_constant(x.val) if isinstance(x, core.Literal) else known[x]
-        return f"{own}{getattr(x.aval, 'shape', '')}{getattr(x.aval, 'dtype', '')}"
+    def operand(x: Any) -> Digest:
+        if isinstance(x, core.Literal) or x in constants:
+            part = _of_constant(x.val if isinstance(x, core.Literal) else constants[x])
+        else:
+            part = Digest(known[x], 0.0)
+        kind = f"{getattr(x.aval, 'shape', '')}{getattr(x.aval, 'dtype', '')}"
+        return Digest(part.operations + kind, part.constants)
 
-    def option(x: Any) -> str:
+    def option(name: str, x: Any) -> Digest:
         if isinstance(x, core.ClosedJaxpr | core.Jaxpr):
             return seen.get(id(x)) or seen.setdefault(id(x), _of_program(x, seen))
         if isinstance(x, np.ndarray | jax.Array):
             return _of_constant(x)
-        return "" if callable(x) else re.sub(" at 0x[0-9a-f]+", "", repr(x))
+        if name == "callback":
+            return Digest.of_all([*map(_of_constant, callbacks.parts(x))])
+        text = "" if callable(x) or name == "name" else re.sub(" at 0x[0-9a-f]+", "", repr(x))
+        return Digest(f"{name}={text}", 0.0)
 
-    for step in program.eqns:
-        options = {k: [*map(option, jax.tree.leaves(x))] for k, x in sorted(step.params.items())}
-        operands = [*map(read, step.invars)]
-        made = files.digest((step.primitive.name, options | {"name": None}, operands))
-        known |= {x: f"{made}.{index}" for index, x in enumerate(step.outvars)}
-    return files.digest(tuple(map(read, program.outvars)))
+    terms = []
+    for step in _needed(program):
+        parts = [Digest(step.primitive.name, 0.0)]
+        for name, value in sorted(step.params.items()):
+            parts += [option(name, leaf) for leaf in jax.tree.leaves(value)]
+        made = Digest.of_all(parts + [operand(x) for x in step.invars])
+        if made.constants:
+            terms.append(_weight(made.operations) * made.constants)
+        for index, x in enumerate([*step.outvars, *_references(step.invars)]):
+            known[x] = f"{made.operations}.{index}"
+    results = Digest.of_all([*map(operand, [*program.outvars, *_references(program.invars)])])
+    return Digest(results.operations, results.constants + math.fsum(terms))
 
 
-def _of_constant(value: Any) -> str:
-    return files.digest(as_array(value).tobytes().hex().encode())
+def _needed(program: core.Jaxpr) -> list[core.JaxprEqn]:
+    """The steps that a result depends on. One that is given a reference may write to it."""
+    needed = {id(x) for x in (*program.outvars, *_references(program.invars))}
+    steps = []
+    for step in reversed(program.eqns):
+        if any(id(x) in needed for x in (*step.outvars, *_references(step.invars))):
+            needed.update(map(id, step.invars))
+            steps.append(step)
+    return steps[::-1]
+
+
+def _references(variables: list) -> list:
+    return [x for x in variables if isinstance(x.aval, jax.ref.AbstractRef)]
+
+
+def _of_constant(value: Any) -> Digest:
+    """Real numbers count by their size and their direction, and all else exactly."""
+    array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else as_array(value)
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        return Digest(files.digest(array.tobytes().hex().encode()), 0.0)
+    numbers = array.astype(float).ravel()
+    is_finite = np.isfinite(numbers)
+    others = files.digest(np.where(is_finite, 0, np.nan_to_num(numbers, nan=1)).tobytes())
+    numbers = np.where(is_finite, numbers, 0)
+    if not (largest := np.abs(numbers).max(initial=0)):
+        return Digest(f"zeros {others}", 0.0)
+    numbers /= largest
+    size = np.linalg.norm(numbers)
+    waves = np.cos(np.arange(len(numbers)) ** 2 * 0.618)  # so that no two entries cancel
+    return Digest(others, float(np.log(largest) + np.log(size) + waves @ numbers / size))
+
+
+@functools.lru_cache(1024)
+def _weight(name: Any) -> float:
+    """Near 1, but not the same for all, so that constants that swap places change the sum."""
+    return 0.8 + 0.4 * int(files.digest(name), 16) / 16**16

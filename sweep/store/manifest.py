@@ -14,10 +14,11 @@ import jax
 
 from envs.registry import suite_of
 from sweep.messages import UsageError
-from sweep.store import files, migration
+from sweep.store import data, files, migration
+from sweep.store.digest import agree
 from sweep.store.trials import Search
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 ENV_PREFIX = "env_params."  # only needed for a parameter that shares a name with a Config field
 LIBRARIES = "purepg jax jaxlib optax distrax gymnax numpy flax chex"
 # A cell holds these beside its settings: the last three only where they apply.
@@ -69,6 +70,7 @@ class Manifest:
     devices: list[str] = dataclasses.field(default_factory=list)
     x64: bool = False
     traced_on: str = ""
+    began_at: float = 0.0  # in seconds since 1970
     compile_seconds: float = 0.0
     run_seconds: float = 0.0
     resumed_from_step: int = 0
@@ -78,6 +80,8 @@ class Manifest:
     names: list[str] = dataclasses.field(default_factory=list)  # of the parts in algorithm.py
     code: dict[str, str] = dataclasses.field(default_factory=dict)
     origins: dict[str, str] = dataclasses.field(default_factory=dict)  # none if from a notebook
+    first_path: str = ""  # where the folder was written, since `origins` are relative to that
+    data: dict[str, str] | None = None  # digests of the files that the user's code read, by path
     has_source: bool = True
     blocks: list[Block] = dataclasses.field(default_factory=list)
     cells: list[Cell]
@@ -136,16 +140,25 @@ class Manifest:
         self.cells = [self.cells[cell] for cell in search.winners]
 
     def require_same(self, algorithm: Any, block: Block) -> None:
-        """Refuse code that, under the same libraries, no longer has a block's digest."""
-        now = algorithm.programs(algorithm.config(self.cells[block.cells[0]])).digest
-        if now != block.digest and self.traced_on == tracer(self.env_defaults):
+        """Refuse stored code that no longer computes what a block was trained with."""
+        if self.traced_on == tracer(self.env_defaults):
+            now = algorithm.programs(algorithm.config(self.cells[block.cells[0]])).digest
             cause = "its copies, or data or a package that they use, have changed"
+            cause = "" if agree(now, block.digest) else cause
+        else:  # under other libraries the digests differ anyway
+            changed = [path for path, then in (self.data or {}).items() if _differs(path, then)]
+            cause = changed[0] + " has changed" if changed else ""
+        if cause:
             raise UsageError(f"{self.path} no longer computes what was trained: {cause}")
 
     def swept_values(self, cell: int) -> dict[str, Any]:
         own = self.cells[cell]
         params = self.env_defaults.get(own["env"], {}) | own["env_params"]
         return {x: own.get(x, params.get(x.removeprefix(ENV_PREFIX))) for x in self.swept}
+
+
+def _differs(path: str, digest: str) -> bool:
+    return os.path.isfile(path) and data.digest(Path(path)) != digest
 
 
 def versions(envs: Iterable[str]) -> dict[str, str]:

@@ -4,12 +4,14 @@ It is a best effort. Whoever uses it checks that the text traces as the objects 
 """
 
 import ast
+import base64
 import contextlib
 import dis
 import functools
 import linecache
 import sys
 import types
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +21,9 @@ import numpy as np
 from sweep.store.digest import as_array
 
 _HEADER = '''"""Recovered from a notebook or a script."""
+import base64 as _base64
 import functools as _functools
+import zlib as _zlib
 import jax as _jax
 import numpy as _numpy
 from math import inf, nan
@@ -69,7 +73,7 @@ class _Writer:
         if kind is dict:
             return f"dict({self.text([*value.items()])})"
         if isinstance(value, np.ndarray | np.generic | jax.Array):
-            array = f"_numpy.array({as_array(value).tolist()}, '{as_array(value).dtype}')[()]"
+            array = _array_text(as_array(value))
             wrap = "random.wrap_key_data" if "key" in str(value.dtype) else "numpy.asarray"
             return f"_jax.{wrap}({array})" if isinstance(value, jax.Array) else array
         if kind is types.ModuleType:
@@ -117,6 +121,15 @@ class _Writer:
         for name in sorted(_globals_read(compile(text, "<notebook>", "exec"))):
             self._define(name)
         return text
+
+
+def _array_text(array: np.ndarray) -> str:
+    """A large one as text of its bytes, since Python needs gigabytes to parse a million numbers."""
+    if array.size <= 100:
+        return f"_numpy.array({array.tolist()}, '{array.dtype}')[()]"
+    packed = base64.b64encode(zlib.compress(array.tobytes()))
+    content = f"bytearray(_zlib.decompress(_base64.b64decode({packed!r})))"
+    return f"_numpy.frombuffer({content}, '{array.dtype}').reshape({array.shape})"
 
 
 def _parsed(lines: Any) -> list[ast.stmt]:

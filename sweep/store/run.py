@@ -45,6 +45,10 @@ class Run:
         shown = {name: self.scores[name] for name in self.columns + ["progress"] * self.partial}
         self.summary = keys.assign(**shown).astype(dict.fromkeys(COUNTS, int))
 
+    def __repr__(self) -> str:
+        size = f"{len(self.cells):,} cell(s) × {self.manifest.seeds:,} seed(s)"
+        return f"<Run of {self.manifest.algorithm} in {self.path}: {size}>\n{self.summary}"
+
     @functools.cached_property
     def config(self) -> dict[str, Any]:
         return self.manifest.as_dict()

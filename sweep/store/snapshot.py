@@ -7,24 +7,24 @@ import functools
 import importlib.util
 import itertools
 import os
-import site
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator, Mapping
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any, Self
 
+import jax
+
 import common
-from envs import registry
+from envs import checks, registry
 from sweep.messages import UsageError, blaming
-from sweep.store import files, migration, notebook
+from sweep.store import data, files, migration, notebook
+from sweep.store.callbacks import INSTALLED
 from sweep.store.contract import PARTS, Algorithm, homes
 from sweep.store.manifest import Manifest
 
 LIBRARY = ("code/common.py", "code/envs/")
-_INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
 _UNRUNNABLE = (SyntaxError, ImportError, OSError, ValueError, KeyError)
 _loads = itertools.count()
 _parse = functools.lru_cache(256)(ast.parse)  # the library is the same for every sweep
@@ -126,7 +126,7 @@ class Snapshot:
             with contextlib.suppress(ValueError):  # a module that was made in memory
                 spec = importlib.util.find_spec(top)
         place = [*(spec.submodule_search_locations or [spec.origin or ""])][0] if spec else ""
-        if not os.path.isabs(place) or (place.startswith(_INSTALLED) and not is_ours):
+        if not os.path.isabs(place) or (place.startswith(INSTALLED) and not is_ours):
             return
         for stem in itertools.accumulate(parts, lambda a, b: f"{a}/{b}"):
             for name in (f"{stem}/__init__.py", f"{stem}.py"):
@@ -151,7 +151,25 @@ class Snapshot:
 
     def origin(self, name: str) -> Path:
         """Where a file came from, and so where its data is."""
-        return Path(os.path.abspath(self.manifest.path / self.manifest.origins.get(name, name)))
+        relative = self.manifest.origins.get(name, name)
+        homes = [self.manifest.path, self.manifest.first_path or self.manifest.path]
+        here, before_moving = (Path(os.path.abspath(Path(home, relative))) for home in homes)
+        return before_moving if before_moving.parent.exists() and not here.exists() else here
+
+    def data_files(self) -> dict[str, str]:
+        """Those that the user's files read when they are run and their environments step."""
+        ours = Path(common.__file__).parent
+        folders = [ours / "algos", ours / "envs"]
+        origins = [self.origin(name) for name in self.manifest.origins if name != LIBRARY[0]]
+        if all(any(map(origin.is_relative_to, folders)) for origin in origins):
+            return {}
+        ignored = [*INSTALLED, jax.config.values["jax_compilation_cache_dir"] or INSTALLED[0]]
+        # Whether it can run at all is for others to say.
+        with data.reading(ignored) as digests, contextlib.suppress(Exception):
+            stored = self.run()
+            for cell in {cell["env"]: cell for cell in self.manifest.cells}.values():
+                checks.own_scores(stored.task(stored.config(cell)))
+        return digests
 
     def run(self) -> Algorithm:
         with self._importing("code", migration.missing_modules(self.manifest.code)):

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 _FORMULA = r"[=+\-@\t\r]"
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t,;|"
 _NUMBER = re.compile(r"[-+−]?[\d.,'’\s]*\d([eE][-+]?\d+)?")
 _THOUSANDS = r"[-+]?[1-9]\d{{0,2}}({0}\d{{3}})+"
 
@@ -27,14 +27,18 @@ def read(path: Path, names: Collection[str], numbers: Collection[str] = ()) -> p
     those columns are floats.
     """
     lines, known = path.read_text("utf-8-sig").splitlines(), {*map(_plain, names)}
-    has_name = (known & {*map(_plain, re.split(f"[{_DELIMITERS}]", line))} for line in lines)
-    start = next((index for index, found in enumerate(has_name) if found), 0)
-    try:
-        delimiter = csv.Sniffer().sniff(lines[start], _DELIMITERS).delimiter
-    except (csv.Error, IndexError):  # it has one column
-        delimiter = "\t"
+
+    def matches(line: str, delimiter: str) -> int:
+        return len(known & {*map(_plain, line.split(delimiter))})
+
+    is_header = (any(matches(line, mark) for mark in _DELIMITERS) for line in lines)
+    start = next((index for index, found in enumerate(is_header) if found), 0)
+    heading = lines[start] if lines else ""
+    # A table of one column has no delimiter, and gets the first.
+    delimiter = max(_DELIMITERS, key=lambda mark: (matches(heading, mark), heading.count(mark)))
     header, *rows = [*csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)] or [[]]
-    by_line = {line: [*map(str.strip, row)] for line, row in enumerate(rows, start + 2) if row}
+    by_line = {line: [*map(str.strip, row)] for line, row in enumerate(rows, start + 2)}
+    by_line = {line: row for line, row in by_line.items() if any(row)}
     for line in (line for line, row in by_line.items() if any(row[len(header) :])):
         raise ValueError(f"line {line} has more values than its header has names")
     cells = [(row + [""] * len(header))[: len(header)] for row in by_line.values()]
@@ -42,10 +46,11 @@ def read(path: Path, names: Collection[str], numbers: Collection[str] = ()) -> p
     table = table.loc[:, ~table.columns.astype(str).str.fullmatch(r"|Unnamed: \d+")]  # an index
     if table.columns.has_duplicates:
         raise ValueError(f"it has two columns {table.columns[table.columns.duplicated()][0]}")
+    table = table.loc[(table != "").any(axis=1)]
     if numbers:
         if lacking := [name for name in names if name not in table]:
             raise ValueError(f"it has no column {lacking[0]}")
-        table = table.loc[(table != "").any(axis=1), [*names]]
+        table = table[[*names]]
     table = _with_points(table.replace(f"^'(?={_FORMULA})", "", regex=True), delimiter)
     for name in numbers:
         table[name] = values = pd.to_numeric(texts := table[name], errors="coerce")

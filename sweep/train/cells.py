@@ -19,9 +19,9 @@ def listed(cells: Any, fields: Collection[str]) -> list[Cell]:
         with files.reading(path := Path(cells).expanduser()):
             if path.suffix.lower() == ".json":
                 cells = json.loads(path.read_bytes())
-            else:  # a spreadsheet may end in many blank rows
+            else:
                 table = tables.read(path, fields)
-                cells = table[(table != "").any(axis=1) | ~table.duplicated()].mask(table == "")
+                cells = table.mask(table == "")
     if hasattr(cells, "to_dict"):
         cells = [row.dropna().to_dict() for _, row in cells.astype(object).iterrows()]
     if not (isinstance(cells, Sequence) and cells and all(isinstance(x, Mapping) for x in cells)):

@@ -1,7 +1,10 @@
 """Starting JAX on every core, device and machine, and asking how much memory there is."""
 
+import contextlib
+import functools
 import os
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,8 +23,7 @@ GROUPS, GROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 def start() -> None:
     """Must come before JAX's first computation, and so before gymnax is imported."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "purepg")
-        jax.config.update("jax_compilation_cache_dir", str(cache))
+        _use_cache(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "purepg"))
     set_by_xla_flags = "device_count" in os.environ.get("XLA_FLAGS", "")
     if set_by_xla_flags or jax.config.values["jax_num_cpu_devices"] > 0:
         return
@@ -30,8 +32,21 @@ def start() -> None:
     try:
         jax.config.update("jax_num_cpu_devices", cores)
     except RuntimeError:
-        hint = f"set JAX_NUM_CPU_DEVICES={cores} to use every core"
-        say(f"note: JAX had already started (importing gymnax does that); {hint}")
+        _say_it_had_started(cores)
+
+
+@functools.cache  # so that it is said once
+def _say_it_had_started(cores: int) -> None:
+    hint = f"set JAX_NUM_CPU_DEVICES={cores} to use every core"
+    say(f"note: JAX had already started (importing gymnax does that); {hint}")
+
+
+def _use_cache(folder: Path) -> None:
+    """Unless it cannot be written, since XLA's autotuner would then abort the process."""
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        jax.config.update("jax_compilation_cache_dir", str(folder))
 
 
 def join(options: Running) -> None:
@@ -40,6 +55,8 @@ def join(options: Running) -> None:
         return
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     details: dict[str, Any] = {"local_device_ids": options.gpu}
+    if options.gpu is None:
+        details["local_device_ids"] = _cards_of_a_slurm_task()
     if options.coordinator:
         details["cluster_detection_method"] = "deactivate"
         # A machine's own name may resolve to loopback there, so any other name listens on all.
@@ -50,6 +67,14 @@ def join(options: Running) -> None:
         place = options.coordinator, options.num_processes, options.process_id
         jax.distributed.initialize(*place, **details)
     from_first_process(0)  # on CPU the first meeting times out in 30 s, and later ones wait
+
+
+def _cards_of_a_slurm_task() -> list[int] | None:
+    """All that it can see, if it has its machine to itself. JAX would give it only one."""
+    tasks, cards = os.environ.get("SLURM_NTASKS"), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if cards and tasks and tasks == os.environ.get("SLURM_STEP_NUM_NODES"):
+        return list(range(len(cards.split(","))))
+    return None
 
 
 def on_first_process(action: Callable[[], Any]) -> bool:
@@ -96,11 +121,16 @@ def host_memory() -> int:
     return min(limits)
 
 
+def host_budget() -> int:
+    """Half of what is free, since a checkpoint holds two copies of a wave."""
+    spare = host_memory() - psutil.Process().memory_info().rss
+    return max(min(psutil.virtual_memory().available, spare), 0) // 2
+
+
 def memory_budget() -> int:
     """The bytes that a wave may take, over all local devices."""
     if on_cpu():
-        spare = host_memory() - psutil.Process().memory_info().rss
-        return max(min(psutil.virtual_memory().available, spare), 0) // 2
+        return host_budget()
     # `bytes_limit` is JAX's share of a card. Its platform allocator keeps no statistics, and then
     # only running out of memory can tell.
     stats = [device.memory_stats() or {} for device in jax.local_devices()]

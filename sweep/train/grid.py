@@ -23,6 +23,7 @@ from sweep.store.trials import ROUNDS, Search
 from sweep.train import cells as points
 from sweep.train import devices
 from sweep.train.options import Options
+from sweep.train.program import state_bytes
 
 MAX_RUNS = 10_000_000
 MAX_CELLS = 1_000_000  # each takes about 3 kB, in memory and in config.json
@@ -119,6 +120,8 @@ class Grid:
         each = points.combinations({"env": axes.pop("env")} if "env" in axes else {})
         if cells is not None or not axes:
             raise UsageError("--search: draws from --sweep alone, as in --sweep lr=log:1e-5:1e-1")
+        if search * len(each) > MAX_CELLS:
+            raise UsageError(f"--search: {search:,} trials is past the limit of {MAX_CELLS:,}")
         _check_size(search * len(each), self.options.search_seeds)
         _check_size(len(each), self.options.seeds)
         return [task | point for point in points.trials(axes, search) for task in each]
@@ -181,12 +184,13 @@ class Grid:
         task, options = self.algorithm.task(config), self.options
         means = getattr(task.env, "geometric_means", {})
         scores = ["eval_return"] * bool(options.eval_episodes) + [*means, *checks.own_scores(task)]
-        if (name := options.search_metric) not in (known := score_columns(scores)):
+        if (name := options.search_metric) not in (known := [*score_columns(scores), "episodes"]):
             raise UsageError(f"--search-metric: {name} is not one of {', '.join(known)}")
         if ":" in config.env:
             checks.try_out(task)
         # Tracing also raises what only the algorithm knows, such as actions that it cannot take.
         is_rule = not self.algorithm.programs(config).policy_leaves
+        _require_room(self.algorithm, config)
         own: Cell = {"updates": config.num_updates}
         own["steps_run"] = config.num_updates * config.steps_per_update
         optional = {k: x for k, x in {"geometric_means": means, "is_rule": is_rule}.items() if x}
@@ -231,6 +235,13 @@ def check(config: BaseConfig) -> None:
         bounds = envs.make(config.env)[1].__dataclass_fields__[name].metadata
         limits = {"at_least": 1, "below": 2**31} if name == "max_steps_in_episode" else bounds
         check_bounds(ENV_PREFIX + name, value, limits)
+
+
+def _require_room(algorithm: Algorithm, config: BaseConfig) -> None:
+    need, budget = state_bytes(algorithm, config), devices.host_memory()
+    if need > budget:
+        sizes = f"one run needs {need / 1e9:,.0f} GB, and this machine has {budget / 1e9:,.0f}"
+        raise UsageError(f"{sizes}; make its network or its batch smaller")
 
 
 def _check_size(cells: int, seeds: int) -> None:

@@ -3,9 +3,11 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import shlex
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +19,7 @@ from envs.registry import suite_of
 from sweep.messages import UsageError, flag, say
 from sweep.store import checkpoint
 from sweep.store.contract import Algorithm
-from sweep.store.digest import Traced
+from sweep.store.digest import Traced, agree
 from sweep.store.manifest import Block, Cell, Manifest, settings_of, tracer, versions
 from sweep.store.snapshot import LIBRARY, Snapshot, stored_algorithm
 from sweep.train.options import Options
@@ -37,6 +39,8 @@ def open_run(asked: Manifest, algorithm: Algorithm, home: Mapping, options: Opti
     asked.x64 = jax.config.values["jax_enable_x64"]
     asked.env_digests = {x: _env_digest(algorithm.objects[x]) for x in own if not suite_of(x)}
     (snapshot := Snapshot(asked)).take(algorithm, home)
+    asked.began_at = time.time()
+    asked.first_path, asked.data = os.path.abspath(asked.path), snapshot.data_files()
     saved = Manifest.find(asked.path)
     if saved and (saved.finished or saved.search and saved.search.round or checkpoint.saved(saved)):
         if not options.resume:
@@ -83,14 +87,18 @@ def _kept_blocks(saved: Manifest, asked: Manifest, algorithm: Algorithm) -> list
         say("      for new ones, delete the folder or pick another --out")
         return saved.blocks
 
-    kept, stored = [], None
+    kept, stored = [], functools.cache(lambda: stored_algorithm(saved))
     for block in saved.blocks:
-        cell, then = saved.cells[block.cells[0]], block.digest
+        cell = saved.cells[block.cells[0]]
         now = algorithm.programs(algorithm.config(cell)).digest
-        if now != then and saved.traced_on != asked.traced_on:  # then only its code can say
-            stored = stored or stored_algorithm(saved)
-            then = stored.programs(stored.config(cell)).digest
-        if now != then:
+        is_same = agree(now, block.digest)
+        is_upgraded = saved.traced_on != asked.traced_on
+        if is_upgraded and not is_same:
+            _require_same_data(saved, asked)
+        if now != block.digest and (is_upgraded or is_same and changed and saved.has_source):
+            # Only the libraries or rounding may differ. The stored code, traced here, settles it.
+            is_same = now == stored().programs(stored().config(cell)).digest
+        if not is_same:
             cause = ", ".join(changed[:4]).replace("code/", "")
             cause = cause or "data, a package or a value in memory"
             raise ValueError(f"was another experiment: {cause} changed")
@@ -103,6 +111,16 @@ def _kept_blocks(saved: Manifest, asked: Manifest, algorithm: Algorithm) -> list
         raise ValueError("began from a parent that may have changed since")
     asked.compile_seconds = saved.compile_seconds
     return kept
+
+
+def _require_same_data(saved: Manifest, asked: Manifest) -> None:
+    now = asked.data or {}
+    if now and saved.data is None:
+        raise ValueError(f"has no record of what {min(now)} held when it was trained")
+    then = saved.data or {}
+    changed = [path for path, digest in then.items() if digest not in now.values()]
+    if changed:
+        raise ValueError(f"was another experiment: {changed[0]} changed")
 
 
 def _follow_search(saved: Manifest, asked: Manifest) -> None:
@@ -164,7 +182,8 @@ def _is_what_runs(snapshot: Snapshot, home: Mapping[str, Any]) -> bool:
     with contextlib.suppress(Exception):
         stored = snapshot.run()
         configs = (stored.config(asked.cells[block.cells[0]]) for block in asked.blocks)
-        same = [stored.programs(x).digest for x in configs] == [x.digest for x in asked.blocks]
+        digests = [stored.programs(config).digest for config in configs]
+        same = all(map(agree, digests, (block.digest for block in asked.blocks)))
     if edited and (same is False or not same and len(asked.origins) == len(asked.code)):
         cause = f"{max(edited, key=os.path.getmtime)} may have been edited after it was imported"
         raise UsageError(f"{cause}; reload it, or restart Python")
@@ -178,5 +197,5 @@ def _env_digest(env: str) -> str:
     with contextlib.suppress(ValueError):  # an algorithm's wrapper may be what makes it readable
         task, key = envs.Task(*envs.make(env), "mlp", heads=True), jax.random.key(0)
         traced = Traced(lambda *x: task.step(x[0], task.reset(x[0]), x[1]), key, task.any_action)
-        return traced.digest()
+        return str(traced.digest())
     return ""

@@ -155,7 +155,7 @@ def first_wave_size(algorithm: Algorithm, config: BaseConfig) -> int:
     """A guess, which `Program.memory` may lower. It is a hopeful one on a card, to fill it."""
     state = state_bytes(algorithm, config)
     if not devices.on_cpu():
-        return devices.memory_budget() // (4 * state)
+        return min(devices.memory_budget() // 4, devices.host_budget()) // state
     per_core = int(np.clip(CPU_WAVE_BYTES // state, 1, MAX_CPU_WAVE))
     return per_core * jax.local_device_count()
 

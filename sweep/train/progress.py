@@ -12,6 +12,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from sweep.messages import label, number, say
+from sweep.store import files
 from sweep.store.checkpoint import Wave
 from sweep.store.log import finite_mean, score_name
 from sweep.store.manifest import settings_of
@@ -114,7 +115,9 @@ def wandb(wave: Wave, cells: dict[str, dict], step: int) -> Logger:
         runs = {}
         for cell, config in cells.items():
             name = f"{folder}/{wave.path.stem} {cell}".strip()
-            runs[cell] = init(name=name, config=config, **shared)
+            # The same after a resume, but not in a new folder at the same path.
+            identity = files.digest((wave.manifest.began_at, name))
+            runs[cell] = init(name=name, id=identity, resume="allow", config=config, **shared)
             finish.callback(runs[cell].finish)
         while True:
             step, means = yield

@@ -18,6 +18,7 @@ import jax
 import numpy as np
 
 from common import SO_FAR, point_ends
+from envs.task import ENDLESS
 from sweep.messages import UsageError, say
 from sweep.store import checkpoint, files
 from sweep.store.checkpoint import Wave
@@ -136,7 +137,7 @@ class Job:
 
     def _begin(self, wave: Wave, program: Program, inputs: list) -> tuple[Log, list]:
         if wave.path.exists():
-            saved, lanes = (files.read_arrays(wave.path), program.state_shapes), program.lanes
+            saved, lanes = (wave.read(), program.state_shapes), program.lanes
             states = [checkpoint.restore(*saved, x, lanes.place) for x in lanes.turns(len(wave))]
             return wave.log(), states
         log = Log.start(len(wave), wave.cell["updates"])
@@ -172,6 +173,8 @@ class Job:
                 sums |= program.evaluate(inputs, states, stop)
             # Evaluation is scored where a window ends, so that --log-points does not matter.
             own = scored if stop in windows else scored - {"eval_return"}
+            if wave.cell["continuing"] and sums["return"].events.any():
+                self._require_no_episodes(wave, log.updates)
             log.add(updates, sums, diverged, own)
             if log.updates == points[index]:
                 progress.log(log.updates * wave.batch, log.close_point(index, len(points)))
@@ -184,6 +187,14 @@ class Job:
                 last_save = time.monotonic()
             if is_over:
                 return self._slim(wave)
+
+    def _require_no_episodes(self, wave: Wave, updates: int) -> None:
+        """An episode has ended. Unless a time limit did that, random play was a poor guide."""
+        env = self.algorithm.task(self.algorithm.config(wave.cell)).env
+        steps = updates * wave.cell.get("num_steps", 1) + SEGMENT_STEPS
+        if steps < ENDLESS and getattr(env, "continuing", None) is None:
+            cause = f"an episode of {wave.cell['env']} has ended, though none did in random play"
+            raise UsageError(f"--env: {cause}; give its class continuing = False, and a new --out")
 
     def _slim(self, wave: Wave) -> None:
         if self.options.policies_only and not self.manifest.is_searching and _is_finished(wave):

@@ -27,7 +27,8 @@ class Parent:
     def __init__(self, folder: Path | str, cell: int) -> None:
         with blaming("--init-from", UsageError):
             self.run, self.cell = load(folder), cell
-            self.run.manifest.traced_on = ""  # a policy can be taken though its task has changed
+            # A policy can be taken though its task has changed.
+            self.run.manifest.traced_on, self.run.manifest.data = "", None
             self.policy = self.run.policy(cell=cell)
         own = self.run.manifest
         made_by = own.cells[cell], own.all_seeds, own.init_from, own.block_of(cell).digest
@@ -46,7 +47,7 @@ class Parent:
                 own = dataclasses.replace(self.policy.config, **changes)
                 state = Traced(functools.partial(algorithm.init, own), key).shapes
                 traced = Traced(functools.partial(algorithm.two_actions, own), state, key)
-                return traced.digest([*named_leaves(state), "key"])
+                return str(traced.digest([*named_leaves(state), "key"]))
             return None
 
         usual, own = acting(), self.differences(config)
