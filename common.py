@@ -25,17 +25,17 @@ import numpy as np
 import optax
 from jax.extend import core
 
-try:
-    from envs.actions import Heads
-    from envs.errors import SettingError
-    from envs.registry import pin
-    from envs.resets import COSTLY, operations
-    from envs.structure import BOARD, OTHERS
-    from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where
-except ModuleNotFoundError as error:  # Python looks beside a copied algorithm first
-    if not str(error.name).startswith("envs."):
-        raise
-    sys.exit(f"error: {sys.modules['envs'].__file__ or 'a folder'} hides purepg's envs; rename it")
+import envs
+
+if not hasattr(envs, "NAMES"):  # Python looks beside a copied algorithm first
+    sys.exit(f"error: {envs.__file__ or [*envs.__path__][0]} hides purepg's envs; rename it")
+
+from envs.actions import Heads
+from envs.errors import SettingError
+from envs.registry import pin
+from envs.resets import COSTLY, operations
+from envs.structure import BOARD, OTHERS
+from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where
 
 __all__ = [
     "BaseConfig", "BatchConfig", "Curves", "Encoder", "Episode", "FeatureScale", "Metrics",

@@ -6,7 +6,7 @@ depend on the action cancels. The split is learned on a bound of the estimate's 
 must be discrete. The rest of the file is ppo_gae.py.
 
 Paper: Independence-aware Advantage Estimation. docs/iae.md lists the departures, of which
-`--no-centre --keep-near 0` undoes the two largest.
+`--no-centre --keep-near 0 --keep-ends 0` undoes the three largest.
 
     python algos/ppo_iae.py --seeds 64
 """
@@ -85,6 +85,7 @@ class Config(common.BatchConfig):
     centre: bool = setting(True, "centre the importance-sampled rewards")
     keep_near: float = setting(0.98, "this^k stays Monte Carlo", at_least=0, at_most=1)
     first_keep_near: float = setting(0.85, "it rises from this", at_least=0, at_most=1)
+    keep_ends: float = setting(1.0, "so does this share of an early end", at_least=0, at_most=1)
     mc_decay: float = setting(0.85, "this^k of P's target is aₜ", at_least=0, at_most=1)
     variance_coef: float = setting(0.1, "weight of IAE's other losses beside P's", at_least=0)
     model_lr: float = setting(3e-3, "Adam's step size for IAE's models", at_least=0)
@@ -447,6 +448,9 @@ def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predicti
     share = join(now["share"] / width**0.5, later_for_share) + by_lag(now["share_offset"])
     # Near rewards say the most about aₜ, and an unlearned C would throw that away.
     share = jnp.tanh(share) * (1 - powers(config.keep_near, size))
+    # Actions cause an early end, though each does so too faintly for C to learn.
+    ends_early = jnp.append((data.done & (data.steps_left > 1))[1:], False)
+    share *= 1 - config.keep_ends * ends_early
 
     baseline = jnp.where(is_bootstrap, now["bootstrap_baseline"], by_lag(now["baseline"]))
     sampled = now["sampled"].T

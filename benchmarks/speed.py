@@ -27,7 +27,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from algos import ipg, ppo_gae, ppo_twins
+from algos import ipg, ppo_gae, ppo_iae
 from sweep.arguments import Parser, argument
 from sweep.messages import UsageError, one_line_errors
 from sweep.train import devices
@@ -78,7 +78,7 @@ WORKLOADS = {
         2**20,
     ),
     "pixels": Workload(
-        {"ppo_gae": on_pixels(contenders.ours), "ppo_twins": on_pixels(contenders.ours, ppo_twins)},
+        {"ppo_gae": on_pixels(contenders.ours), "ppo_iae": on_pixels(contenders.ours, ppo_iae)},
         (2,),
         (16,),
         0,

@@ -56,8 +56,9 @@ def close(trained: Manifest) -> Run:
 
 
 def _is_longer(manifest: Manifest, before: Manifest) -> bool:
-    """Whether a growth trained its runs again, and so has none of the blocks that were there."""
-    return bool({block.waves for block in before.blocks} - {x.waves for x in manifest.blocks})
+    """Whether a cell of the run before has no cell of its own length now."""
+    now, then = ({(x["updates"], x["steps_run"]) for x in run.cells} for run in (manifest, before))
+    return bool(then - now)
 
 
 def _keep_shorter(manifest: Manifest) -> None:

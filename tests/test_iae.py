@@ -113,8 +113,9 @@ def test_near_rewards_reach_further_as_the_run_goes_on():
 
 def test_each_departure_of_the_ablation_changes_what_is_learned():
     small = {"hidden_size": 4, "hidden_layers": 1, "num_envs": 4, "num_steps": 8}
+    small |= {"env": "CartPole-v1", "total_steps": 640}
     train = jax.jit(lambda config: iae.train(config, jax.random.key(0))[0].params["actor"]["w"])
-    learned = [train(iae.Config(total_steps=640, **small, **x)) for x in ablation.CHANGES.values()]
+    learned = [train(iae.Config(**small, **x)) for x in ablation.CHANGES.values()]
     assert len({weights.tobytes() for weights in learned}) == len(learned)
 
 
@@ -224,5 +225,5 @@ def test_continuous_actions_are_refused():
 
 @pytest.mark.slow
 def test_every_seed_of_the_papers_estimator_learns_cart_pole(tmp_path, optimised):
-    run = sweep.run(iae, env="CartPole-v1", total_steps=150_000, seeds=8, out=tmp_path)
+    run = sweep.run(iae, env="CartPole-v1", total_steps=100_000, seeds=8, out=tmp_path)
     assert run.summary["final_return"].min() > 450 and run.curves["sampled_share"].mean() > 0.2

@@ -256,7 +256,7 @@ def test_a_searched_setting_may_have_the_name_of_a_column(tmp_path):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("lr,lean\n0.1,2\n,\n,\n", [{"lr": "0.1", "lean": "2"}, {}]),
+        ("lr,lean\n0.1,2\n,\n,\n", [{"lr": "0.1", "lean": "2"}]),
         ("lr\n0,1\n0,25\n", [{"lr": "0.1"}, {"lr": "0.25"}]),
         (",lr\n0,0.1\n", [{"lr": "0.1"}]),
         ("lr,lean\n#N/A,2\n", [{"lr": "#N/A", "lean": "2"}]),

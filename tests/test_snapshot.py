@@ -1,6 +1,7 @@
 """A folder's scores, its stored code and its policy agree, or the command is refused."""
 
 import contextlib
+import functools
 import importlib
 import itertools
 import os
@@ -39,17 +40,15 @@ def tip():
 
 class Pay(Small):
     def step_env(self, key, state, action, params):
-        paid = jax.new_ref(jax.numpy.zeros(()))
-        paid[...] = {fee}.0
         tipped = jax.pure_callback(lambda: tip(), jax.typeof(0.0), vmap_method="sequential")
-        return 0, state, {wage} + BONUS + DATA[0] + tipped + paid[...], True, {{}}
+        return 0, state, {wage} + BONUS + DATA[0] + tipped, True, {{}}
 """
-PARTS = {"wage": 1, "bonus": 0, "data": 0, "tip": 0, "fee": 0}
+PARTS = {"wage": 1, "bonus": 0, "data": 0, "tip": 0}
 SHORT = {"total_steps": 20, "log_points": 2}
 
 
 class Study:
-    """It pays the sum of numbers in its file, a helper, data, a callback and a reference."""
+    """It pays the sum of numbers in its file, a helper, data and a callback."""
 
     def __init__(self, folder):
         self.folder, self.name, self.pay = folder, f"pay_{folder.name}", {}
@@ -145,7 +144,18 @@ def test_the_digest_tells_programs_apart_and_nothing_else():
     def digest(function):
         return Traced(function, jnp.ones(3)).digest()
 
+    def written(value, x):
+        reference = jax.new_ref(x)
+        jax.lax.fori_loop(0, 2, lambda index, _: reference.__setitem__(index, value), None)
+        return reference[...]
+
+    def called(function, x):
+        return jax.pure_callback(function, x, x)
+
     others = [
+        *(functools.partial(written, value) for value in (1.0, 2.0)),
+        *(functools.partial(called, function) for function in (np.sin, np.cos, lambda x: x + 1)),
+        *(functools.partial(called, lambda x, n=n: x + n) for n in (np.ones(3), np.arange(3))),
         lambda x: x[0], lambda x: x[2], lambda x: x**2, lambda x: x**3, lambda x: x[0] - x[1],
         lambda x: x[1] - x[0], lambda x: x * np.arange(3), lambda x: x * np.arange(1, 4),
         *(lambda x, n=n: jax.lax.fori_loop(0, 2, lambda _, y: y * n, x) for n in (2, 3)),

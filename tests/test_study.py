@@ -34,7 +34,7 @@ def test_the_study():
         else:
             command(shlex.join(words), importlib.import_module(f"algos.{Path(program).stem}"))
     table = pd.read_csv("study/report/table.csv")
-    assert table["method"].tolist() == ["IAE", "Base stock"] * 4
+    assert table["method"].tolist() == ["Twins", "Base stock"] * 4
     # The best base stock costs 7.27 a step, exactly.
     assert table["mean"][[1, 5]].tolist() == pytest.approx([-7.27] * 2, abs=0.3)
     assert table["mean"][[3, 7]].max() < -9 and Path("study/report/curves.pdf").exists()

@@ -11,9 +11,10 @@ CHANGES: dict[str, dict[str, Any]] = {
     "its placebo": {"hindsight": 0.0},
     "no baseline": {"centre": False},
     "no near rewards kept": {"keep_near": 0.0},
-    "as printed": {"centre": False, "keep_near": 0.0},
-    "--keep-near 0.85": {"keep_near": 0.85},
-    "--first-keep-near 1": {"first_keep_near": 1.0},
+    "as printed": {"centre": False, "keep_near": 0.0, "keep_ends": 0.0},
+    "no early ends kept": {"keep_ends": 0.0},
+    "keep_near stays 0.85": {"keep_near": 0.85},
+    "keep_near starts at 0.98": {"first_keep_near": 1.0},
     "P's target is all TD": {"mc_decay": 0.0},
     "Monte Carlo": {"keep_near": 1.0, "first_keep_near": 1.0},
 }

@@ -4,7 +4,7 @@ LABEL=RUN names a method, and one label over several folders makes one method. F
 label merge if they differ only in their seeds or swept values. The first method is the
 reference for the probability of improvement.
 
-    python -m sweep.report GAE=runs/ppo_gae IAE=runs/ppo_twins --out results/grid
+    python -m sweep.report GAE=runs/ppo_gae IAE=runs/ppo_iae --out results/grid
 """
 
 import glob

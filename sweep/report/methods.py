@@ -108,11 +108,11 @@ class Pool:
     def _require_one_method(self, label: str | None, run: Run, other: Run) -> None:
         """On one task, the folders of a label are pooled, or compete as settings of one method."""
         tasks = [{self._name(x, cell["env"]) for cell in x.cells} for x in (run, other)]
-        if not tasks[0] & tasks[1] or self._agree(run, other):
+        settings = [_settings(x.cells[0]).keys() for x in (run, other)]
+        if not tasks[0] & tasks[1] or (settings[0] == settings[1] and self._agree(run, other)):
             return
         both = f"{other.path} and {run.path} share the label {label}"
-        kinds = [(x.manifest.algorithm, _settings(x.cells[0]).keys()) for x in (run, other)]
-        if kinds[0] != kinds[1]:
+        if settings[0] != settings[1] or run.manifest.algorithm != other.manifest.algorithm:
             raise UsageError(f"{both}, but are different algorithms; give each its own label")
         self.notes.append(f"{both}, though their code, data or libraries differ")
 
