@@ -28,7 +28,8 @@ from jax.extend import core
 import envs
 
 if not hasattr(envs, "NAMES"):  # Python looks beside a copied algorithm first
-    sys.exit(f"error: {envs.__file__ or [*envs.__path__][0]} hides purepg's envs; rename it")
+    _found = [*getattr(envs, "__path__", [envs.__file__])][0]
+    sys.exit(f"error: {_found} hides purepg's envs; rename it")
 
 from envs.actions import Heads
 from envs.errors import SettingError
