@@ -11,6 +11,7 @@ import jax
 
 import envs
 from envs import older
+from envs.task import NO_TIME_LIMIT
 from sweep import closing, search
 from sweep.messages import label, say
 from sweep.store import files
@@ -105,6 +106,9 @@ def _announce_ends(task: Any, env: str, given: Names) -> None:
     if older.has_default_limit(task.params) and older.LIMIT not in given:
         say(f"note: an episode of {env} is one step long, which is gymnax's default {older.LIMIT}")
         say("      if it should go on, set that, or give its class continuing = True")
+    is_lifted = task.time_limit == NO_TIME_LIMIT and older.LIMIT not in given
+    if is_lifted and older.has_default_limit(getattr(task.env, "default_params", None)):
+        say(f"note: {env} goes on past gymnax's default {older.LIMIT} of 1, so it has no limit")
     if task.continuing and getattr(task.env, "continuing", None) is None:
         say(f"note: {env} counts as continuing, since random play ended no episode")
 

@@ -111,8 +111,10 @@ def test_it_trains_and_evaluates_on_the_episodes_that_its_author_meant(env, scor
 
 
 def test_an_episode_of_one_step_that_may_be_an_oversight_gets_a_note(tmp_path, capsys):
-    assert scores(Bandit, tmp_path) == (1, 1)
+    assert scores(Bandit, tmp_path / "kept") == (1, 1)
     assert "is one step long" in capsys.readouterr().err
+    scores(OwnClock, tmp_path / "lifted")
+    assert "so it has no limit" in capsys.readouterr().err
     assert envs.make(OwnClock, max_steps_in_episode=1)[1].max_steps_in_episode == 1
 
 
