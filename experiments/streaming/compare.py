@@ -96,7 +96,7 @@ def ablation(args: argparse.Namespace) -> None:
 
 def wall(args: argparse.Namespace) -> None:
     """A good policy loses under 0.27 a step, and one against a wall far more."""
-    settings: dict[str, Any] = {"env": "tests.disguises:SpareMotor", "total_steps": 200_000}
+    settings: dict[str, Any] = {"env": "tests.disguises:SpareMotor", "total_steps": 400_000}
     settings["env_params"] = {"max_steps_in_episode": 10**9}
     settings["sweep"] = {"stuck_gap": [stream_ac.Config.stuck_gap, 0]}
     run = train(args, stream_ac, "wall", **settings, seeds=4 * args.seeds)
