@@ -77,7 +77,7 @@ class Config(common.BatchConfig):
     spike: float = setting(10.0, "deviations past which luck is cancelled in full", at_least=0)
     calm_power: float = setting(4.0, "calm is luck's share of the noise to this power", above=0)
     hindsight: float = setting(1.0, "how far λ rises toward 1 when calm", at_least=0, at_most=1)
-    calm_critic: float = setting(1.0, "luck taken from V's target then", at_least=0, at_most=1)
+    calm_critic: float = setting(1.0, "luck that a calm critic ignores", at_least=0, at_most=1)
     calm_std_step: float = setting(8.0, "factor on the step of log_std when calm", at_least=0)
 
     printed = {

@@ -5,6 +5,7 @@ That gymnax called `is_terminal`, asked for no `time` in a state, and never cut 
 
 import contextlib
 import dataclasses
+import inspect
 from typing import Any
 
 import jax
@@ -17,10 +18,16 @@ LIMIT = "max_steps_in_episode"
 def as_meant(env: Any, params: Any) -> tuple[Any, Any]:
     # An environment that cannot step at all is refused later, with its cause.
     with contextlib.suppress(Exception):
-        env = _with_todays_methods(env, params)
-        if has_default_limit(params) and _goes_on(env, params):
+        original, env = env, _with_todays_methods(env, params)
+        if has_default_limit(params) and _goes_on(env, params, is_older=env is not original):
             params = dataclasses.replace(params, **{LIMIT: NO_TIME_LIMIT})
     return env, params
+
+
+def defaults_of(env: Any) -> Any:
+    """Its `default_params`, which some authors leave as a plain method."""
+    params = getattr(env, "default_params", None)
+    return params() if inspect.ismethod(params) else params
 
 
 def has_default_limit(params: Any) -> bool:
@@ -31,10 +38,16 @@ def has_default_limit(params: Any) -> bool:
     return field is EnvParams.__dataclass_fields__[LIMIT] and getattr(params, LIMIT) == 1
 
 
-def _goes_on(env: Any, params: Any) -> bool:
-    """Whether it says that it never ends, or ends itself after more than one step."""
+def _goes_on(env: Any, params: Any, is_older: bool) -> bool:
+    """Whether its episodes are meant to outlast gymnax's limit of one step."""
     if getattr(env, "continuing", None):
         return True
+    if is_older:  # it never counted on being cut, however late it ends itself
+        task, key = Task(env, params, "mlp", heads=True), jax.random.key(0)
+        with jax.core.eval_context():
+            _, first = jax.jit(lambda: task.step(key, task.reset(key), task.any_action))()
+        if not first.terminated:
+            return True
     unlimited = dataclasses.replace(params, **{LIMIT: TRIAL_STEPS + 1})
     return bool(Task(env, unlimited, "mlp", heads=True).first_lengths().max() > 1)
 

@@ -187,7 +187,7 @@ def _build(name: Pinned) -> tuple[Any, Any]:
         raise UnknownEnvironment(f"{name} is a Gymnasium environment; purepg needs one in JAX")
     if not hasattr(env, "step"):
         raise UnknownEnvironment(f"{name} is not a gymnax environment: it has no step")
-    return older.as_meant(env, params[0] if params else getattr(env, "default_params", None))
+    return older.as_meant(env, params[0] if params else older.defaults_of(env))
 
 
 _FILES: dict[str, tuple[dict[str, Any], dict[str, int]]] = {}  # names, and the files' times

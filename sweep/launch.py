@@ -107,7 +107,7 @@ def _announce_ends(task: Any, env: str, given: Names) -> None:
         say(f"note: an episode of {env} is one step long, which is gymnax's default {older.LIMIT}")
         say("      if it should go on, set that, or give its class continuing = True")
     is_lifted = task.time_limit == NO_TIME_LIMIT and older.LIMIT not in given
-    if is_lifted and older.has_default_limit(getattr(task.env, "default_params", None)):
+    if is_lifted and older.has_default_limit(older.defaults_of(task.env)):
         say(f"note: {env} goes on past gymnax's default {older.LIMIT} of 1, so it has no limit")
     if task.continuing and getattr(task.env, "continuing", None) is None:
         say(f"note: {env} counts as continuing, since random play ended no episode")

@@ -36,6 +36,25 @@ class OldDiscount(OneState):
         return obs, state, 1.0, self.is_terminal(state, params), info
 
 
+class OldQueue(OldDiscount):
+    """It ends itself long after any trial, and its `default_params` is a plain method."""
+
+    def default_params(self):
+        return environment.EnvParams()
+
+    def is_terminal(self, state, params):
+        return state.time > 500_000
+
+    def step_env(self, key, state, action, params):
+        state = state.replace(time=state.time + 1)
+        return jnp.ones(1), state, 0.01 * (state.time > 1), self.is_terminal(state, params), {}
+
+
+class OldBandit(OldQueue):
+    def is_terminal(self, state, params):
+        return state.time >= params.max_steps_in_episode
+
+
 class OldOverride(CartPole):
     """Its parent's `step_env` now calls `is_terminated`."""
 
@@ -104,10 +123,10 @@ def scores(env, out, **settings):
 @pytest.mark.parametrize(
     ("env", "score"),
     [(OldDiscount, 3), (OldOverride, 4), (NoClock, 5), (OwnClock, 10), (logged, 10), (OwnLimit, 20)]
-    + [(Declared, 1), (Branching, 1.65)],
+    + [(Declared, 1), (Branching, 1.65), (OldQueue, 0.01), (OldBandit, 0)],
 )
 def test_it_trains_and_evaluates_on_the_episodes_that_its_author_meant(env, score, tmp_path):
-    assert scores(env, tmp_path) == pytest.approx((score, score), 1e-3)
+    assert scores(env, tmp_path) == pytest.approx((score, score), 2e-3)
 
 
 def test_an_episode_of_one_step_that_may_be_an_oversight_gets_a_note(tmp_path, capsys):

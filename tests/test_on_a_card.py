@@ -112,3 +112,13 @@ def test_a_cache_that_cannot_be_written_is_not_used(tmp_path, monkeypatch):
     update.assert_not_called()
     devices._use_cache(tmp_path / "purepg")
     update.assert_called_once_with("jax_compilation_cache_dir", str(tmp_path / "purepg"))
+
+
+def test_the_note_that_jax_had_started_comes_once(monkeypatch, capsys):
+    monkeypatch.setattr(jax.config, "update", mock.Mock(side_effect=RuntimeError))
+    unset = jax.config.values | {"jax_num_cpu_devices": -1}
+    monkeypatch.setattr(type(jax.config), "values", unset)
+    devices._say_it_had_started.cache_clear()
+    devices.start()
+    devices.start()
+    assert capsys.readouterr().err.count("had already started") == 1
