@@ -157,15 +157,16 @@ def by_lag(knots: jax.Array) -> jax.Array:
     return (knots.T[..., None] * weights).sum(0)
 
 
-@jax.custom_vjp
 def join(now: jax.Array, later: jax.Array) -> jax.Array:
     """The product of each of now [N, width] with each of later [T, width]."""
     return now @ later.T
 
 
-join.defvjp(
-    lambda now, later: (now @ later.T, (now, later)),
-    # JAX's own rule would transpose the pairs, which takes longer than the product.
+# For a loss. JAX's own gradient would transpose the pairs, which takes longer than the product.
+# This one cannot serve elsewhere, since a gradient through training is taken forward.
+join_in_loss = jax.custom_vjp(join)
+join_in_loss.defvjp(
+    lambda now, later: (join(now, later), (now, later)),
     lambda codes, slope: (slope @ codes[1], (codes[0].T @ slope).T),
 )
 
@@ -432,7 +433,9 @@ def encode(config: Config, state: State, obs: Any) -> tuple[dict[str, jax.Array]
     return dict(zip(sizes, now, strict=False)), later
 
 
-def predict(config: Config, state: State, data: Slice, pairs: Pairs) -> Predictions:
+def predict(
+    config: Config, state: State, data: Slice, pairs: Pairs, join: Any = join
+) -> Predictions:
     """A matrix product joins the codes of two states into a pair's."""
     models, size, width = state.models, len(data.action), config.pair_width
     now, (later_for_dependency, later_for_share) = encode(config, state, data.obs)
@@ -469,7 +472,7 @@ def models_loss(
     """The losses of all IAE's models on one slice, in one sum."""
     constant = common.constant
     policy = jnp.exp(data.log_policy)
-    out = predict(config, state, data, pairs)
+    out = predict(config, state, data, pairs, join_in_loss)
     dependency = dependency_loss(out.log_posterior, data.action, pairs.valid, config.mc_decay)
 
     uses_c = config.hindsight > 0  # or C would still reach the policy, through D and the encoder

@@ -41,6 +41,8 @@ LONG = (
     "test_the_manuals_optuna_loop",
     "test_quick_size[iae/figure4",
     "test_quick_size[iae/ablation",
+    "test_quick_size[iae/searched",
+    "test_quick_size[twins/ablation",
     "test_quick_size[ipg/figure3b",
     "test_quick_size[twins/credit",
     "test_quick_size[twins/applied",

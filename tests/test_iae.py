@@ -101,7 +101,7 @@ def test_by_lag_interpolates_between_the_lags_that_are_powers_of_two():
 def test_joining_has_the_gradient_of_a_product(float64):
     rng = np.random.default_rng(0)
     codes = rng.normal(size=(5, 3)), rng.normal(size=(4, 3))
-    check_grads(iae.join, codes, order=1, modes=["rev"])
+    check_grads(iae.join_in_loss, codes, order=1, modes=["rev"])
 
 
 def test_near_rewards_reach_further_as_the_run_goes_on():

@@ -125,7 +125,8 @@ def test_one_device_changes_nothing_and_a_second_run_hits_the_cache(
     for name, flags in [("first", GRID), ("second", f"{GRID} --lean 2 --first-seed 9")]:
         with process(f"{flags} --out {tmp_path / name}", **variables) as child:
             logs.append(finish(child).lower())
-    assert "cache hit" not in logs[0] and any((tmp_path / "purepg").iterdir())
+    assert ["cache hit for 'jit_first_states'" in log for log in logs] == [False, True]
+    assert any((tmp_path / "purepg").iterdir())
     assert logs[1].count("cache hit") == logs[1].count("finished xla compilation") >= 2
     run = sweep.load(tmp_path / "first")
     assert len(run.config["devices"]) == 1

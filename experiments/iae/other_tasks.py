@@ -8,8 +8,8 @@ from algos import ppo_gae, ppo_iae
 from experiments import comparing, harness
 
 TASKS = {
-    "Acrobot-v1": 100_000,
     "Catch-bsuite": 50_000,
+    "Acrobot-v1": 100_000,
     "FrozenLake-misc": 100_000,
     "LostSales": 100_000,
     "Pricing": 100_000,
