@@ -4,7 +4,7 @@
     python benchmarks/gpu_compile.py [CASE ...]
 
 It fails if a loop of training or evaluation waits for the host, if the seeds communicate, if seeds
-are initialised one by one, if a convolution is grouped, or if a suite's step pays for a reset.
+are initialised one by one, if a convolution is grouped, or if a step pays for a costly reset.
 `steps` is the work of a step, in steps of the bare simulator. It shows no times. With no card to
 tune on, the matrix products' kernels may differ from those of a real run. Suites need their extras.
 A suite whose physics factorises a matrix is only marked, since no CUDA graph can hold cuSOLVER.
@@ -24,7 +24,7 @@ import jax
 from jax.experimental import topologies
 
 import common
-from envs.resets import operations
+from envs.resets import COSTLY, operations
 from sweep.store.contract import Algorithm
 from sweep.train import program
 
@@ -130,6 +130,10 @@ def simulator_steps(task: common.Task) -> float:
     return operations(whole.jaxpr) / operations(bare(episode.env_state).jaxpr)
 
 
+def has_costly_reset(task: common.Task) -> bool:
+    return operations(jax.make_jaxpr(task.reset)(jax.random.key(0)).jaxpr) >= COSTLY
+
+
 def check(name: str, count: int) -> Iterator[str]:
     """Print a row, and yield each fault."""
     file, env, seeds, episodes = CASES[name]
@@ -161,7 +165,7 @@ def check(name: str, count: int) -> Iterator[str]:
         "the seeds communicate": COLLECTIVE.search(hlo + start),
         "seeds are initialised one by one": f'"n":"{seeds // count}"' in start and seeds == 1024,
         "a convolution is grouped": "feature_group_count" in hlo,
-        "a step pays for a reset": "/" in config.env and steps > 2,
+        "a step pays for a costly reset": steps > 1.5 and has_costly_reset(algorithm.task(config)),
     }
     if config.steps_per_update == 1 and count == 1:
         on_card = jax.sharding.SingleDeviceSharding(gpus[0])
