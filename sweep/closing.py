@@ -23,8 +23,6 @@ def close(trained: Manifest) -> Run:
     run = Run(manifest)
     if not trained.finished:
         before = Manifest.read(path)
-        kept = {wave.path for wave in checkpoint.saved(manifest)}
-        replaced = {wave.path for wave in checkpoint.saved(before)} - kept
         if _is_longer(manifest, before):
             _keep_shorter(before)
         files.export(path, dict.fromkeys(EXPORTS))
@@ -34,7 +32,8 @@ def close(trained: Manifest) -> Run:
             Snapshot.read(trained).write(path, before.code)
         manifest.run_seconds = run.scores["seconds"].sum()
         manifest.write()
-        for file in replaced:
+        kept = {wave.path for wave in checkpoint.saved(manifest)}
+        for file in {wave.path for wave in checkpoint.saved(before)} - kept:
             file.unlink()
     if trained.within:
         (path / trained.within / "config.json").unlink()
