@@ -31,7 +31,7 @@ if not hasattr(envs, "NAMES"):  # Python looks beside a copied algorithm first
     _found = [*getattr(envs, "__path__", [envs.__file__])][0]
     sys.exit(f"error: {_found} hides purepg's envs; rename it")
 
-from envs.actions import Heads
+from envs.actions import Heads, MixedSpan
 from envs.errors import SettingError
 from envs.registry import pin
 from envs.resets import COSTLY, operations
@@ -44,7 +44,7 @@ __all__ = [
     "Step", "Tails", "Task", "Torso", "action_distribution", "action_noise", "actor", "advance",
     "constant", "dense", "descend", "episode_metrics", "fixed_explorer", "init_dense",
     "init_network", "init_spread", "inverse_root", "jit", "minibatches", "network", "recurrence",
-    "run", "sample", "scan", "select", "setting", "trainer", "where",
+    "parts", "run", "sample", "scan", "select", "setting", "slopes", "trainer", "where",
 ]  # fmt: skip
 
 Params = Any
@@ -408,6 +408,22 @@ def _(primals: tuple, tangents: tuple) -> tuple:
     return primals[0], jax.custom_derivatives.zero_from_primal(primals[0], symbolic_zeros=True)
 
 
+def slopes(function: Callable, x: jax.Array) -> tuple[jax.Array, jax.Array, Any]:
+    """`function(x)` is values and anything else. Between them goes their sum's gradient by x.
+
+    It passes through an environment, so an entry that is not finite becomes 0.
+    """
+    try:
+        values, back, rest = jax.vjp(function, x, has_aux=True)
+        (gradient,) = back(jnp.ones_like(values))
+    except (ValueError, NotImplementedError) as error:
+        jax.eval_shape(function, x)  # if this fails too, the gradient is not the cause
+        cause = str(error).strip().partition(". ")[0].partition("\n")[0]
+        message = f"JAX cannot take the gradient of its step ({cause}); use ppo_twins.py"
+        raise SettingError("env", message) from error
+    return values, jnp.where(jnp.isfinite(gradient), gradient, 0), rest
+
+
 def _check_if_known(config: BaseConfig) -> None:
     """Under `jit` the floats are unknown, and a rule that compares them cannot be checked."""
     with contextlib.suppress(jax.errors.ConcretizationTypeError):
@@ -485,7 +501,12 @@ def descend(
 
 # Networks
 
-ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu, "leaky_relu": jax.nn.leaky_relu}
+ACTIVATIONS = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "leaky_relu": jax.nn.leaky_relu,
+    "elu": jax.nn.elu,
+}
 
 
 def init_dense(key: jax.Array, inputs: int, outputs: int, scale: float = math.sqrt(2)) -> Params:
@@ -827,14 +848,14 @@ def network(params: Params, task: Task, obs: jax.Array) -> jax.Array:
     return dense(params["out"], torso.apply(params, task.features(obs)).reshape(-1))
 
 
-# Policies: softmax for discrete actions, a diagonal Gaussian for continuous ones
+# Policies: softmax for discrete actions, a diagonal Gaussian for continuous ones, or both
 
 ILLEGAL = -1e30  # a logit: finite, so that a difference of two is not NaN
 
 
 def init_spread(task: Task, deviation: float = 1.0) -> Params:
     """A Gaussian's log standard deviation, the same in every state. Empty if discrete."""
-    return {} if task.discrete else {"log_std": jnp.zeros(task.action_size) + jnp.log(deviation)}
+    return {} if task.discrete else {"log_std": jnp.zeros(task.actions.means) + jnp.log(deviation)}
 
 
 class Softmax(distrax.Categorical):
@@ -853,6 +874,52 @@ class Softmax(distrax.Categorical):
         return (jnp.exp(self.logits) * (self.logits - other_dist.logits)).sum(-1)
 
 
+class Mixed(distrax.Distribution):
+    """Choices beside a Gaussian. An action is one vector of floats, with the choices first."""
+
+    def __init__(self, choice: distrax.Distribution, gaussian: distrax.Distribution) -> None:
+        self.choice = choice
+        self.gaussian = gaussian
+
+    def split(self, action: jax.Array) -> tuple[jax.Array, jax.Array]:
+        chosen, real = jnp.split(action, [math.prod(self.choice.event_shape)], axis=-1)
+        return chosen.astype(jnp.int32).reshape(*real.shape[:-1], *self.choice.event_shape), real
+
+    @staticmethod
+    def joined(chosen: jax.Array, real: jax.Array) -> jax.Array:
+        return jnp.concatenate([chosen.reshape(*real.shape[:-1], -1).astype(real.dtype), real], -1)
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return (math.prod(self.choice.event_shape) + self.gaussian.event_shape[0],)
+
+    def _sample_n(self, key: jax.Array, n: int) -> jax.Array:
+        pairs = zip(parts(self), jax.random.split(key), strict=True)
+        return self.joined(*(part.sample(seed=own, sample_shape=n) for part, own in pairs))
+
+    def mode(self) -> jax.Array:
+        return self.joined(self.choice.mode(), self.gaussian.mode())
+
+    def log_prob(self, value: Any) -> jax.Array:
+        chosen, real = self.split(value)
+        return self.choice.log_prob(chosen) + self.gaussian.log_prob(real)
+
+    def entropy(self) -> jax.Array:
+        return self.choice.entropy() + self.gaussian.entropy()
+
+    def kl_divergence(self, other_dist: Any, **options: Any) -> Any:
+        pairs = zip(parts(self), parts(other_dist), strict=True)
+        return sum(own.kl_divergence(other) for own, other in pairs)
+
+
+def parts(policy: Any) -> tuple[Any, Any]:
+    """Its choices and its Gaussian. One that it lacks is None."""
+    if hasattr(policy, "gaussian"):  # a run folder's `Mixed` is a class of its own
+        return policy.choice, policy.gaussian
+    is_choice = isinstance(getattr(policy, "distribution", policy), distrax.Categorical)
+    return (policy, None) if is_choice else (None, policy)
+
+
 def action_distribution(
     outputs: jax.Array, params: Params, mask: jax.Array | None = None, span: Any = None
 ) -> distrax.Distribution:
@@ -860,6 +927,10 @@ def action_distribution(
 
     `span` is `task.actions.range`. A Gaussian is measured from its centre, in units of its radius.
     """
+    if isinstance(span, MixedSpan):
+        logits, means = jnp.split(outputs, [span.logits], axis=-1)
+        choice = action_distribution(logits, {}, mask, span.heads)
+        return Mixed(choice, action_distribution(means, params, None, span.box))
     if "log_std" not in params:
         logits = outputs if mask is None else jnp.where(mask, outputs, ILLEGAL)
         if not isinstance(span, Heads):
@@ -873,12 +944,19 @@ def action_distribution(
 
 def action_noise(key: jax.Array, task: Task, batch: tuple[int, ...] = ()) -> jax.Array:
     """All the randomness of `sample`, so that a whole rollout's can be drawn in one call."""
+    if 0 < (means := task.actions.means) < task.action_size:
+        choice_key, key = jax.random.split(key)
+        gumbel = jax.random.gumbel(choice_key, (*batch, task.action_size - means))
+        return jnp.concatenate([gumbel, jax.random.normal(key, (*batch, means))], -1)
     draw = jax.random.gumbel if task.discrete else jax.random.normal
     return draw(key, (*batch, task.action_size))
 
 
 def sample(policy: distrax.Distribution, noise: jax.Array) -> jax.Array:
     """An action of `policy`, by the Gumbel-max trick or by scaling a standard normal."""
+    if isinstance(policy, Mixed):
+        gumbel, normal = jnp.split(noise, [noise.shape[-1] - policy.gaussian.event_shape[0]], -1)
+        return policy.joined(sample(policy.choice, gumbel), sample(policy.gaussian, normal))
     if isinstance(own := getattr(policy, "distribution", policy), distrax.Categorical):
         noise = noise if own is policy else noise.reshape(*noise.shape[:-1], *own.logits.shape[-2:])
         return jnp.argmax(getattr(own, "outputs", own.logits) + noise, axis=-1).astype(jnp.int32)

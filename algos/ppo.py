@@ -166,8 +166,8 @@ def actor_critic(config: Config, params: Params, features: jax.Array, mask: Any)
     """The policy and the value. A Gaussian is in the action's own units."""
     outputs, value = network(config, params, features)
     task = make_task(config)
-    heads = task.actions.range if task.discrete else None
-    return common.action_distribution(outputs, params, mask, heads), value
+    span = task.actions.span(half_ranges=False)
+    return common.action_distribution(outputs, params, mask, span), value
 
 
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:

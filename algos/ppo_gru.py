@@ -60,6 +60,7 @@ class Config(common.BatchConfig):
     half_ranges: bool = setting(True, "measure a Gaussian in half-ranges of the action")
     init_std: float = setting(1.0, "a Gaussian's first deviation", above=0)
     bootstrap_limit: bool = setting(False, "learn as if a truncated episode went on")
+    privileged: bool = setting(True, "show the critic privileged_state and drawn parameters")
     network: Literal["auto", "mlp", "set", "grid", "cnn", "nature"] = setting(
         "auto", "auto follows the observation's structure"
     )
@@ -162,8 +163,10 @@ def narrowness(config: Config, policy: distrax.Distribution, obs: Any) -> jax.Ar
     And it would widen an idle Gaussian without end.
     """
     task = make_task(config)
-    uniform = common.fixed_explorer(task, task.mask(obs))
-    barrier = uniform.kl_divergence(policy) if task.discrete else policy.kl_divergence(uniform)
+    choice, gaussian = common.parts(policy)
+    uniform, wide = common.parts(common.fixed_explorer(task, task.mask(obs)))
+    barrier = 0 if choice is None else uniform.kl_divergence(choice)
+    barrier += 0 if gaussian is None else gaussian.kl_divergence(wide)
     return (config.barrier * barrier - (1 - config.barrier) * policy.entropy()).mean()
 
 
@@ -209,7 +212,7 @@ class State(NamedTuple):
 def make_task(config: Config) -> common.Task:
     env, params = envs.make(config.env, **config.env_params)
     reading = {"heads": True, "structured": True, "distances": config.distances}
-    return common.Task(env, params, config.network, **reading)
+    return common.Task(env, params, config.network, privileged=config.privileged, **reading)
 
 
 def encoder(config: Config) -> common.Encoder:
@@ -295,7 +298,10 @@ def actor_critic(
     if config.norm_obs:
         features = state.obs_scale.standardise(features, config.detail, config.fade_in)
     outputs, value, after = network(config, state.params, memory, features, done)
-    span = task.actions.range if task.discrete or config.half_ranges else None
+    if task.privileged:
+        outputs, _, own = network(config, state.params, memory, task.for_actor(features), done)
+        after["torso"] = own["torso"]
+    span = task.actions.span(config.half_ranges)
     return common.action_distribution(outputs, state.params, task.mask(obs), span), value, after
 
 
@@ -368,7 +374,8 @@ def novelty_bonus(config: Config, state: State, steps: common.Step) -> jax.Array
 
     The scores are not clipped, so a one-hot state earns about the logarithm of its rarity.
     """
-    scores = jax.tree.leaves(state.obs_scale.scores(make_task(config).features(steps.final_obs)))
+    task = make_task(config)
+    scores = jax.tree.leaves(task.for_actor(state.obs_scale.scores(task.features(steps.final_obs))))
     squares = [(x**2).reshape(*steps.reward.shape, -1) for x in scores]
     unusual = jnp.log1p(sum(x.sum(-1) for x in squares) / sum(x.shape[-1] for x in squares))
     weight = config.novelty * jax.nn.relu(1 - 10 * state.updates / config.num_updates)

@@ -69,6 +69,7 @@ class Config(common.BatchConfig):
     ent_decay: float = setting(4.0, "the pull falls as the run's rest to this power", at_least=0)
     stagger: float = setting(1.0, "share of an episode to spread over", at_least=0, at_most=1)
     bootstrap_limit: bool = setting(False, "learn as if a truncated episode went on")
+    privileged: bool = setting(True, "show the critic privileged_state and drawn parameters")
     network: Literal["auto", "mlp", "set", "grid", "cnn", "nature"] = setting(
         "auto", "auto follows the observation's structure"
     )
@@ -263,8 +264,10 @@ def narrowness(config: Config, policy: distrax.Distribution, obs: Any) -> jax.Ar
     And it would widen an idle Gaussian without end.
     """
     task = make_task(config)
-    uniform = common.fixed_explorer(task, task.mask(obs))
-    barrier = uniform.kl_divergence(policy) if task.discrete else policy.kl_divergence(uniform)
+    choice, gaussian = common.parts(policy)
+    uniform, wide = common.parts(common.fixed_explorer(task, task.mask(obs)))
+    barrier = 0 if choice is None else uniform.kl_divergence(choice)
+    barrier += 0 if gaussian is None else gaussian.kl_divergence(wide)
     return (config.barrier * barrier - (1 - config.barrier) * policy.entropy()).mean()
 
 
@@ -311,7 +314,7 @@ class State(NamedTuple):
 def make_task(config: Config) -> common.Task:
     env, params = envs.make(config.env, **config.env_params)
     reading = {"structured": True, "distances": config.distances}
-    task = common.Task(env, params, config.network, **reading)
+    task = common.Task(env, params, config.network, privileged=config.privileged, **reading)
     if not task.discrete:
         cause = f"IAE needs discrete actions, and {config.env}'s are continuous; use ppo_twins.py"
         raise common.SettingError("env", cause)
@@ -375,6 +378,8 @@ def actor_critic(
     if config.norm_obs:
         features = state.obs_scale.standardise(features, config.detail, config.fade_in)
     outputs, value = network(config, state.params, features)
+    if task.privileged:
+        outputs, _ = network(config, state.params, task.for_actor(features))
     return common.action_distribution(outputs, state.params, task.mask(obs)), value
 
 
@@ -603,7 +608,8 @@ def novelty_bonus(config: Config, state: State, steps: common.Step) -> jax.Array
 
     The scores are not clipped, so a one-hot state earns about the logarithm of its rarity.
     """
-    scores = jax.tree.leaves(state.obs_scale.scores(make_task(config).features(steps.final_obs)))
+    task = make_task(config)
+    scores = jax.tree.leaves(task.for_actor(state.obs_scale.scores(task.features(steps.final_obs))))
     squares = [(x**2).reshape(*steps.reward.shape, -1) for x in scores]
     unusual = jnp.log1p(sum(x.sum(-1) for x in squares) / sum(x.shape[-1] for x in squares))
     weight = config.novelty * jax.nn.relu(1 - 10 * state.updates / config.num_updates)

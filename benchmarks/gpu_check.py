@@ -29,6 +29,7 @@ LEARNS = {
     "ipg_average": 2.5,
     "ppo": 400,
     "ppo_gru --total-steps 50000": 0.9,
+    "shac --env Savings --total-steps 50000": 7.8,
     **dict.fromkeys(("ppo_gae", "ppo_iae", "ppo_twins"), 4.2),
 }
 SHARED_CARD = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

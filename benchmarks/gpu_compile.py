@@ -29,7 +29,7 @@ from sweep.store.contract import Algorithm
 from sweep.train import program
 
 FILES = "ipg ipg_omega reinforce ac_lambda stream_ac stream_ipg ppo_gae ppo_twins ppo_gru".split()  # noqa: SIM905
-FILES += ["ppo", "ppo_iae", "ipg_average"]
+FILES += ["ppo", "ppo_iae", "ipg_average", "shac"]
 SUITES = ["craftax/Craftax-Classic-Symbolic-v1", "pgx/2048", "navix/Navix-Empty-8x8-v0"]
 SUITES += ["jumanji/Snake-v1", "brax/inverted_pendulum", "playground/CartpoleBalance"]
 # A file, its environment, its seeds, and its episodes of evaluation.

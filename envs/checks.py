@@ -27,6 +27,10 @@ def own_scores(task: Task) -> list[str]:
         raise SettingError("env", f"it cannot step: {located(error)}") from error
 
 
+def _heads(task: Task) -> int:
+    return task.any_action.size - task.actions.means
+
+
 def try_out(task: Task) -> None:
     """Act at random, to see that its observations can be acted on."""
     obs = jax.eval_shape(task.reset, jax.random.key(0)).obs
@@ -36,7 +40,7 @@ def try_out(task: Task) -> None:
     def step(episode: Any, key: jax.Array) -> tuple[Any, Any]:
         faults = task.strays(episode.obs)
         if (mask := task.mask(episode.obs)) is not None:
-            parts = mask.reshape(*task.any_action.shape, -1)
+            parts = mask.reshape(_heads(task), -1)
             faults["action_mask allows no action in some state; allow one there"] = ~parts.any(-1)
         return task.step(key, episode, task.random_action(key, episode.obs))[0], faults
 

@@ -82,5 +82,19 @@ def _in_turns(needed: jax.Array, program: core.ClosedJaxpr, key: jax.Array, old:
         leaves = reset_lanes(*jax.tree.map(merged, list(arguments), batched))
         return [x.reshape(size, len(x) // size, *x.shape[1:]) for x in leaves], [True] * len(leaves)
 
-    one_lane = jax.tree.map(lambda x: x[None], (needed, (key, swept), jax.tree.leaves(old)))
-    return jax.tree.unflatten(jax.tree.structure(old), [x[0] for x in reset_lanes(*one_lane)])
+    @jax.custom_jvp
+    def chosen(needed: jax.Array, key: jax.Array, swept: dict, leaves: list) -> list:
+        one_lane = jax.tree.map(lambda x: jnp.expand_dims(x, 0), (needed, (key, swept), leaves))
+        return [x[0] for x in reset_lanes(*one_lane)]
+
+    @chosen.defjvp
+    def _(primals: tuple, tangents: tuple) -> tuple[list, list]:
+        """A gradient cannot go back through the loop."""
+        needed, key, swept, _ = primals
+        fresh = jax.jvp(lambda swept: reset(key, swept), (swept,), (tangents[2],))[1]
+        pairs = zip(fresh, tangents[3], strict=True)
+        slopes = [x if x.dtype == jax.float0 else jnp.where(needed, new, x) for new, x in pairs]
+        return chosen(*primals), slopes
+
+    leaves = chosen(needed, key, swept, jax.tree.leaves(old))
+    return jax.tree.unflatten(jax.tree.structure(old), leaves)

@@ -1,6 +1,7 @@
 """An environment's observations as a network's inputs."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from envs.errors import SettingError
 
 MASK = "action_mask"
+PRIVILEGED = "privileged_state"
 NATURE_SIDE = 36  # the smallest image that the Nature CNN takes
 UNBOUNDED = 1e9  # people write a large number where they mean no bound
 
@@ -45,17 +47,25 @@ def observation_space(env: Any, params: Any) -> Any:
 
 def _is_traced(space: Any) -> bool:
     bounds = getattr(space, "low", 0), getattr(space, "high", 0)
-    inner = map(_is_traced, _parts(space).values())
+    inner = map(_is_traced, parts_of(space).values())
     return any(isinstance(x, jax.core.Tracer) for x in bounds) or any(inner)
 
 
-def _parts(space: Any) -> dict:
+def parts_of(space: Any) -> dict:
     parts = getattr(space, "spaces", {})
-    return parts if isinstance(parts, dict) else dict(enumerate(parts))
+    return dict(parts) if isinstance(parts, dict) else dict(enumerate(parts))
 
 
 def is_mask(path: tuple) -> bool:
     return any(_name((key,)) == MASK for key in path)
+
+
+def is_privileged(path: tuple) -> bool:
+    return any(_name((key,)) == PRIVILEGED for key in path)
+
+
+def _is_input(path: tuple) -> bool:
+    return not (is_mask(path) or is_privileged(path))
 
 
 def _is_multi_binary(space: Any) -> bool:
@@ -127,11 +137,12 @@ class Entry(NamedTuple):
 class Observations:
     """Reads one array, or a dict or named tuple of them, for an MLP or a CNN."""
 
-    def __init__(self, example: Any, space: Any, network: str) -> None:
+    def __init__(self, example: Any, space: Any, network: str, reads: Callable = _is_input) -> None:
+        self._reads = reads
         self.entries = [
             self._entry(path, leaf, space)
             for path, leaf in jax.tree.leaves_with_path(example)
-            if not is_mask(path)
+            if reads(path)
         ]
         if not self.entries:
             raise SettingError("env", "its observation holds nothing to learn from")
@@ -153,7 +164,7 @@ class Observations:
 
     def _entry(self, path: tuple, leaf: Any, space: Any) -> Entry:
         for key in path:
-            space = _parts(space).get(getattr(key, "idx", _name((key,))))
+            space = parts_of(space).get(getattr(key, "idx", _name((key,))))
         name = jax.tree_util.keystr(path, simple=True, separator=".") or "observation"
         entry = Entry(name, leaf.shape, None, None, levels=_levels(space, leaf.dtype))
         if (whole := whole_numbers(space)) and not _is_multi_binary(space):
@@ -169,7 +180,7 @@ class Observations:
         return entry._replace(is_fraction=_bounds(space) == (0, 1))
 
     def arrays(self, obs: Any) -> list[tuple[Entry, jax.Array]]:
-        leaves = [x for path, x in jax.tree.leaves_with_path(obs) if not is_mask(path)]
+        leaves = [x for path, x in jax.tree.leaves_with_path(obs) if self._reads(path)]
         return list(zip(self.entries, map(jnp.asarray, leaves), strict=True))
 
     def batch_shape(self, obs: Any) -> tuple[int, ...]:

@@ -247,7 +247,7 @@ def _is_picked(count: int, actions: Actions) -> bool:
 def _output_shape(actions: Actions) -> tuple[int, ...]:
     if actions.has_heads:
         return len(actions.choices), max(actions.choices)
-    return actions.choices or tuple(actions.space.shape)
+    return actions.choices or tuple(getattr(actions.space, "shape", None) or ())
 
 
 def _board_sides(entry: Entry) -> tuple[int, ...]:

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from envs import structure
-from envs.actions import Actions
+from envs.actions import actions_of
+from envs.draws import Randomised
 from envs.errors import SettingError
+from envs.privileged import Privileged, public
 from envs.resets import reset_if
 from envs.spaces import Observations, observation_space
 
@@ -50,8 +52,9 @@ class Step(NamedTuple):
     final_obs: Any  # what the action led to, before any reset
     age: jax.Array  # the episode's, at `obs`
     score: jax.Array  # the episode's return, this reward included
-    scores: dict[str, jax.Array] | None = None  # the environment's own, from its `info`
+    scores: dict[str, jax.Array] | None = None  # what `info` counts as, if the episode ends here
     rates: dict[str, jax.Array] | None = None  # those that count at every step of an endless task
+    info: dict[str, jax.Array] | None = None  # the environment's numbers for this one step
 
     @property
     def done(self) -> jax.Array:
@@ -65,7 +68,8 @@ class Task:
     and a dict of arrays for "set", "grid" and "named". "auto" takes "nature" for a large image,
     and only with `structured` does it look for sets and grids. With `heads`, an action of several
     parts has logits for each part, and not for each combination. With `distances`, an item that is
-    a point also has its distance from the marked items.
+    a point also has its distance from the marked items. With `privileged`, the features also hold
+    what only a critic may see, and an actor must be given `for_actor(features)`.
     """
 
     def __init__(
@@ -76,13 +80,14 @@ class Task:
         heads: bool = False,
         structured: bool = False,
         distances: bool = True,
+        privileged: bool = False,
     ) -> None:
         from gymnax.environments import environment  # late: it starts JAX's backend
 
         self.env, self.params = env, params
         self.action_space = env.action_space(params)
-        obs = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
-        self.actions = Actions(self.action_space, heads, obs)
+        obs, env_state = jax.eval_shape(lambda: tuple(env.reset(jax.random.key(0), params)))
+        self.actions = actions_of(self.action_space, heads, obs)
         space = observation_space(env, params)
         is_dict = network in ("set", "grid", "named")
         self.observations = Observations(obs, space, "mlp" if is_dict else network)
@@ -99,6 +104,12 @@ class Task:
         elif network == "named":
             self.feature_shape = {entry.name: entry.named_shape for entry in entries}
 
+        more = Privileged(obs, space, env_state)
+        self.privileged = more if privileged and more.size else None
+        if self.privileged:
+            more.group = structure.OTHERS if self.structure else more.group
+            self.feature_shape = more.widened(self.feature_shape)
+
         self.discrete, self.action_size = bool(self.actions.choices), self.actions.size
         first, *others = entries
         self.num_states = (
@@ -106,8 +117,9 @@ class Task:
         )
 
         # With gymnax's own `step` and `is_truncated`, nothing but the time limit truncates.
+        stepped = env._env if isinstance(env, Randomised) else env
         self.only_limit_cuts = all(
-            getattr(type(env), name, None) is getattr(environment.Environment, name)
+            getattr(type(stepped), name, None) is getattr(environment.Environment, name)
             for name in ("step", "is_truncated")
         )
 
@@ -152,10 +164,7 @@ class Task:
     def random_action(self, key: jax.Array, obs: Any) -> jax.Array:
         """Uniform over the legal actions, or over the range of continuous ones."""
         draws = jax.random.uniform(key, (self.action_size,), minval=-1)
-        if self.discrete:
-            return self.actions.best(draws, self.mask(obs))
-        centre, radius = self.actions.range
-        return centre + radius * draws
+        return self.actions.uniform(draws, self.mask(obs))
 
     def most_truncations(self, steps: int) -> int:
         """How many of so many steps in a row can be truncated."""
@@ -164,10 +173,22 @@ class Task:
     def features(self, obs: Any) -> Any:
         """Observations [..., *obs] as floats [..., *feature_shape], or as a dict of those."""
         if self.structure:
-            return self.structure.features(obs)
-        if self.network == "named":
-            return self.observations.named(obs)
-        return self.observations.features(obs)
+            features: Any = self.structure.features(obs)
+        elif self.network == "named":
+            features = self.observations.named(obs)
+        else:
+            features = self.observations.features(obs)
+        if not self.privileged:
+            return features
+        return self.privileged.beside(features, obs, self.observations.batch_shape(obs))
+
+    def for_actor(self, features: Any) -> Any:
+        """Features, scaled or not, with zeros for those that only a critic may see."""
+        return self.privileged.hidden(features) if self.privileged else features
+
+    def public(self, obs: Any) -> Any:
+        """An observation with nothing that only a critic may see."""
+        return public(obs)
 
     def mask(self, obs: Any) -> jax.Array | None:
         """The legal actions [..., actions], from the observation's `action_mask` if it has one."""
@@ -184,7 +205,10 @@ class Task:
     def reset(self, key: jax.Array) -> Episode:
         obs, env_state = _cast_like(self.env.reset(key, self.params), self._settled_types)
         totals = dict.fromkeys(self._totalled, jnp.zeros(())) or None
-        return Episode(obs, env_state, jnp.int32(0), jnp.zeros(()), totals)
+        return Episode(self._seen(obs, env_state), env_state, jnp.int32(0), jnp.zeros(()), totals)
+
+    def _seen(self, obs: Any, env_state: Any) -> Any:
+        return self.privileged.seen(obs, env_state) if self.privileged else obs
 
     def reset_if(self, needed: jax.Array, key: jax.Array, episode: Episode) -> Episode:
         """A new episode if one is needed. Under `vmap`, the others do not pay for a costly one."""
@@ -219,22 +243,21 @@ class Task:
         step_env = self._step_and_reset_lazily if self.only_limit_cuts else self._own_step
         outcome = step_env(key, episode, self.actions.applied(action))
         obs, env_state, reward, terminated, truncated, info = outcome
-        obs, env_state = _cast_like((obs, env_state), (episode.obs, episode.env_state))
+        obs, env_state = _cast_like((self._seen(obs, env_state), env_state), episode[:2])
         reward = jnp.asarray(reward, episode.score.dtype).reshape(())
         for strayed in self.strays(episode.obs).values():
             reward = jnp.where(strayed, jnp.nan, reward)  # so that the run counts as diverged
         terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (terminated, truncated))
-        score, final_obs = episode.score + reward, _cast_like(info["final_observation"], obs)
+        final_obs = _cast_like(self._seen(info["final_observation"], episode.env_state), obs)
+        score, own = episode.score + reward, _own_scores(info)
         outcome = (reward, terminated, truncated, final_obs)
-        step = Step(episode.obs, action, *outcome, episode.age, score, _own_scores(info))
+        step = Step(episode.obs, action, *outcome, episode.age, score, scores=own, info=own)
         age, score = jnp.where(step.done, 0, episode.age + 1), jnp.where(step.done, 0, score)
         return Episode(obs, env_state, age, score, episode.totals), step
 
     @property
     def any_action(self) -> jax.Array:
-        if self.actions.has_heads:
-            return jnp.zeros(len(self.actions.choices), jnp.int32)
-        return jnp.int32(0) if self.discrete else jnp.zeros(self.action_size)
+        return self.actions.first
 
     @functools.cached_property
     def _settled_types(self) -> Any:

@@ -59,7 +59,7 @@ def main(
         experiment(args)
 
 
-def train(algorithm: ModuleType, out: Path, *settings: dict[str, Any], **more: Any) -> sweep.Run:
+def train(algorithm: Any, out: Path, *settings: dict[str, Any], **more: Any) -> sweep.Run:
     """`sweep.run` into `out`; later settings win. Only what today's code would repeat is reused."""
     merged = {name: value for part in (*settings, more) for name, value in part.items()}
     try:

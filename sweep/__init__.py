@@ -11,9 +11,10 @@ if not hasattr(common, "BaseConfig"):
 from sweep.cli import main
 from sweep.launch import run
 from sweep.messages import UsageError
+from sweep.play import play
 from sweep.store.run import Run, load
 
-__all__ = ["Run", "UsageError", "load", "main", "run", "uniform"]
+__all__ = ["Run", "UsageError", "load", "main", "play", "run", "uniform"]
 
 
 def uniform(obs: Any, key: Any) -> None:

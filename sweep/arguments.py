@@ -31,7 +31,7 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             word = unknown[0].partition("=")[0]
             raise UsageError(f"{word}: unknown argument; {hint(word, self._option_string_actions)}")
-        for name in vars(args).keys() & {"env_params", "sweep"}:
+        for name in vars(args).keys() & {"env_params", "randomise", "sweep"}:
             with blaming(flag(name)):
                 setattr(args, name, values.assignments(getattr(args, name)))
         return args

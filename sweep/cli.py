@@ -55,6 +55,8 @@ def _parser(config: BaseConfig, home: Mapping[str, Any]) -> Parser:
     parser = Parser(description=home.get("__doc__"), usage="%(prog)s [options]")
     parser.add_argument("-h", "--help", action="store_true", help="show --env's defaults too")
     parser.add_assignments("--env-params", "one value for each of the environment's fields")
+    drawn = "draw those for each episode, from [log:]LOW:HIGH or a,b,c; add @N for every N steps"
+    parser.add_assignments("--randomise", drawn)
     parser.add_assignments("--sweep", "a,b,c or [log:]FIRST:LAST:COUNT; --search needs no COUNT")
     parser.add_argument("--cells", metavar="FILE", help="a CSV or JSON list of settings to run")
     what = {name: kind for name, kind in Options.kinds().items() if name not in Running.kinds()}

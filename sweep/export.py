@@ -89,6 +89,7 @@ def _sample(policy: Policy, env: Any, read: Callable) -> dict[str, Any]:
     for own in keys[1:]:
         seen.append(step(own, *seen[-1]))
     obs, carry = jax.tree.map(lambda *x: jnp.concatenate(x), *(x[::2] for x in seen))
+    obs = policy.public(obs)
     return collections.OrderedDict(obs=obs, carry=carry)  # a plain dict would be sorted
 
 

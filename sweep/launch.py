@@ -11,6 +11,7 @@ import jax
 
 import envs
 from envs import older
+from envs.spaces import PRIVILEGED, is_privileged
 from envs.task import NO_TIME_LIMIT
 from sweep import closing, search
 from sweep.messages import label, say
@@ -32,8 +33,8 @@ def run(algorithm: Any, /, **settings: Any) -> Run:
 
     `algorithm` is a module, a dict or an object with a module's names, or a rule. Each flag of the
     command line is a keyword, such as `seeds=3` or `total_steps=1e6`. `env_params` is a dict,
-    `sweep` maps names to lists of values or to ranges, and `cells` is a list of dicts of settings.
-    A mistake raises `UsageError`. Ctrl-C saves, and then raises `KeyboardInterrupt`.
+    `sweep` and `randomise` map names to lists of values or to ranges, and `cells` is a list of
+    dicts of settings. A mistake raises `UsageError`. Ctrl-C saves, and raises `KeyboardInterrupt`.
     """
     names: Names = {name: getattr(algorithm, name) for name in PARTS if hasattr(algorithm, name)}
     names = algorithm if isinstance(algorithm, Mapping) else names
@@ -97,8 +98,22 @@ def _announce_choices(algorithm: Algorithm, configs: list[Any]) -> None:
             say(f"the tuned row for {env} sets {label(row)}")
         if ":" in env:
             _announce_ends(algorithm.task(config), env, config.env_params)
+        _announce_draws(algorithm.task(config), config)
         if getattr(config, "network", None) == "auto":
             say(_network_chosen(algorithm.task(config), env))
+
+
+def _announce_draws(task: Any, config: Any) -> None:
+    """How often parameters are drawn, and who sees what is hidden from the actor."""
+    draws = getattr(envs.make(config.env, **config.env_params)[0], "draws", {})
+    for name, draw in draws.items() if isinstance(draws, dict) else ():
+        when = ["for each episode"] * (not task.continuing)
+        when += [f"every {draw.every:,} steps"] if draw.every else []
+        say(f"{name} is drawn from {draw._replace(every=None)} {' and '.join(when)}")
+    obs = jax.eval_shape(lambda: task.env.reset(jax.random.key(0), task.params)[0])
+    has_entry = any(is_privileged(path) for path, _ in jax.tree.leaves_with_path(obs))
+    if has_entry and not task.privileged:
+        say(f"note: no network of this run reads the {PRIVILEGED} of {config.env}")
 
 
 def _announce_ends(task: Any, env: str, given: Names) -> None:

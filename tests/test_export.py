@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import sweep
-from algos import ipg, ppo_gae, ppo_gru, stream_ac
+from algos import ipg, ppo_gae, ppo_gru, shac, stream_ac
 from sweep import export
 from tests.commands import refusal, train
 
@@ -33,6 +33,8 @@ def exported(run, out, **variables):
         (ppo_gru, "tests.probes:Masked", {}),
         (ipg, "tests.probes:TwoDials", {"lr": 0.1}),
         (ppo_gae, "tests.probes:Dials", {}),
+        (ppo_gae, "tests.worlds:Order", {}),
+        (shac, "tests.worlds:SteeredSecret", {}),
         (ipg, "AdaptChain", {"lr": 0.1}),
         (ppo_gae, "experiments.structure.tasks:Units", {"encoder_size": 4}),
         (ppo_gae, "experiments.structure.tasks:Harvest", {"encoder_size": 4}),
@@ -48,7 +50,7 @@ def test_it_acts_as_the_policy_does(tmp_path, module, env, settings):
     policy, keys = run.policy(1), jax.random.split(jax.random.key(0), (3, 37))
     carry = ours = jax.vmap(lambda _: policy.first_carry())(keys[0])
     for batch in keys:
-        obs = jax.vmap(policy.task.reset)(batch).obs
+        obs = policy.public(jax.vmap(policy.task.reset)(batch).obs)
         inputs = zip(session.get_inputs(), jax.tree.leaves((obs, ours)), strict=True)
         outputs = session.run(None, {x.name: np.asarray(value) for x, value in inputs})
         carry, action = jax.vmap(lambda *x: policy.step(*x, greedy=True))(carry, obs, batch)

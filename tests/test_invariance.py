@@ -11,12 +11,13 @@ from jax.flatten_util import ravel_pytree
 
 import common
 import sweep
-from algos import ipg_average, ppo_gae, ppo_gru, ppo_iae, ppo_twins, stream_ac, stream_ipg
+from algos import ipg_average, ppo_gae, ppo_gru, ppo_iae, ppo_twins, shac, stream_ac, stream_ipg
 
 PPO = (ppo_gae, ppo_twins, ppo_gru, ppo_iae)
 FILES = (*PPO, stream_ac, stream_ipg, ipg_average)
 PLAIN = {"reward_scale": 1.0, "reward_offset": 0.0, "obs_scale": 1.0, "obs_offset": 0.0}
 PLAIN |= {"gravity": 9.81, "reach": 1.0}
+SMALL_SHAC = {"num_envs": 4, "total_steps": 640, "hidden_size": 8}
 DISGUISES = [
     {"reward_scale": 1e6},
     {"reward_scale": 1e-6},
@@ -45,6 +46,8 @@ def limit(module):
 
 def small(module, env, env_params):
     size = {"num_envs": 4, "num_steps": 16} if module in PPO else {}
+    if module is shac:
+        return shac.Config(env=f"tests.disguises:{env}", env_params=env_params, **SMALL_SHAC)
     settings = size | {"total_steps": 640 if size else 150, "hidden_size": 8, "hidden_layers": 1}
     return module.Config(env=f"tests.disguises:{env}", env_params=env_params, **settings)
 
@@ -55,7 +58,8 @@ def trained(module, config, state):
 
 
 @pytest.mark.parametrize(
-    ("module", "env"), cases(FILES, ["Steer", "Ledge"]) + cases([ppo_iae], ["Nudge"])
+    ("module", "env"),
+    cases(FILES, ["Steer", "Ledge"]) + cases([ppo_iae], ["Nudge"]) + cases([shac], ["Steer"]),
 )
 def test_a_disguised_task_is_learned_step_for_step_like_the_plain_one(float64, module, env):
     @jax.jit

@@ -121,7 +121,8 @@ def test_the_best_cell_is_picked_on_some_seeds_and_scored_on_the_others(tmp_path
     (row,) = made.table.itertuples()
     assert (row.settings, row.seeds, row.mean, row.best_of) == ("lr=2", 2, 0.5, 2)
     assert made.curves["mean"].tolist() == [0.5] * 3
-    assert "picked on half the seeds" in made.figures["curves"].get_supxlabel().replace("\n", " ")
+    assert "picked on half the seeds" in made.captions["curves"]
+    assert not made.figures["curves"].get_supxlabel()
 
 
 @pytest.mark.parametrize("lower_is_better", [False, True])

@@ -9,38 +9,35 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-import sweep
-from tests import toy_algorithm
 from tests.commands import command
 
 PAGE = (Path(__file__).parents[1] / "docs" / "study.md").read_text()
+SMALLER = {"--seeds 4": "--seeds 2", "2e7": "1e4", "--episodes 16": "--episodes 2", ":11": ":3"}
 
 
-@pytest.fixture(autouse=True)
-def its_files(tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_the_study(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     for name, text in re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.DOTALL):
         Path(name).write_text(text)
-
-
-@pytest.mark.slow
-def test_the_study():
-    (block,) = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
-    for line in block.replace("\\\n", "").replace("--seeds 16", "--seeds 2").splitlines():
-        _, program, *words = shlex.split(line.replace("2e5", "1e4"))
+    commands = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).replace("\\\n", "")
+    for size, smaller in SMALLER.items():
+        commands = commands.replace(size, smaller)
+    for line in commands.splitlines():
+        _, program, *words = shlex.split(line)
         if program == "-m":
-            importlib.import_module(words[0]).main(words[1:])
+            module = "sweep.play.cli" if words[0] == "sweep.play" else words[0]
+            importlib.import_module(module).main(words[1:])
         else:
             command(shlex.join(words), importlib.import_module(f"algos.{Path(program).stem}"))
-    table = pd.read_csv("study/report/table.csv")
-    assert table["method"].tolist() == ["Twins", "Base stock"] * 4
-    # The best base stock costs 7.27 a step, exactly.
-    assert table["mean"][[1, 5]].tolist() == pytest.approx([-7.27] * 2, abs=0.3)
-    assert table["mean"][[3, 7]].max() < -9 and Path("study/report/curves.pdf").exists()
 
-
-def test_its_recipe_draws_a_demand_for_each_episode():
-    run = sweep.run(toy_algorithm, env="varied.py:Varied", seeds=4, total_steps=400)
-    demands = run.policies().state.episodes.env_state.demand.ravel().tolist()
-    assert len({*demands}) == 4 and 3 < min(demands) < max(demands) < 7
+    tests = pd.read_csv("study/report/tests.csv").set_index(["method", "value"])
+    assert len(tests) == 6 and {*tests["trained_low"], *tests["trained_high"]} == {3, 7}
+    # At a demand of 5 the best level costs 7.27 a step, and far more at 2.5 or 7.5.
+    rule = tests["mean"]["Base stock"]
+    assert -8.5 < rule[5] < -7 and max(rule[2.5], rule[7.5]) < -12
+    assert Path("study/report/test-demand.pdf").exists()
+    names = {}
+    exec(re.search(r"```python\n(import sweep.*?)```", PAGE, re.DOTALL)[1], names)
+    assert names["table"]["return"].nunique() == 4

@@ -67,3 +67,8 @@ def test_the_walkthrough(tmp_path, monkeypatch, capsys):
     assert mine.policy().state.params["net"]["params"]["Dense_0"]["kernel"].shape == (16, 64)
     played = float(re.search(r"return (\S+)", Path("study/played.txt").read_text())[1])
     assert played > 50 and played == pytest.approx(mine.summary["final_return"][0], rel=0.5)
+
+    costs = pd.read_csv("study/costs/table.csv").set_index(["method", "metric"])["mean"]
+    assert costs["free", "wear_final"] > 19
+    assert costs["limited", "wear_final"] == pytest.approx(5, rel=0.05)
+    assert costs["limited", "final_return"] == pytest.approx(10, rel=0.05)

@@ -5,10 +5,11 @@ import itertools
 import numpy as np
 import pandas as pd
 
+from envs.draws import Draw
 from sweep.messages import label
 from sweep.report import stats
 from sweep.report.methods import Pool, curve_of, task_name
-from sweep.store.log import finite_mean, score_name
+from sweep.store.log import score_name
 from sweep.store.manifest import ENV_PREFIX
 
 MOST_HEAT_MAPS = 6
@@ -31,29 +32,45 @@ def choose(pool: Pool, rows: pd.DataFrame, by: list[str]) -> tuple[pd.DataFrame,
 
     sweep = rows.assign(budget=rows["steps"] * is_picking, picked_on=is_picking & is_best)
     sweep = sweep.groupby(by)[["diverged", "stuck", "budget", "picked_on"]].sum()
-    unscored = np.isinf(chosen["value"])
-    chosen = chosen.assign(unscored=unscored, scored=chosen["value"].mask(unscored), best_of=rivals)
-    groups = chosen.assign(reused=is_picking).groupby(by, sort=False)
-    table = groups[["diverged", "stuck", "unscored", "failed"]].sum()
-    table = table.join(sweep, rsuffix="_in_sweep")
-    table = table.join(groups[["cell", "best_of", "reused"]].first()).assign(seeds=groups.size())
-    mean, is_whole = groups["scored"].mean(), table["unscored"] == 0
-    spread = stats.half_width(groups["scored"].std(), groups["scored"].count())
+    groups = chosen.assign(reused=is_picking, best_of=rivals).groupby(by, sort=False)
+    table = summary(chosen, by, pool.sign).join(sweep, rsuffix="_in_sweep")
+    table = table.join(groups[["cell", "best_of", "reused"]].first())
     cells, swept = [pool.cells[i] for i in table["cell"]], {x: pool.swept(x) for x in pool.methods}
     table = table.assign(
-        mean=mean.where(is_whole, -pool.sign * np.inf),
-        low=(mean - spread).where(is_whole),
-        high=(mean + spread).where(is_whole),
-        iqm=groups["value"].agg(lambda x: np.sort(x)[len(x) // 4 : len(x) - len(x) // 4].mean()),
-        scored_mean=mean,
-        scored_ci=spread,
         trials=table["best_of"],
-        too_few_seeds=table["seeds"] < stats.ENOUGH_SEEDS,
         settings=[label({name: x.value(name) for name in swept[x.method]}) for x in cells],
         folder=[str(cell.run.path) for cell in cells],
         cell=[cell.number for cell in cells],
     )
     return chosen, table[_COLUMNS.split()].reset_index()
+
+
+def summary(runs: pd.DataFrame, by: list[str], sign: int) -> pd.DataFrame:
+    """The scores and failures of each group of runs."""
+    unscored = np.isinf(runs["value"])
+    runs = runs.assign(unscored=unscored, scored=runs["value"].mask(unscored))
+    groups = runs.groupby(by, sort=False)
+    table = groups[["diverged", "stuck", "unscored", "failed"]].sum()
+    mean, is_whole = groups["scored"].mean(), table["unscored"] == 0
+    spread = stats.half_width(groups["scored"].std(), groups["scored"].count())
+    return table.assign(
+        seeds=groups.size(),
+        mean=mean.where(is_whole, -sign * np.inf),
+        low=(mean - spread).where(is_whole),
+        high=(mean + spread).where(is_whole),
+        iqm=groups["value"].agg(lambda x: np.sort(x)[len(x) // 4 : len(x) - len(x) // 4].mean()),
+        scored_mean=mean,
+        scored_ci=spread,
+        too_few_seeds=groups.size() < stats.ENOUGH_SEEDS,
+    )
+
+
+def also(pool: Pool, table: pd.DataFrame, chosen: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """The table's rows again, with the same runs scored by another metric."""
+    by = ["task", "method"]
+    scores = summary(pool.scored_by(chosen, metric), by, pool.sign)
+    rows = table.drop(columns=scores.columns).join(scores, on=by, how="inner")
+    return rows.assign(metric=metric, p_improvement=np.nan)[table.columns]
 
 
 def compared(table: pd.DataFrame, chosen: pd.DataFrame, first: str) -> pd.DataFrame:
@@ -69,7 +86,7 @@ def compared(table: pd.DataFrame, chosen: pd.DataFrame, first: str) -> pd.DataFr
 
 
 def curves(pool: Pool, chosen: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """The mean curves of the chosen runs."""
+    """The mean curves of the chosen runs, whose `score` is that metric."""
     parts, longest = [], chosen.groupby("task")["steps"].max()
     for (task, method), own in chosen.groupby(["task", "method"], sort=False):
         steps, stacked = None, []
@@ -84,7 +101,7 @@ def curves(pool: Pool, chosen: pd.DataFrame, metric: str) -> pd.DataFrame:
             stacked.append(values)
         values = np.concatenate(stacked)
         if run.cells[cells[0]].get("is_rule") and len(its_steps) > 1:  # it is one level all the way
-            steps, values = [0, longest[task]], np.tile(finite_mean(values, 1)[:, None], 2)
+            steps, values = [0, longest[task]], np.tile(own[["score"]].to_numpy(), 2)
         mean, spread = stats.mean_interval(values)
         band = {"task": task, "method": method, "score": name, "steps": steps, "mean": mean}
         band |= {"low": mean - spread, "high": mean + spread, "seeds": np.isfinite(values).sum(0)}
@@ -115,6 +132,32 @@ def against(pool: Pool, names: dict[str, str], metric: str) -> pd.DataFrame:
             table = table.rename(columns=lambda name: name.removeprefix("at_"))
             frames.append(table.assign(**dict(zip(names.values(), fields, strict=True))))
     return pd.concat(frames, ignore_index=True).assign(metric=metric)
+
+
+def tests(pool: Pool, table: pd.DataFrame, chosen: pd.DataFrame) -> pd.DataFrame:
+    """The table's tests, against each number that varies among them.
+
+    `group` names the tests that differ in that `field` alone. Training had it from `trained_low`
+    to `trained_high`, unless it was on another environment.
+    """
+    cells = chosen.groupby(["task", "method"])["cell"].first()
+    points = []
+    for row in table.to_dict("records"):
+        cell = pool.cells[cells[row["task"], row["method"]]]
+        if "trained_with" not in cell.settings:
+            continue
+        trained = dict(word.partition("=")[::2] for word in cell.settings["trained_with"].split())
+        for field, value in cell.task.items():
+            if type(value) in (int, float) and field != "total_steps":
+                text = str(trained.get(field, pool.defaults[cell.task["env"]][field]))
+                ends = [np.nan] if "env" in trained else Draw.parse(text).values
+                place = {"group": task_name(cell.task, [field]), "field": field, "value": value}
+                points.append(row | place | {"trained_low": min(ends), "trained_high": max(ends)})
+    if not points:
+        return pd.DataFrame()
+    rows = pd.DataFrame(points)
+    varies = rows.groupby(["group", "field"])["value"].transform("nunique") > 1
+    return rows[varies].reset_index(drop=True)
 
 
 def trials(pool: Pool) -> pd.DataFrame:

@@ -8,7 +8,7 @@ reference for the probability of improvement.
 """
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,11 @@ from sweep.report.study import Report
 def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser(prog="python -m sweep.report", description=__doc__)
     add, several = parser.add_argument, dict[str, Any](nargs="+", default=[])
-    add("runs", nargs="+", type=_labelled, metavar="[LABEL=]RUN", help="a run folder")
+    add("runs", nargs="*", type=_labelled, metavar="[LABEL=]RUN", help="a run folder")
     add("--out", default="results/report", metavar="DIR", help="(default: %(default)s)")
-    add("--metric", default="auc", help="auc, final_return, episodes, NAME or NAME_final")
-    add("--lower-is-better", action="store_true", help="for such a metric")
+    scores = "auc, final_return, episodes, NAME or NAME_final; the first picks and ranks"
+    add("--metric", nargs="+", action="extend", metavar="NAME", help=scores)
+    add("--lower-is-better", action="store_true", help="for the first metric")
     add("--reference", metavar="FILE.csv", help="task, low, high: the scale")
     add("--diagnostics", **several, metavar="NAME", help="logged metrics to draw")
     add("--task-names", **several, metavar="TASK=NAME", help="what to call tasks")
@@ -32,11 +33,29 @@ def main(argv: Sequence[str] | None = None) -> None:
         add(limits, nargs=2, type=argument(float), metavar=("LOW", "HIGH"), help="of the curves")
     add("--log-scale", action="store_true", help="for the curves' scores")
     add("--lines", **several, type=_level, metavar="[LABEL=]Y", help="levels to mark")
+    add("--xlabel", metavar="TEXT", help="of the curves")
+    add("--ylabel", metavar="TEXT", help="of the curves and the tests")
+    add("--test-xlabel", metavar="TEXT", help="in place of the tested parameter's name")
+    inches = argument(float, at_least=1, at_most=30)
+    add("--size", nargs=2, type=inches, metavar=("WIDTH", "HEIGHT"), help="of a panel, in inches")
     options = vars(parser.parse(argv))
+    words = options["metric"] or ["auc"]
+    # --metric takes every word after it, so it may have taken the folders too.
+    count = len(words) if options["runs"] else next(_folders_among(words), len(words))
+    options["runs"] += map(_labelled, words[count:])
+    options["metric"] = [name for word in words[:count] for name in word.split(",") if name]
+    if not (options["runs"] and options["metric"]):
+        parser.error("the following arguments are required: [LABEL=]RUN")
     options["task_names"] = dict(x.rpartition("=")[::2] for x in options["task_names"])
     out, options["lines"] = options.pop("out"), dict(options["lines"])
     (report := Report(**options)).write(out)
     print(f"{report}\nreport in {out}")
+
+
+def _folders_among(words: list[str]) -> Iterator[int]:
+    for index, word in enumerate(words[1:], start=1):
+        if Path(_labelled(word)[1][0], "config.json").exists():
+            yield index
 
 
 def _level(word: str) -> tuple[str, float]:

@@ -19,15 +19,24 @@ LINES = ("-", "--", ":", "-.")
 
 
 class Look(NamedTuple):
-    """How the learning curves are drawn."""
+    """How the learning curves are drawn. `size` holds for every figure."""
 
     xlim: Sequence[float] | None = None
     ylim: Sequence[float] | None = None
     log_scale: bool = False
     lines: Mapping[str, float] = {}  # levels to mark, by their labels
+    xlabel: str | None = None
+    ylabel: str | None = None  # of the tests too
+    test_xlabel: str | None = None
+    size: Sequence[float] | None = None  # of a panel, in inches
 
 
-def curves(bands: pd.DataFrame, methods: list[str], table: pd.DataFrame, look: Look) -> Any:
+class Drawn(NamedTuple):
+    figure: Any
+    caption: str
+
+
+def curves(bands: pd.DataFrame, methods: list[str], table: pd.DataFrame, look: Look) -> Drawn:
     def draw(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
         axes.set_ylabel(panel["score"].iloc[0].replace("_", " "))
         if panel["method"].is_unique:  # a test of final policies has one point for each
@@ -56,25 +65,48 @@ def curves(bands: pd.DataFrame, methods: list[str], table: pd.DataFrame, look: L
     counts = table[["task", "method", "diverged", "stuck", "picked_on", "too_few_seeds"]]
     bands = bands.merge(counts, "left")
     bands.loc[bands.duplicated(["task", "method"]), ["diverged", "stuck"]] = 0
-    return _panels(bands, methods, draw, f"means of {seeds} seeds, ± 95%")
+    return _panels(bands, methods, draw, f"means of {seeds} seeds, with 95% bands", look)
 
 
-def sensitivity(points: pd.DataFrame, methods: list[str]) -> Any:
+def tests(points: pd.DataFrame, methods: list[str], look: Look) -> Drawn:
+    def draw(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
+        if panel["value"].max() > 30 * panel["value"].min() > 0:
+            _log_axis(axes, np.unique(panel["value"]))
+        _against_value(axes, panel, lines)
+        is_return = (metric := panel["metric"].iloc[0]) in ("auc", "final_return")
+        axes.set_ylabel("return" if is_return else metric.removesuffix("_final"))
+        ranges = panel[["trained_low", "trained_high"]].dropna().drop_duplicates()
+        for low, high in ranges.itertuples(index=False):
+            if low < high:
+                axes.axvspan(low, high, color="0.5", alpha=0.15, linewidth=0, zorder=0)
+            else:
+                axes.axvline(low, color="0.5", alpha=0.3, linewidth=3, zorder=0)
+
+    key = "final policies, with 95% bands; grey marks the values that were trained on"
+    key += f"; {FAILED}" * bool(points["failed"].any())
+    return _panels(points.assign(task=points["group"]), methods, draw, key, look)
+
+
+def _against_value(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
+    for line, name, style in lines:
+        shown = line.sort_values("value")[["value", "scored_mean", "scored_ci", "failed"]]
+        x, mean, spread, failed = shown.to_numpy(float).T
+        marker = "o" if len(line) <= MOST_MARKERS else ""
+        plots.band(axes, x, mean, mean - spread, mean + spread, name, marker=marker, **style)
+        axes.plot(x[failed > 0], mean[failed > 0], "rx")
+    axes.set(xlabel=panel["field"].iloc[0], ylabel=panel["metric"].iloc[0])
+
+
+def sensitivity(points: pd.DataFrame, methods: list[str], look: Look) -> Drawn:
     def draw(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
         _log_axis(axes, np.unique(panel["value"]))
-        for line, name, style in lines:
-            x, mean, spread, failed = line.sort_values("value")[shown].to_numpy(float).T
-            marker = "o" if len(line) <= MOST_MARKERS else ""
-            plots.band(axes, x, mean, mean - spread, mean + spread, name, marker=marker, **style)
-            axes.plot(x[failed > 0], mean[failed > 0], "rx")
-        axes.set(xlabel=panel["field"].iloc[0], ylabel=panel["metric"].iloc[0])
+        _against_value(axes, panel, lines)
 
-    shown = ["value", "scored_mean", "scored_ci", "failed"]
     key = f"95% bands; {FAILED}" if points["failed"].any() else "95% bands"
-    return _panels(points, methods, draw, key)
+    return _panels(points, methods, draw, key, look)
 
 
-def heat_map(points: pd.DataFrame, methods: list[str]) -> Any:
+def heat_map(points: pd.DataFrame, methods: list[str], look: Look) -> Drawn:
     def draw(axes: Any, panel: pd.DataFrame, _: list) -> None:
         wide = panel.pivot(index="y", columns="x", values=["scored_mean", "failed"])
         grid, failed = wide["scored_mean"], wide["failed"]
@@ -87,20 +119,20 @@ def heat_map(points: pd.DataFrame, methods: list[str]) -> Any:
         axes.grid(False)
 
     points = points.assign(task=points["method"] + ": " + points["task"])
-    return _panels(points, methods, draw, FAILED)
+    return _panels(points, methods, draw, FAILED, look)
 
 
-def best_so_far(rows: pd.DataFrame, methods: list[str]) -> Any:
+def best_so_far(rows: pd.DataFrame, methods: list[str], look: Look) -> Drawn:
     def draw(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
         for line, name, style in lines:
             axes.step(line["budget"], line["best"], where="post", label=name, **style)
         plots.steps_axis(axes)
         axes.set(xlabel="steps of all trials", ylabel=f"best {panel['metric'].iloc[0]} so far")
 
-    return _panels(rows, methods, draw, "on the search's own seeds, so too high")
+    return _panels(rows, methods, draw, "on the search's own seeds, so too high", look)
 
 
-def trials(rows: pd.DataFrame, methods: list[str], field: str) -> Any:
+def trials(rows: pd.DataFrame, methods: list[str], field: str, look: Look) -> Drawn:
     """A panel for each length, since a score after few steps is not one after many."""
 
     def draw(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
@@ -120,20 +152,22 @@ def trials(rows: pd.DataFrame, methods: list[str], field: str) -> Any:
     is_number = all(type(x) in (int, float) for x in rows[field].tolist())
     rows["x"] = rows[field].astype(float if is_number else str)
     rows["task"] += rows["steps"].map(", {:,} steps".format)
-    return _panels(rows, methods, draw, "trials by where they stopped; × failed")
+    return _panels(rows, methods, draw, "trials by where they stopped; × failed", look)
 
 
-def aggregate(rows: pd.DataFrame, methods: list[str], profiles: pd.DataFrame) -> Any:
+def aggregate(rows: pd.DataFrame, methods: list[str], profiles: pd.DataFrame, look: Look) -> Drawn:
     """A panel for each statistic, and one for the performance profiles."""
-    statistics, size = rows.groupby("statistic", sort=False), (2.25, max(1.8, len(methods) / 4))
-    names = [plots.named(x, rows[rows["method"] == x][:1]) for x in methods]
+    statistics, size = (
+        rows.groupby("statistic", sort=False),
+        look.size or (2.25, max(1.8, len(methods) / 4)),
+    )
     with plots.figure(panels=statistics.ngroups + 1, size=size, style=plots.PAPER) as panels:
         for axes, (statistic, own) in zip(panels, statistics, strict=False):
             for row in own.itertuples():
                 colour = f"C{(place := methods.index(row.method))}"
                 axes.plot([row.low, row.high], [place] * 2, color=colour, linewidth=6, alpha=0.5)
                 axes.plot(row.value, place, "|", color=colour, markersize=11, markeredgewidth=2)
-            axes.set_yticks(range(len(methods)), names)
+            axes.set_yticks(range(len(methods)), methods)
             axes.set(title=TITLES[str(statistic)], ylim=(len(methods) - 0.5, -0.5))
             is_chance = statistic == "p_improvement"
             axes.set_xlabel(f"over {methods[0]}" if is_chance else "normalised score")
@@ -141,27 +175,35 @@ def aggregate(rows: pd.DataFrame, methods: list[str], profiles: pd.DataFrame) ->
             shares = line["value"], line["low"], line["high"]
             plots.band(panels[-1], line["threshold"], *shares, name, **style)
         panels[-1].set(title="Profile", xlabel="normalised score", ylabel="share of runs above")
-    return panels[0].figure
+    failures = _failures(rows.drop_duplicates("method"))
+    return Drawn(panels[0].figure, "; ".join(["95% bootstrap intervals", *failures]))
 
 
-def _panels(rows: pd.DataFrame, methods: list[str], draw: Callable, key: str) -> Any:
-    """`draw(axes, rows, lines)` for each task, over a caption that begins with `key`."""
+def _panels(rows: pd.DataFrame, methods: list[str], draw: Callable, key: str, look: Look) -> Drawn:
+    """`draw(axes, rows, lines)` for each task, and a caption that begins with `key`."""
     shown = list(itertools.islice(tasks := rows.groupby("task", sort=False), plots.MOST_PANELS))
     notes = {
         key: True,
         "settings picked on half the seeds, drawn from the rest": np.any(rows.get("picked_on", 0)),
         stats.TOO_FEW: np.any(rows.get("too_few_seeds", False)),
         f"{len(shown)} of {tasks.ngroups:,} panels": tasks.ngroups > len(shown),
+        **dict.fromkeys(_failures(rows), True),
     }
-    with plots.figure(panels=len(shown), size=COLUMN, style=plots.PAPER) as panels:
+    with plots.figure(panels=len(shown), size=look.size or COLUMN, style=plots.PAPER) as panels:
         for axes, (task, own) in zip(panels, shown, strict=True):
             axes.set_title(textwrap.fill(re.sub(r"(=\d+)\.0\b", r"\1", str(task)), 45))
             draw(axes, own, _lines(own, methods))
             if axes.get_legend_handles_labels()[0] and not axes.get_legend():
                 axes.legend()
-        caption, width = "; ".join(filter(notes.get, notes)), int(20 * axes.figure.get_figwidth())
-        axes.figure.supxlabel(textwrap.fill(caption, width), fontsize=6)
-    return axes.figure
+            for axis, text in ((axes.xaxis, look.xlabel), (axes.yaxis, look.ylabel)):
+                if text is not None:
+                    axis.set_label_text(text)
+    return Drawn(axes.figure, "; ".join(filter(notes.get, notes)))
+
+
+def _failures(rows: pd.DataFrame) -> list[str]:
+    named = {x: plots.named(str(x), own).strip() for x, own in rows.groupby("method", sort=False)}
+    return [text for method, text in named.items() if text != str(method).strip()]
 
 
 def _lines(rows: pd.DataFrame, methods: list[str]) -> list[tuple]:
@@ -169,7 +211,7 @@ def _lines(rows: pd.DataFrame, methods: list[str]) -> list[tuple]:
     return [
         (
             own,
-            plots.named(method, own),
+            plots.named(method, ()),
             {"color": f"C{i}", "linestyle": LINES[i // 10 % len(LINES)]},
         )
         for i, method in enumerate(methods)

@@ -1,6 +1,7 @@
 """Run folders as methods and tasks, and all their runs as the rows of one table."""
 
 import collections
+import contextlib
 import json
 import os
 from collections.abc import Sequence
@@ -37,16 +38,16 @@ class Pool:
 
     def __init__(self, given: Sequence[tuple[str | None, Run]], metric: str, sign: int) -> None:
         self.notes, self.cells, self.sign = list[str](), list[Cell](), sign
-        tests = {run: run.tests * (metric in ("auc", "final_return", "return")) for _, run in given}
+        tests = {run: [x for x in run.tests if has(x, metric)] for _, run in given}
         self.runs = [own for _, run in given for own in (run, *tests[run])]
         self._names, self._paths = dict[tuple[str, str], str](), dict[str, str]()
-        self._defaults: dict[str, dict[str, Any]] = collections.defaultdict(dict)
+        self.defaults: dict[str, dict[str, Any]] = collections.defaultdict(dict)
         steps = collections.defaultdict(set)
         for run in self.runs:
             if run.manifest.is_searching:
                 raise UsageError(f"{run.path} has no winner: it was stopped, or every trial failed")
             for env, defaults in run.manifest.env_defaults.items():
-                self._defaults[self._name(run, env)] |= defaults
+                self.defaults[self._name(run, env)] |= defaults
             for cell in (x for x in run.cells if not x.get("is_rule")):
                 steps[self._name(run, cell["env"])].add(_steps(run, cell))
         self._uneven = [env for env, own in steps.items() if max(own) > 1.05 * min(own)]
@@ -72,11 +73,23 @@ class Pool:
             names += [name for name, x in cell.settings.items() if other.get(name) != x]
         return list(dict.fromkeys(names))
 
+    def scored_by(self, rows: pd.DataFrame, metric: str) -> pd.DataFrame:
+        """Some of `rows` with another metric's score, where their folder has one."""
+        parts = []
+        for folder, own in rows.groupby("folder"):
+            run = self.runs[folder]
+            with contextlib.suppress(UsageError):
+                if has(run, metric):
+                    parts.append(own.assign(score=_scores(run, metric)[own["row"]]))
+        if not parts:
+            _scores(self.runs[0], metric)  # its error names the nearest
+        return stats.with_failures(pd.concat(parts).sort_index(), self.sign)
+
     def task(self, run: Run, cell: dict[str, Any]) -> dict[str, Any]:
         env = self._name(run, cell["env"])
         steps = {"total_steps": _steps(run, cell)} if env in self._uneven else {}
         test = {"": f"({'greedy ' * cell['test']['greedy']}test)"} if "test" in cell else {}
-        return {"env": env, **self._defaults[env], **cell["env_params"], **steps, **test}
+        return {"env": env, **self.defaults[env], **cell["env_params"], **steps, **test}
 
     def _name(self, run: Run, env: str) -> str:
         """Without its file, unless another file has another environment of that name."""
@@ -180,6 +193,13 @@ def curve_of(metric: str, run: Run) -> str | None:
     """The curve that a metric sums up. None is whichever scores the task."""
     name = metric if metric in run.curves else metric.removesuffix("_auc").removesuffix("_final")
     return name if name in run.curves else None
+
+
+def has(run: Run, metric: str) -> bool:
+    """A test has the return and the environment's scores, but nothing that training logged."""
+    own = metric.removesuffix("_auc").removesuffix("_final")
+    is_kept = metric in ("auc", "final_return", "return") or own in run.cells[0]["env_scores"]
+    return is_kept or "test" not in run.cells[0]
 
 
 def _scores(run: Run, metric: str) -> np.ndarray:

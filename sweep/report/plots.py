@@ -36,7 +36,7 @@ def figure(
     path: Path | None = None,
     panels: int = 1,
     columns: int | None = None,
-    size: tuple[float, float] = (5.6, 3.8),
+    size: Sequence[float] = (5.6, 3.8),
     style: Any = STYLE,
 ) -> Iterator[Sequence[Any]]:
     """A flat list of axes, each of `size` inches, saved to `path` on leaving."""

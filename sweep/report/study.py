@@ -11,24 +11,25 @@ import pandas as pd
 from envs.errors import hint
 from sweep.messages import UsageError
 from sweep.report import aggregate, choices, figures, plots, printing, stats
-from sweep.report.methods import Pool, curve_of
+from sweep.report.methods import Pool, curve_of, has
 from sweep.store import files, tables, trials
 from sweep.store.run import Run, load
 
-_TABLES = "table curves diagnostics sensitivity heatmaps search aggregate profiles"
+_TABLES = "table curves tests diagnostics sensitivity heatmaps search aggregate profiles"
 
 
 class Report:
     """On a list of folders or `Run`s, or on a dict from labels to them.
 
-    The options are those of the command line, where `task_names` and `lines` are dicts. Each name
-    in `_TABLES` is a DataFrame, which is empty where it does not apply.
+    The options are those of the command line, where `task_names` and `lines` are dicts, and
+    `metric` may be a list. Each name in `_TABLES` is a DataFrame, which is empty where it does not
+    apply.
     """
 
     def __init__(
         self,
         runs: Any,
-        metric: str = "auc",
+        metric: Any = "auc",
         lower_is_better: bool = False,
         reference: str | Path | None = None,
         diagnostics: Sequence[str] = (),
@@ -36,6 +37,7 @@ class Report:
         **look: Any,
     ) -> None:
         self._look, sign = figures.Look(**look), -1 if lower_is_better else 1
+        metric, *others = dict.fromkeys(_listed(metric))
         pool, by = Pool(_labelled(runs), metric, sign), ["task", "method"]
         chosen, table = choices.choose(pool, pool.rows, by)
         self.methods, first = list(chosen["method"].unique()), next(iter(pool.methods))
@@ -44,14 +46,21 @@ class Report:
         if len(self.search):  # its budget takes the place of that of a choice among cells
             spent = self.search.groupby(by).agg(trials=("trial", "size"), budget=("budget", "max"))
             table.update(table[by].join(spent, on=by))
+        more = [choices.also(pool, table, chosen, name) for name in others]
+        self.table = pd.concat([table, *more], ignore_index=True)
+        self.tests = choices.tests(pool, self.table, chosen)
         self.curves = choices.curves(pool, chosen, metric)
         self.diagnostics = self.aggregate = self.profiles = pd.DataFrame()
-        for name in _listed(diagnostics):
+        drawn = {curve_of(name, run): name for name in others for run in pool.runs}
+        drawn.pop(None, None)
+        for name in [*drawn.values(), *(x for x in _listed(diagnostics) if x not in drawn)]:
             logged = [index for index, run in enumerate(pool.runs) if curve_of(name, run)]
             if (own := chosen[chosen["folder"].isin(logged)]).empty:
                 known = hint(name, sorted({x for run in pool.runs for x in run.curves}))
                 raise UsageError(f"--diagnostics: no run logged {name}; {known}")
-            self.diagnostics = pd.concat([self.diagnostics, choices.curves(pool, own, name)])
+            if len(own := own[own["folder"].map(lambda x, name=name: has(pool.runs[x], name))]):
+                bands = choices.curves(pool, pool.scored_by(own, name), name)
+                self.diagnostics = pd.concat([self.diagnostics, bands])
         self.sensitivity = choices.against(pool, {"value": "field"}, metric)
         self.heatmaps = choices.against(pool, {"x": "x_field", "y": "y_field"}, metric)
 
@@ -70,6 +79,7 @@ class Report:
         is_short = shared < tasks and (across or reference)
         notes = {
             f"the score is {metric}{', and lower is better' * lower_is_better}": True,
+            f"{metric} alone picks settings and ranks runs": others,
             "intervals are 95%": True,
             stats.TOO_FEW: table["too_few_seeds"].any(),
             f"P(improves) is the chance that a run beats one of {first}": len(self.methods) > 1,
@@ -89,12 +99,17 @@ class Report:
 
     def _rename(self, names: Mapping[str, str]) -> None:
         """A whole task, or an environment in each of its tasks."""
-        parts = {task: task.partition(" ") for task in self.table["task"]}
-        for name in names.keys() - parts.keys() - {env for env, _, _ in parts.values()}:
-            raise UsageError(f"--task-names: no task {name}; {hint(name, parts)}")
-        new = {x: names.get(env, env) + gap + rest for x, (env, gap, rest) in parts.items()}
-        for frame in (x for name in _TABLES.split() if "task" in (x := getattr(self, name))):
-            frame["task"] = [names.get(task, new.get(task, task)) for task in frame["task"]]
+        tasks = dict.fromkeys(self.table["task"])
+        for name in names.keys() - tasks.keys() - {task.partition(" ")[0] for task in tasks}:
+            raise UsageError(f"--task-names: no task {name}; {hint(name, tasks)}")
+
+        def renamed(task: str) -> str:
+            env, gap, rest = task.partition(" ")
+            return names.get(task, names.get(env, env) + gap + rest)
+
+        for frame in (getattr(self, name) for name in _TABLES.split()):
+            for column in frame.columns.intersection(["task", "group"]):
+                frame[column] = [*map(renamed, frame[column])]
 
     def __repr__(self) -> str:
         return printing.text(self.table, self.aggregate, self.notes)
@@ -103,24 +118,46 @@ class Report:
     def latex(self) -> str:
         return printing.latex(self.table, self.aggregate, self.notes)
 
-    @functools.cached_property
+    @property
     def figures(self) -> dict[str, Any]:
         """Matplotlib figures, by the names of their files."""
-        methods, look = self.methods, figures.Look(self._look.xlim)
-        drawn = {"curves": figures.curves(self.curves, methods, self.table, self._look)}
+        return {name: drawn.figure for name, drawn in self._drawn.items()}
+
+    @property
+    def captions(self) -> dict[str, str]:
+        """What a reader of each figure must be told, which is never drawn into it."""
+        return {name: drawn.caption for name, drawn in self._drawn.items()}
+
+    @functools.cached_property
+    def _drawn(self) -> dict[str, Any]:
+        methods, look, first = self.methods, self._look, self.table["metric"][0]
+        table, plain = self.table[self.table["metric"] == first], figures.Look(size=look.size)
+        on_a_curve = self.tests["task"] if len(self.tests) else []
+
+        def in_time(bands: pd.DataFrame, look: Any) -> Any:
+            return figures.curves(bands[~bands["task"].isin(on_a_curve)], methods, table, look)
+
+        drawn = {"curves": in_time(self.curves, look)}
         for (name,), own in _groups(self.diagnostics, "score"):
-            drawn[f"diagnostic-{name}"] = figures.curves(own, methods, self.table, look)
+            drawn[f"diagnostic-{name}"] = in_time(own, plain._replace(xlim=look.xlim))
+        for (field, metric), own in _groups(self.tests, "field", "metric"):
+            name, own_look = f"test-{field}", plain._replace(xlabel=look.test_xlabel)
+            if metric == first:
+                own_look = own_look._replace(ylabel=look.ylabel)
+            drawn[name if metric == first else f"{name}-{metric}"] = figures.tests(
+                own, methods, own_look
+            )
         for (field,), own in _groups(self.sensitivity, "field"):
-            drawn[f"sensitivity-{field}"] = figures.sensitivity(own, methods)
+            drawn[f"sensitivity-{field}"] = figures.sensitivity(own, methods, plain)
         for (x, y), own in _groups(self.heatmaps, "x_field", "y_field"):
-            drawn[f"heatmap-{x}-{y}"] = figures.heat_map(own, methods)
+            drawn[f"heatmap-{x}-{y}"] = figures.heat_map(own, methods, plain)
         if len(self.search):
-            drawn["search"] = figures.best_so_far(self.search, methods)
+            drawn["search"] = figures.best_so_far(self.search, methods, plain)
         for field in self.search.columns.difference(trials.COLUMNS.split()):
-            drawn[f"search-{field}"] = figures.trials(self.search, methods, field)
+            drawn[f"search-{field}"] = figures.trials(self.search, methods, field, plain)
         if len(self.aggregate):
-            drawn["aggregate"] = figures.aggregate(self.aggregate, methods, self.profiles)
-        return {name.replace("/", "_"): figure for name, figure in drawn.items()}
+            drawn["aggregate"] = figures.aggregate(self.aggregate, methods, self.profiles, plain)
+        return {name.replace("/", "_"): own for name, own in drawn.items()}
 
     def write(self, out: str | Path) -> None:
         """Replace an earlier report, once every table and figure of this one has been made."""
@@ -133,6 +170,8 @@ class Report:
         for name, figure in self.figures.items():
             for kind in ("png", "pdf"):
                 contents[f"{name}.{kind}"] = plots.rendered(figure, kind, plots.PAPER)
+        captions = (f"{name}: {caption}\n" for name, caption in self.captions.items())
+        contents["captions.txt"] = "".join(captions).encode()
         files.export(out, contents, as_a_set=True)
 
 

@@ -87,12 +87,12 @@ class Log:
         return scores, curves | {"steps": ends[None] * (cell["steps_run"] // self.goal)}
 
     def _add_geometric_mean(self, name: str, prefix: str) -> None:
-        """exp(mean(log(1 + x))) − 1 over the scores whose names start so, once they are pooled."""
+        """Over the scores whose names start so, once they are pooled."""
         totals, events = np.stack([x for k, x in self.windows.items() if k.startswith(prefix)], 1)
-        means = np.expm1(np.log1p(totals / np.maximum(events, 1)).mean(0))
+        means = geometric_mean(totals / np.maximum(events, 1))
         self.windows[name] = np.stack([means * events[0], events[0]])
         if curves := [curve for key, curve in self.curves.items() if key.startswith(prefix)]:
-            self.curves[name] = np.expm1(np.log1p(curves).mean(0))
+            self.curves[name] = geometric_mean(curves)
 
     def scores(self, name: str) -> Scores:
         """Over the windows that are complete. A diverged run has no score."""
@@ -112,6 +112,11 @@ class Log:
 
 def score_name(cell: dict[str, Any]) -> str:
     return "mean_reward" if cell["continuing"] else "return"
+
+
+def geometric_mean(scores: Any) -> np.ndarray:
+    """exp(mean(log(1 + x))) − 1 along axis 0."""
+    return np.expm1(np.log1p(scores).mean(0))
 
 
 def score_columns(env_scores: list[str]) -> list[str]:

@@ -23,6 +23,16 @@ class Rollout(NamedTuple):
     score: jax.Array
     ended: jax.Array
     key: jax.Array
+    scores: dict[str, jax.Array]  # the environment's own, as they stand
+
+
+class Outcomes(NamedTuple):
+    """Of some episodes. On a continuing task, the score is the reward a step."""
+
+    score: Any
+    length: Any
+    is_cut: Any
+    scores: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,6 +57,10 @@ class Policy:
         carry, action = self._choose(self.state, carry, obs, key, greedy=greedy)
         return carry, self.task.actions.applied(action)
 
+    def public(self, obs: Any) -> Any:
+        """Without what only a critic may see. A run folder's older `Task` hid nothing."""
+        return self.task.public(obs) if hasattr(self.task, "public") else obs
+
     def first_carry(self) -> Any:
         return jax.tree.map(jnp.zeros_like, self._carry_shapes)
 
@@ -70,21 +84,24 @@ class Policy:
 
     def start(self, key: jax.Array) -> Rollout:
         reset_key, key = jax.random.split(key)
+        episode = self.task.reset(reset_key)
+        step = jax.eval_shape(self.task.step, key, episode, self.task.any_action)[1]
+        scores = dict.fromkeys([*_own(step, "scores"), *_own(step, "rates")], jnp.zeros(()))
         blank = jnp.int32(0), jnp.zeros(()), jnp.bool(False)
-        return Rollout(self.task.reset(reset_key), self.first_carry(), *blank, key)
+        return Rollout(episode, self.first_carry(), *blank, key, scores)
 
     def advance(self, rollout: Rollout, greedy: bool) -> Rollout:
         key, action_key, env_key = jax.random.split(rollout.key, 3)
-        seen = rollout.carry, rollout.episode.obs
+        seen = rollout.carry, self.public(rollout.episode.obs)
         carry, action = self._choose(self.state, *seen, action_key, greedy=greedy)
         episode, step = self.task.step(env_key, rollout.episode, action)
-        return Rollout(episode, carry, rollout.steps + 1, step.score, step.done, key)
+        steps, scores = rollout.steps + 1, _own(step, "scores")
+        for name, rate in _own(step, "rates").items():
+            scores[name] = rollout.scores[name] + (rate - rollout.scores[name]) / steps
+        return Rollout(episode, carry, steps, step.score, step.done, key, scores)
 
-    def play(self, key: jax.Array, episodes: int, cap: int | None, greedy: bool) -> tuple:
-        """Each episode's score, its length, and whether `cap` cut it short.
-
-        The score is the return, or on a continuing task the reward a step.
-        """
+    def play(self, key: jax.Array, episodes: int, cap: int | None, greedy: bool) -> Outcomes:
+        """So many episodes, each of which is cut short at `cap` steps."""
         cap = cap or self.step_cap
 
         def is_running(rollout: Rollout) -> jax.Array:
@@ -94,14 +111,20 @@ class Policy:
         def step(rollout: Rollout) -> Rollout:
             return where(is_running(rollout), self.advance(rollout, greedy), rollout)
 
-        def one_batch(indices: jax.Array) -> tuple:
+        def one_batch(indices: jax.Array) -> Outcomes:
             first = jax.vmap(lambda index: self.start(jax.random.fold_in(key, index)))(indices)
             last = jax.lax.while_loop(lambda rollouts: is_running(rollouts).any(), step, first)
             score = last.score / last.steps if self.task.continuing else last.score
-            return score, last.steps, ~last.ended & (not self.task.continuing)
+            is_cut = ~last.ended & (not self.task.continuing)
+            return Outcomes(score, last.steps, is_cut, last.scores)
 
         # Whole batches, since a remainder would be compiled a second time.
         batch = min(episodes, EPISODES_AT_ONCE)
         indices = jnp.arange(episodes + -episodes % batch).reshape(-1, batch)
         outcomes = jax.lax.map(one_batch, indices)
-        return tuple(x.ravel()[:episodes] for x in outcomes)
+        return jax.tree.map(lambda x: x.ravel()[:episodes], outcomes)
+
+
+def _own(step: Any, field: str) -> dict[str, Any]:
+    """A run folder's older `Step` may lack the field."""
+    return dict(getattr(step, field, None) or {})

@@ -31,7 +31,9 @@ def as_algorithm(rule: Callable, library: Any = common, registry: Any = envs) ->
         if action is not None:
             return task.actions.chosen(action)
         draws = jax.random.uniform(key, (task.action_size,), minval=-1)
-        if task.discrete:
+        if hasattr(task.actions, "uniform"):
+            return task.actions.uniform(draws, task.mask(obs))
+        if task.discrete:  # a run folder's older library
             return task.actions.best(draws, task.mask(obs))
         return task.actions.range[0] + task.actions.range[1] * draws
 

@@ -9,10 +9,11 @@ from typing import Any
 import jax
 
 import envs
-from common import BaseConfig, SettingError, check_bounds
+from common import BaseConfig, SettingError
 from envs import checks
+from envs.draws import Draw, is_draw
 from envs.errors import hint
-from envs.registry import Pinned, pin
+from envs.registry import Pinned, kind_of, pin
 from sweep import values
 from sweep.messages import UsageError, blaming, flag
 from sweep.store import files
@@ -21,7 +22,7 @@ from sweep.store.log import score_columns
 from sweep.store.manifest import ENV_PREFIX, Cell, Manifest, as_stored, canonical_env
 from sweep.store.trials import ROUNDS, Search
 from sweep.train import cells as points
-from sweep.train import devices
+from sweep.train import devices, parameters
 from sweep.train.options import Options
 from sweep.train.program import state_bytes
 
@@ -43,6 +44,7 @@ class Grid:
         settings: Any = {"env": algorithm.Config.__dataclass_fields__["env"].default} | request
         env_params, sweep = (settings.pop(name, None) or {} for name in ("env_params", "sweep"))
         listed = settings.pop("cells", None)
+        randomise = settings.pop("randomise", None) or {}
         for name, value in settings.items():
             with blaming(flag(name)):
                 if name not in self.types:
@@ -54,23 +56,48 @@ class Grid:
         fixed: dict[str, dict] = {point.get("env", settings["env"]): {} for point in varied}
         for env, (name, value) in itertools.product(fixed, env_params.items()):
             with blaming(f"--env-params {name}"):
-                fixed[env][name] = values.read(value, parameter_type(env, name))
+                fixed[env][name] = values.read(value, parameters.kind(env, name))
+        given = {*env_params, *(x.removeprefix(ENV_PREFIX) for x in swept if x not in self.types)}
+        for env, (name, value) in itertools.product(fixed, randomise.items()):
+            with blaming(f"--randomise {name}"):
+                if name in given:
+                    raise ValueError("it is also set or swept")
+                fixed[env][name] = str(parameters.read_draw(value, parameters.kind(env, name)))
         try:
             self.configs = [self._config(settings | point, fixed) for point in varied]
             self.manifest = self._manifest(path, swept)
+            for field in (x for x in swept if x not in self.types):
+                self._require_read(field.removeprefix(ENV_PREFIX))
+            for name in randomise:
+                self._require_read(name)
         except SettingError as error:
             name = error.field.removeprefix(ENV_PREFIX)
             source = flag(name) if name == error.field else f"--env-params {name}"
-            if names := {name, error.field} & {*swept}:
+            if error.field.startswith(ENV_PREFIX) and name in randomise:
+                source = f"--randomise {name}"
+            elif names := {name, error.field} & {*swept}:
                 source = f"{'--sweep' if names & {*sweep} else '--cells'} {name}"
             raise UsageError(f"{source}: {error.cause}") from error
+
+    def _require_read(self, name: str) -> None:
+        """By each environment, under at least one of the other settings."""
+        for env in dict.fromkeys(x.env for x in self.configs if name in x.env_params):
+            own = [x for x in self.configs if x.env == env and name in x.env_params]
+            params = envs.make(env)[1]
+            tried = [x.env_params[name] for x in own]
+            if is_draw(tried[0], getattr(params, name)):
+                tried = [*map(kind_of(params, name), Draw.parse(tried[0]).values)]
+            others = (dataclasses.replace(x, env_params={**x.env_params, name: 0}) for x in own)
+            kinds = {jax.tree.structure(x): x for x in others}.values()
+            if not any(parameters.is_read(self.algorithm, x, name, tried) for x in kinds):
+                raise SettingError(ENV_PREFIX + name, parameters.UNREAD)
 
     def _config(self, settings: Cell, env_params: dict[str, dict]) -> BaseConfig:
         """Any of `settings` that is not a field of `Config` is the environment's."""
         params = dict(env_params[settings["env"]])
         for name in [name for name in settings if name not in self.types]:
             params[name.removeprefix(ENV_PREFIX)] = settings.pop(name)
-        check(config := self.algorithm.Config(**settings, env_params=params))
+        parameters.check(config := self.algorithm.Config(**settings, env_params=params))
         return config
 
     def _read(self, name: str, value: Any, env: str) -> Any:
@@ -88,13 +115,13 @@ class Grid:
         if name in ("seed", "seeds") and name not in self.types:
             raise ValueError("seeds are set by --seeds and --first-seed")
         own = name.removeprefix(ENV_PREFIX)
-        return self.types.get(name) or parameter_type(env, own, *self.types)
+        return self.types.get(name) or parameters.kind(env, own, *self.types)
 
     def _points(self, sweep: dict[str, Any], cells: Any, env: str) -> list[Cell]:
         """What varies in each cell, as values of the right types."""
-        search, parameters = self.options.search, env and envs.make(env)[1]
+        search, params = self.options.search, env and envs.make(env)[1]
         with blaming("--cells"):
-            names = [*self.types, *getattr(parameters, "__dataclass_fields__", ())]
+            names = [*self.types, *getattr(params, "__dataclass_fields__", ())]
             listed = [{}] if cells is None else points.listed(cells, names)
             if both := {name for cell in listed for name in cell} & sweep.keys():
                 raise ValueError(f"{both.pop()} is in --sweep too")
@@ -214,27 +241,6 @@ def _search(manifest: Manifest, options: Options, trials: int) -> Search:
         # As many as keep a search within half the steps of running every trial in full.
         rematch_seeds=manifest.seeds * max(trials, 16) // 16,
     )
-
-
-def parameter_type(env: str, name: str, *settings: str) -> Any:
-    """`settings` are other names that a wrong one may have meant."""
-    params = envs.make(env)[1]
-    if name not in (fields := getattr(params, "__dataclass_fields__", {})):
-        nearest = hint(name, [*fields, *settings])
-        raise ValueError(f"no such setting, nor a parameter of {env}; {nearest}")
-    if not isinstance(default := getattr(params, name), int | float | str | tuple):
-        raise ValueError("only numbers, text and tuples can be set here; write a subclass")
-    if name == "max_steps_in_episode":  # one gymnax environment declares it a float
-        return int
-    return float if fields[name].type in (float, "float") else type(default)
-
-
-def check(config: BaseConfig) -> None:
-    config.check()
-    for name, value in config.env_params.items():
-        bounds = envs.make(config.env)[1].__dataclass_fields__[name].metadata
-        limits = {"at_least": 1, "below": 2**31} if name == "max_steps_in_episode" else bounds
-        check_bounds(ENV_PREFIX + name, value, limits)
 
 
 def _require_room(algorithm: Algorithm, config: BaseConfig) -> None:

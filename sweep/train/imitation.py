@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import optax
 
 from common import descend, where
-from envs.spaces import centre_and_radius
+from envs.actions import as_tree
+from envs.spaces import centre_and_radius, whole_numbers
 from sweep.store.digest import named_leaves
 from sweep.store.policy import Policy
 
@@ -24,10 +25,16 @@ def gap(parent: Policy, new: Policy) -> jax.Array:
         a, b = (jnp.concatenate([*map(jnp.ravel, jax.tree.leaves(x))]) for x in (a, b))
         if new.task.discrete:
             return [old, own], (a != b).any()
-        box = parent.task.action_space
-        return [old, own], abs(a - b) / centre_and_radius(box, box.shape)[1].ravel()
+        parts = jax.tree.leaves(as_tree(parent.task.action_space))
+        return [old, own], abs(a - b) / jnp.concatenate([*map(_half_ranges, parts)])
 
     return _mean(distance, parent, new, _sample(parent, new, jax.random.key(0)))
+
+
+def _half_ranges(space: Any) -> jax.Array:
+    if whole := whole_numbers(space):
+        return jnp.ones(whole[0].size)
+    return centre_and_radius(space, space.shape)[1].ravel()
 
 
 def fitted(parent: Policy, new: Policy, blank: Any, needed: set[str]) -> Policy:
@@ -71,7 +78,11 @@ def _sample(parent: Policy, new: Policy, key: jax.Array) -> Any:
 
     def step(now: Any, _: None) -> tuple:
         now = now._replace(carry=where(now.ended, player.first_carry(), now.carry))
-        return player.advance(now, greedy=False), (now.episode.obs, now.ended, now.key)
+        return player.advance(now, greedy=False), (
+            player.public(now.episode.obs),
+            now.ended,
+            now.key,
+        )
 
     def play(key: jax.Array) -> Any:
         return jax.lax.scan(step, player.start(key), length=STEPS)[1]

@@ -147,7 +147,7 @@ def _evaluate(
     key = jax.random.fold_in(jax.random.fold_in(jax.random.key(EVAL_KEY), seed), updates)
     policy = Policy(config, state, algorithm, algorithm.task(config))
     cap = CONTINUING_EVAL_STEPS if policy.task.continuing else policy.step_cap
-    scores, _, is_cut = policy.play(key, episodes, cap, bool(algorithm.policy_step))
+    scores, _, is_cut, _ = policy.play(key, episodes, cap, bool(algorithm.policy_step))
     return {"eval_return": Pooled(scores.mean(), 1), "eval_cut": Pooled(is_cut.mean(), 1)}
 
 

@@ -1,0 +1,3 @@
+from sweep.play.cli import main
+
+main()

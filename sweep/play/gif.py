@@ -1,0 +1,33 @@
+"""An episode as a GIF, from an environment's `draw`."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image
+
+from sweep.store import files
+from sweep.store.policy import Policy
+
+MOST_FRAMES = 1000
+
+
+def write(path: Path, policy: Policy, key: jax.Array, max_steps: int, greedy: bool) -> None:
+    task, frames, step = policy.task, list[Image.Image](), jax.jit(policy.advance, static_argnums=1)
+    rollout = jax.jit(policy.start)(key)
+    while not rollout.ended and len(frames) < min(max_steps, MOST_FRAMES):
+        frames.append(Image.fromarray(_draw(task.env, rollout.episode.env_state, task.params)))
+        rollout = step(rollout, greedy)
+    milliseconds = int(np.clip(6000 / len(frames), 20, 200))  # a short episode plays slowly
+    options, file = {"append_images": frames[1:], "duration": milliseconds, "loop": 0}, io.BytesIO()
+    frames[0].save(file, "GIF", save_all=True, **options)
+    files.export(path.parent, {path.name: file.getvalue()})
+
+
+def _draw(env: Any, state: Any, params: Any) -> np.ndarray:
+    """A gymnax wrapper passes `draw` on to its environment, but not that environment's state."""
+    if hasattr(type(env), "draw") or not hasattr(env, "_env"):
+        return env.draw(state, params)
+    return _draw(env._env, getattr(state, "env_state", state), params)

@@ -1,0 +1,91 @@
+"""An environment's parameters, as they are set, drawn, swept and tested."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.extend import core
+from jax.interpreters import partial_eval
+
+import envs
+from common import BaseConfig, check_bounds
+from envs.draws import Draw, is_draw
+from envs.errors import hint
+from envs.older import LIMIT
+from sweep import values
+from sweep.store.contract import Algorithm
+from sweep.store.digest import Traced, agree
+from sweep.store.manifest import ENV_PREFIX
+
+UNREAD = "the environment never reads it, so every value would give the same result"
+
+
+def kind(env: str, name: str, *settings: str) -> Any:
+    """`settings` are other names that a wrong one may have meant."""
+    params = envs.make(env)[1]
+    if name not in (fields := getattr(params, "__dataclass_fields__", {})):
+        nearest = hint(name, [*fields, *settings])
+        raise ValueError(f"no such setting, nor a parameter of {env}; {nearest}")
+    if not isinstance(getattr(params, name), int | float | str | tuple):
+        raise ValueError("only numbers, text and tuples can be set here; write a subclass")
+    return envs.registry.kind_of(params, name)
+
+
+def read_draw(given: Any, kind: Any) -> Draw:
+    """From what `--randomise` takes, or from a list."""
+    if kind not in (int, float, bool):
+        raise ValueError("only a number can be drawn")
+    if isinstance(given, tuple) and len(given) == 2:
+        low, high = given
+        raise ValueError(f'{given} is ambiguous; write "{low}:{high}", or [{low}, {high}]')
+    listed, has_period, period = given.partition("@") if isinstance(given, str) else (given, "", "")
+    every = values.read(period, int) if has_period else None
+    if every is not None:
+        check_bounds("", every, {"at_least": 1, "below": 2**31})
+    found = values.read_list(listed, kind)
+    if isinstance(found, values.Range):
+        return Draw((found.low, found.high), True, found.is_log, every)
+    if len(found) < 2:
+        raise ValueError("needs LOW:HIGH or several values; --env-params fixes one")
+    return Draw(tuple(map(float, found)), False, every=every)
+
+
+def check(config: BaseConfig) -> None:
+    config.check()
+    params = envs.make(config.env)[1]
+    for name, value in config.env_params.items():
+        bounds = params.__dataclass_fields__[name].metadata
+        limits = {"at_least": 1, "below": 2**31} if name == LIMIT else bounds
+        for own in Draw.parse(value).values if is_draw(value, getattr(params, name)) else [value]:
+            check_bounds(ENV_PREFIX + name, own, limits)
+
+
+def is_read(algorithm: Algorithm, config: BaseConfig, name: str, tried: Sequence[Any]) -> bool:
+    """Whether a reset or a step, under the algorithm's wrappers, depends on a parameter."""
+
+    def first_step(value: Any, key: jax.Array) -> Any:
+        own = dataclasses.replace(config, env_params={**config.env_params, name: value})
+        task = algorithm.task(own)
+        episode = task.reset(key)
+        outcome = task.step(key, episode, task.any_action)
+        return outcome, task.features(episode.obs), jax.numpy.zeros(task.action_size)
+
+    key = jax.random.key(0)
+    if isinstance(tried[0], float):
+        return _pruned(Traced(first_step, tried[0], key))[0]
+    digests: list[str] = []
+    for value in dict.fromkeys(tried):
+        _pruned(traced := Traced(lambda key, value=value: first_step(value, key), key))
+        digests.append(str(traced.digest()))
+        if not agree(digests[0], digests[-1]):
+            return True
+    return len(digests) == 1
+
+
+def _pruned(traced: Traced) -> list[bool]:
+    """Drop all that its results do not depend on, and say which arguments they do."""
+    program = traced.program.jaxpr
+    kept, is_used = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))
+    traced.program = core.ClosedJaxpr(kept, traced.program.consts)
+    return is_used
