@@ -12,6 +12,7 @@ import sweep
 from algos import ppo, ppo_gae
 from experiments.departures import OFF, SWITCHES
 from experiments.structure.ablation import CHANGES
+from experiments.worlds import critic
 
 SMALL = {"num_envs": 2, "num_steps": 12, "num_minibatches": 3, "update_epochs": 2, "lr": 0.02}
 SMALL |= {"hidden_size": 5, "total_steps": 96, "clip_coef": 0.03}
@@ -196,7 +197,8 @@ def test_every_departure_has_a_row_in_the_ablation():
     networks = {"encoder_size", "hidden_layers", "activation", "shared_torso", "compute_dtype"}
     structured = {name for _, changes in CHANGES.values() for change in changes for name in change}
     at_rest = {"init_std", "bootstrap_limit"}  # their defaults are what ppo.py does
-    assert own - networks - at_rest - {"centre_rate"} <= OFF.keys() | SWITCHES.keys() | structured
+    ablated = OFF.keys() | SWITCHES.keys() | structured | critic.ABLATED.keys()
+    assert own - networks - at_rest - {"centre_rate"} <= ablated
 
 
 def test_it_stays_short_and_has_no_tuned_row():

@@ -16,6 +16,7 @@ from envs import resets
 from envs.applied.regulator import DRIFT, PUSH, Regulator
 from experiments import comparing
 from experiments.shac import ablation
+from experiments.worlds import critic
 
 KEY, TRAPS = jax.random.key(0), "experiments.shac.traps"
 
@@ -137,7 +138,7 @@ def test_what_it_cannot_learn_is_refused_with_its_cause(env, cause, tmp_path):
 def test_every_departure_has_a_row_in_the_ablation():
     names = [field.name for field in dataclasses.fields(shac.Config)]
     changed = {name for x in (ablation.CHANGES | ablation.SWITCHES).values() for name in x}
-    assert {*names[names.index("check_every") :]} - changed == {"privileged"}  # in docs/study.md
+    assert {*names[names.index("check_every") :]} <= changed | critic.ABLATED.keys()
 
 
 @pytest.mark.parametrize("name", ["Regulator", "Savings", "Inventory", "Bidding"])

@@ -13,7 +13,7 @@ from experiments import comparing, harness
 from experiments.shac import compare
 
 STEPS = 100_000
-TASKS = ("Savings", "Regulator", "Pendulum-v1", "Bidding", "Fence", "Cliff", "Detached", "Rounded")
+TASKS = ("Savings", "Regulator", "Pendulum-v1", "Bidding", "Fence", "Cliff", "Detached")
 CHANGES: dict[str, dict[str, Any]] = {
     "nothing": {"lr": shac.Config.lr},
     "never corrected": {"tolerance": 1.0},
@@ -29,6 +29,7 @@ CHANGES: dict[str, dict[str, Any]] = {
 # Each needs a compilation of its own, so only the smooth tasks have them.
 SWITCHES: dict[str, dict[str, Any]] = {
     "no checks": {"check_every": 0},
+    "clipped actions": {"squash": False},
     "raw rewards": {"norm_reward": False},
     "bootstrap at the limit": {"bootstrap_limit": True},
 }

@@ -19,22 +19,24 @@ TRAPS = "experiments.shac.traps"
 DESIGN = dict.fromkeys(["Regulator", "Savings", "Inventory", "Pendulum-v1"], 500_000)
 FAULTY = dict.fromkeys(["Bidding", *(f"{TRAPS}:{x}" for x in ("Fence", "Cliff"))], 200_000)
 FAULTY |= {f"{TRAPS}:{x}": 200_000 for x in ("Detached", "Rounded")}
-# These were set aside before the file was designed. Whoever changes it after a look must say so.
-SET_ASIDE = {"Hedging": 500_000, "Reacher-misc": 100_000, "PointRobot-misc": 100_000}
-SET_ASIDE |= dict.fromkeys(["brax/reacher", "playground/CartpoleBalance"], 100_000)
-SET_ASIDE |= {"playground/PendulumSwingup": 100_000}
-TASKS = {name.rpartition(":")[2]: (name, x) for name, x in (DESIGN | FAULTY | SET_ASIDE).items()}
+# These were set aside, but a first look at them changed the horizon, init_std and critic_lr.
+SEEN = {"Hedging": 500_000, "Reacher-misc": 100_000, "PointRobot-misc": 100_000}
+# No choice rests on these. Whoever changes the file after a look must move them up.
+SET_ASIDE = dict.fromkeys(["Swimmer-misc", "brax/reacher"], 100_000)
+SET_ASIDE |= {f"playground/{x}": 100_000 for x in ("CartpoleBalance", "PendulumSwingup")}
+ALL = DESIGN | FAULTY | SEEN | SET_ASIDE
+TASKS = {name.rpartition(":")[2]: (name, x) for name, x in ALL.items()}
 
 
-def played(args: argparse.Namespace, run: sweep.Run, env: str, cell: int = 0) -> np.ndarray:
+def played(run: sweep.Run, env: str, quick: bool = False) -> np.ndarray:
     """Each seed's score, on luck of its own. A suite's physics is slow, so it gets few episodes."""
     task = envs.Task(*envs.make(env))
-    size: dict[str, Any] = (
-        {"episodes": 32, "max_steps": 2000} if task.continuing else {"episodes": 512}
-    )
-    if envs.registry.suite_of(env) or args.quick:
+    size: dict[str, Any] = {"episodes": 512}
+    if task.continuing:
+        size = {"episodes": 32, "max_steps": 2000}
+    if envs.registry.suite_of(env) or quick:
         size["episodes"] = 8
-    return sweep.play(run, env=env, cell=cell, **size)["return"].to_numpy()
+    return sweep.play(run, env=env, **size)["return"].to_numpy()
 
 
 def rule_scores(args: argparse.Namespace, env: str) -> np.ndarray | None:
@@ -43,7 +45,7 @@ def rule_scores(args: argparse.Namespace, env: str) -> np.ndarray | None:
         return None
     settings = {"env": env, "total_steps": 100} | harness.fresh_seeds(args)
     run = harness.train(own_rule, args.out / env.rpartition(":")[2] / "rule", settings, task=env)
-    return played(args, run, env)
+    return played(run, env, args.quick)
 
 
 def own_rule(obs: Any, key: Any, task: str = "") -> Any:
@@ -53,14 +55,13 @@ def own_rule(obs: Any, key: Any, task: str = "") -> Any:
 
 def task_rows(args: argparse.Namespace, name: str) -> list[dict[str, Any]]:
     env, steps = TASKS[name]
-    settings = {"env": env, "total_steps": 1024 if args.quick else steps} | harness.fresh_seeds(
-        args
-    )
+    settings = {"env": env, "total_steps": 1024 if args.quick else steps}
+    settings |= harness.fresh_seeds(args)
     rule, rows = rule_scores(args, env), []
     for module in (shac, ppo_twins) if args.quick else (shac, ppo_gae, ppo_twins):
         method = module.__name__.removeprefix("algos.")
         run = harness.train(module, args.out / name / method, settings, log_points=20)
-        scores = played(args, run, env)
+        scores = played(run, env, args.quick)
         row = {"task": name, "steps": steps, "method": method}
         row |= {"median": np.median(scores), "worst": scores.min(), "ci": mean_interval(scores)[1]}
         row["auc"] = run.summary["auc"].mean()

@@ -24,6 +24,7 @@ class TellingCartPole(BlindCartPole):
 
 
 TELLING = "experiments.worlds.critic:TellingCartPole"
+ABLATED = {"privileged": [True, False]}
 HIDDEN_MASS = {"env": "Pendulum-v1", "randomise": {"m": "0.5:2"}, "total_steps": 200_000}
 TASKS: dict[str, tuple[Any, dict[str, Any]]] = {
     "mass": (ppo_gae, HIDDEN_MASS),
@@ -37,7 +38,7 @@ def experiment(args: argparse.Namespace) -> None:
     for name in args.only:
         module, settings = TASKS[name]
         size = harness.fresh_seeds(args) | ({"total_steps": 4096} if args.quick else {})
-        both = {"privileged": [True] if args.quick else [True, False]}
+        both = {"privileged": [True]} if args.quick else ABLATED
         run = harness.train(module, args.out / name, settings, size, sweep=both)
         lines = {f"privileged={x}": (run, cell) for cell, x in enumerate(both["privileged"])}
         rows += [{"task": name} | row for row in comparing.scores(lines)]
