@@ -54,10 +54,8 @@ class AsBrax(Wrapper):
     def reset(self, rng: jax.Array) -> State:
         reset_key, key = jax.random.split(rng)
         episode = self.task.reset(reset_key)
-        zero = jnp.zeros(())
-        return State(
-            None, self.task.features(episode.obs), zero, zero, info={"own": (episode, key)}
-        )
+        features, zero = self.task.features(episode.obs), jnp.zeros(())
+        return State(None, features, zero, zero, info={"own": (episode, key)})
 
     def step(self, state: State, action: jax.Array) -> State:
         episode, key = state.info["own"]
@@ -76,9 +74,9 @@ def score(task: common.Task, act: Any) -> float:
         return episode, (outcome.score, outcome.done)
 
     def play(key: jax.Array) -> jax.Array:
-        scores, ends = jax.lax.scan(step, task.reset(key), jax.random.split(key, task.time_limit))[
-            1
-        ]
+        reset_key, key = jax.random.split(key)
+        keys = jax.random.split(key, task.time_limit)
+        _, (scores, ends) = jax.lax.scan(step, task.reset(reset_key), keys)
         return scores[ends.argmax()]
 
     returns = jax.jit(jax.vmap(play))(jax.random.split(jax.random.key(2**31 - 1), EPISODES))

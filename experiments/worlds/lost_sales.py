@@ -61,10 +61,12 @@ def experiment(args: argparse.Namespace) -> None:
         module, settings = METHODS[name]
         size = harness.fresh_seeds(args) | ({"total_steps": 4096} if args.quick else {})
         run = harness.train(module, args.out / name, DRAWN, settings, size)
-        tests = sweep.play(run, {"demand": demands}, episodes=2 if args.quick else 16)
-        for demand in demands:
-            costs = -tests["return"][tests["demand"] == demand]
-            rows.append(row(name, demand, costs, best[demand]))
+        for method, greedy in {name: False, f"{name}, greedy": True}.items():
+            episodes = 2 if args.quick else 16
+            tests = sweep.play(run, {"demand": demands}, episodes=episodes, greedy=greedy)
+            for demand in demands:
+                costs = -tests["return"][tests["demand"] == demand]
+                rows.append(row(method, demand, costs, best[demand]))
     harness.save_table(args, "worlds", rows)
 
 
