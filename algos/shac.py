@@ -42,6 +42,7 @@ class Config(common.BaseConfig):
     check_every: int = setting(4, "windows from one check to the next; 0: none", at_least=0)
     check_memory: float = setting(20.0, "checks that the misfit is pooled over", at_least=1)
     tolerance: float = setting(0.05, "the misfit past which to correct; 1: never", at_least=0)
+    distrust: float = setting(1.0, "how far misfit then shrinks the slopes", at_least=0, at_most=1)
     slope_cap: float = setting(3.0, "an environment's largest slopes, over the usual", above=0)
     squash: bool = setting(True, "keep the mean within the bounds; if not, actions are clipped")
     output_scale: float = setting(0.2, "factor on the actor's outputs", above=0)
@@ -268,7 +269,10 @@ def rollout(config: Config, state: State, key: jax.Array, is_check: Any) -> tupl
 
     gain, slope, (after, window) = common.slopes(lambda x: gains(config, start, keys, x), noise)
     weight = taming(slope, config.slope_cap)
-    pooled = after.misfit * (1 - 1 / config.check_memory) + misfit(gain, slope, noise, weight)
+    # If twins end apart then an action caused an end, which no slope shows.
+    end_alike = (window.steps.done == twin(window.steps.done)).all(0)
+    found = misfit(gain, slope * end_alike[:, None], noise, weight)
+    pooled = after.misfit * (1 - 1 / config.check_memory) + found
     after = after._replace(
         episodes=jax.vmap(common.where)(leader == places, after.episodes, state.episodes),
         misfit=jnp.where(is_check, pooled, after.misfit),
@@ -328,16 +332,18 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     now_value = value(config, state, state.slow_critic, steps.obs)
     error = window.reward + config.gamma * window.later_value - now_value
     discounted = discounts(steps.done, config.gamma) * error
-    advantage = unexplained(discounted, steps.done, window.slope, window.noise, config.td_lambda)
-    window = window._replace(slope=jnp.where(is_corrected, twin(window.slope), window.slope))
+    share = state.misfit[0] * common.inverse_root(state.misfit[1]) ** 2
+    # Only rare, large terms would cancel a wrong slope, and the gradient's clip would cut those.
+    trusted = window.slope * (1 - config.distrust * share)
+    advantage = unexplained(discounted, steps.done, trusted, window.noise, config.td_lambda)
+    window = window._replace(slope=jnp.where(is_corrected, twin(trusted), window.slope))
     state = improve_policy(config, state, window, is_corrected * advantage)
 
     features = make_task(config).features(steps.obs)
     state = state._replace(obs_scale=state.obs_scale.including(features))
     target = now_value + ahead(error, steps.done, config.gamma * config.td_lambda)
     state, metrics = improve_critic(config, state, steps.obs, target, shuffle_key)
-    metrics["misfit"] = state.misfit[0] * common.inverse_root(state.misfit[1]) ** 2
-    metrics["corrected"] = is_corrected
+    metrics |= {"misfit": share, "corrected": is_corrected}
     state = state._replace(updates=state.updates + 1, key=key)
     return state, common.episode_metrics(steps) | metrics
 

@@ -18,6 +18,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     "nothing": {"lr": shac.Config.lr},
     "never corrected": {"tolerance": 1.0},
     "always corrected": {"tolerance": 0.0},
+    "wrong slopes kept whole": {"distrust": 0.0},
     "no pooling of checks": {"check_memory": 1.0},
     "no cap on slopes": {"slope_cap": 1e9},
     "outputs unscaled": {"output_scale": 1.0},
