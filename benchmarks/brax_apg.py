@@ -76,7 +76,7 @@ def score(task: common.Task, act: Any) -> float:
     def play(key: jax.Array) -> jax.Array:
         reset_key, key = jax.random.split(key)
         keys = jax.random.split(key, task.time_limit)
-        _, (scores, ends) = jax.lax.scan(step, task.reset(reset_key), keys)
+        _, (scores, ends) = common.scan(step, task.reset(reset_key), keys)
         return scores[ends.argmax()]
 
     returns = jax.jit(jax.vmap(play))(jax.random.split(jax.random.key(2**31 - 1), EPISODES))

@@ -9,8 +9,7 @@ import common
 import envs
 import sweep
 from algos import ipg, ppo_gae, ppo_gru, ppo_iae, ppo_twins, stream_ac
-from sweep import report, rule
-from sweep.play import cli as play
+from sweep import play, report, rule
 from tests import toy_algorithm as toy
 from tests.commands import refusal
 from tests.test_report import make_folder

@@ -13,7 +13,8 @@ import envs
 import sweep
 from algos import ipg
 from common import Task
-from sweep.play import cli as play
+from sweep import play
+from sweep.play.scoring import KEY
 from tests.commands import SHORT_CHAIN, refusal, train
 
 
@@ -82,7 +83,7 @@ def test_the_gif_shows_the_first_episode(tmp_path, played):
         ]
     assert sum(duration for _, duration in frames) == 200 * length
     task = Task(*envs.make("CartPole-v0"))
-    policy, key = sweep.load(tmp_path).policy(0), jax.random.fold_in(jax.random.key(play.KEY), 0)
+    policy, key = sweep.load(tmp_path).policy(0), jax.random.fold_in(jax.random.key(KEY), 0)
     first_state = jax.jit(lambda: policy.start(key).episode.env_state)()
     np.testing.assert_array_equal(frames[0][0], task.env.draw(first_state, task.params))
     assert (frames[0][0] != frames[-1][0]).any()

@@ -314,7 +314,7 @@ def test_a_reused_folder_holds_only_the_new_report_and_the_users_files(tmp_path)
     assert (out / "heatmap-lr-gamma.pdf").exists()
     (out / "notes.txt").touch()
     report.compare([make_folder(tmp_path / "plain", [1])]).write(out)
-    assert {path.stem for path in out.glob("[!.]*")} == {"table", "curves", "notes"}
+    assert {path.stem for path in out.glob("[!.]*")} == {"table", "curves", "captions", "notes"}
 
 
 def test_a_report_loses_nothing_that_the_user_wrote_or_changed(tmp_path):
@@ -370,7 +370,7 @@ def test_the_command_writes_every_file_and_names_stay_text(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert all(name in printed for name in names) and "with one seed" in printed
     drawn = {f"{name}.{kind}" for name in ("curves", "sensitivity-lr") for kind in ("png", "pdf")}
-    tables = {"table.csv", "table.tex", "curves.csv", "sensitivity.csv"}
+    tables = {"table.csv", "table.tex", "curves.csv", "sensitivity.csv", "captions.txt"}
     assert {path.name for path in out.glob("[!.]*")} == drawn | tables
     assert (out / "curves.pdf").read_bytes().startswith(b"%PDF")
     assert np.asarray(Image.open(out / "sensitivity-lr.png")).std() > 0

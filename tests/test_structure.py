@@ -18,7 +18,7 @@ from envs import checks
 from experiments import rules
 from experiments.structure import tasks
 from experiments.traps.game import Game, Turn
-from sweep.play import cli as play
+from sweep import play
 from tests.commands import refusal, train
 
 UNITS = "experiments.structure.tasks:Units"

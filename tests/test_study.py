@@ -27,8 +27,7 @@ def test_the_study(tmp_path, monkeypatch):
     for line in commands.splitlines():
         _, program, *words = shlex.split(line)
         if program == "-m":
-            module = "sweep.play.cli" if words[0] == "sweep.play" else words[0]
-            importlib.import_module(module).main(words[1:])
+            importlib.import_module(words[0]).main(words[1:])
         else:
             command(shlex.join(words), importlib.import_module(f"algos.{Path(program).stem}"))
 

@@ -13,7 +13,7 @@ from experiments import comparing, harness
 from experiments.shac import compare
 
 STEPS = 100_000
-TASKS = ("Savings", "Regulator", "Pendulum-v1", "Bidding", "Fence", "Cliff", "Detached")
+TASKS = (*compare.DESIGN, "Bidding", "Fence", "Cliff", "Detached")
 CHANGES: dict[str, dict[str, Any]] = {
     "nothing": {"lr": shac.Config.lr},
     "never corrected": {"tolerance": 1.0},

@@ -23,7 +23,6 @@ DRAWN = {"env": "LostSales", "randomise": {"demand": "3:7"}, "total_steps": 20_0
 CHOSEN = {"num_envs": 64, "gamma": 0.98, "gae_lambda": 0.7}  # on seeds 0 and 1
 METHODS: dict[str, tuple[Any, dict[str, Any]]] = {
     "memory": (ppo_gru, CHOSEN),
-    "blind-critic": (ppo_gru, CHOSEN | {"privileged": False}),
     "no-memory": (ppo_gae, CHOSEN),
     "defaults": (ppo_gru, {}),
 }

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from PIL import Image
 
 from sweep.store import files
 from sweep.store.policy import Policy
@@ -15,6 +14,8 @@ MOST_FRAMES = 1000
 
 
 def write(path: Path, policy: Policy, key: jax.Array, max_steps: int, greedy: bool) -> None:
+    from PIL import Image  # late: every command imports this module
+
     task, frames, step = policy.task, list[Image.Image](), jax.jit(policy.advance, static_argnums=1)
     rollout = jax.jit(policy.start)(key)
     while not rollout.ended and len(frames) < min(max_steps, MOST_FRAMES):
