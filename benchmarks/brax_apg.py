@@ -20,7 +20,7 @@ import common
 import sweep
 from algos import shac
 
-TASKS = {"Pendulum-v1": 100_000, "Hedging": 100_000, "Bidding": 100_000, "brax/reacher": 100_000}
+TASKS, STEPS = ("Pendulum-v1", "Hedging", "Bidding"), 100_000
 STEP_SIZES = (1e-3, 3e-3, 1e-2)
 SEEDS = range(100, 104)
 NUM_ENVS, HORIZON, EPISODES = 8, 32, 64
@@ -107,7 +107,7 @@ def show(name: str, method: str, scores: list[float]) -> None:
 
 def main() -> None:
     for name in sys.argv[1:] or TASKS:
-        task, steps = shac.make_task(shac.Config(env=name)), TASKS[name]
+        task, steps = shac.make_task(shac.Config(env=name)), STEPS
         best = max(STEP_SIZES, key=lambda size: apg(task, steps, size, 0))  # noqa: B023
         show(name, f"APG at {best}", [apg(task, steps, best, seed) for seed in SEEDS])
         with tempfile.TemporaryDirectory() as folder:

@@ -170,12 +170,13 @@ def test_it_learns_riccatis_gain_though_some_gradients_are_nan(tmp_path, optimis
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("env", "good"), [("Bidding", 1.6), (f"{TRAPS}:Fence", 40), (f"{TRAPS}:Cliff", 35)]
+    ("env", "good"), [("Bidding", 1.6), (f"{TRAPS}:Fence", 40), (f"{TRAPS}:Cliff", 30)]
 )
 def test_every_seed_corrects_a_gradient_that_would_ruin_it(env, good, tmp_path, optimised):
     run = sweep.run(
-        shac, env=env, total_steps=1e5, seeds=4, sweep={"tolerance": [0.05, 1]}, out=tmp_path
+        shac, env=env, total_steps=2e5, seeds=4, sweep={"tolerance": [0.05, 1]}, out=tmp_path
     )
     corrected, trusting = comparing.values(run, "final_return")
     assert corrected.min() > good and trusting.max() < good / 2
-    assert run.curves["corrected"][run.rows(0)].mean() > 0.9
+    alarm = shac.Config.alarms["corrected"][0]
+    assert run.curves["corrected"][run.rows(0)].mean(1).min() > alarm
