@@ -27,6 +27,13 @@ LONG = (
     "test_idle_actions_and_a_long_run_lose_nothing[algos.ppo_gae",
     "test_idle_actions_and_a_long_run_lose_nothing[algos.stream_ipg",
     "test_idle_actions_and_a_long_run_lose_nothing[algos.ipg_average",
+    "test_idle_actions_and_a_long_run_lose_nothing[algos.stream_ac",
+    "test_it_nears_the_optimum_of_access_control[algos.stream_ipg",
+    "test_random_edits_growths_and_kills[1",
+    "test_random_edits_growths_and_kills[2",
+    "test_every_seed_corrects_a_gradient_that_would_ruin_it[experiments.shac.traps:Fence",
+    "test_every_seed_escapes_the_trap[ends:Skipping",
+    "test_every_seed_escapes_the_trap[ends:Lease",
     "test_every_seed_escapes_the_trap[taxi",
     "test_every_seed_escapes_the_trap[scales:Seasons",
     "test_every_seed_escapes_the_trap[ends:Guarded",
@@ -45,6 +52,7 @@ LONG = (
     "test_quick_size[twins/ablation",
     "test_quick_size[ipg/figure3b",
     "test_quick_size[twins/credit",
+    "test_quick_size[twins/lost_sales",
     "test_quick_size[twins/applied",
 )
 
