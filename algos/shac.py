@@ -42,6 +42,7 @@ class Config(common.BaseConfig):
     check_every: int = setting(4, "windows from one check to the next; 0: none", at_least=0)
     check_memory: float = setting(20.0, "checks that the misfit is pooled over", at_least=1)
     tolerance: float = setting(0.05, "the misfit past which to correct; 1: never", at_least=0)
+    compare_ends: bool = setting(True, "count the whole gap of twins that end apart as misfit")
     distrust: float = setting(1.0, "how far misfit then shrinks the slopes", at_least=0, at_most=1)
     slope_cap: float = setting(3.0, "an environment's largest slopes, over the usual", above=0)
     squash: bool = setting(True, "keep the mean within the bounds; if not, actions are clipped")
@@ -270,7 +271,7 @@ def rollout(config: Config, state: State, key: jax.Array, is_check: Any) -> tupl
     gain, slope, (after, window) = common.slopes(lambda x: gains(config, start, keys, x), noise)
     weight = taming(slope, config.slope_cap)
     # If twins end apart then an action caused an end, which no slope shows.
-    end_alike = (window.steps.done == twin(window.steps.done)).all(0)
+    end_alike = (window.steps.done == twin(window.steps.done)).all(0) | (not config.compare_ends)
     found = misfit(gain, slope * end_alike[:, None], noise, weight)
     pooled = after.misfit * (1 - 1 / config.check_memory) + found
     after = after._replace(

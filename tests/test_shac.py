@@ -137,7 +137,8 @@ def test_what_it_cannot_learn_is_refused_with_its_cause(env, cause, tmp_path):
 
 def test_every_departure_has_a_row_in_the_ablation():
     names = [field.name for field in dataclasses.fields(shac.Config)]
-    changed = {name for x in (ablation.CHANGES | ablation.SWITCHES).values() for name in x}
+    rows = ablation.CHANGES | ablation.SWITCHES | ablation.ENDS
+    changed = {name for x in rows.values() for name in x}
     assert {*names[names.index("check_every") :]} <= changed | critic.ABLATED.keys()
 
 

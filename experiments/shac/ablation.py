@@ -34,6 +34,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "raw rewards": {"norm_reward": False},
     "bootstrap at the limit": {"bootstrap_limit": True},
 }
+ENDS = {"ends not compared": {"compare_ends": False}}  # only on Cliff do actions end episodes
 
 
 def experiment(args: argparse.Namespace) -> None:
@@ -41,6 +42,7 @@ def experiment(args: argparse.Namespace) -> None:
     for name in args.only:
         env = compare.TASKS[name][0]
         changes = CHANGES | (SWITCHES if env in compare.DESIGN and not args.quick else {})
+        changes |= ENDS if name == "Cliff" else {}
         settings = {"env": env, "total_steps": 1024 if args.quick else STEPS, "log_points": 10}
         settings |= harness.fresh_seeds(args) | {"cells": list(changes.values()), "wave_size": 4}
         run = harness.train(shac, args.out / name, settings)
