@@ -23,11 +23,15 @@ def public(obs: Any) -> Any:
     return jax.tree.map_with_path(lambda path, x: None if is_privileged(path) else x, obs)
 
 
+def has_privileged(obs: Any) -> bool:
+    return any(is_privileged(path) for path, _ in jax.tree.leaves_with_path(obs))
+
+
 class Privileged:
     """It adds `size` features to the last axis of a task's, or of their entry `group`."""
 
     def __init__(self, obs: Any, space: Any, env_state: Any) -> None:
-        has_entry = any(is_privileged(path) for path, _ in jax.tree.leaves_with_path(obs))
+        has_entry = has_privileged(obs)
         self._entry = Observations(obs, space, "mlp", is_privileged) if has_entry else None
         self.size = (self._entry.shape[0] if self._entry else 0) + len(drawn_values(env_state))
         self.group = PRIVILEGED

@@ -11,7 +11,8 @@ import jax
 
 import envs
 from envs import older
-from envs.spaces import PRIVILEGED, is_privileged
+from envs.privileged import has_privileged
+from envs.spaces import PRIVILEGED
 from envs.task import NO_TIME_LIMIT
 from sweep import closing, search
 from sweep.messages import label, say
@@ -111,8 +112,7 @@ def _announce_draws(task: Any, config: Any) -> None:
         when += [f"every {draw.every:,} steps"] if draw.every else []
         say(f"{name} is drawn from {draw._replace(every=None)} {' and '.join(when)}")
     obs = jax.eval_shape(lambda: task.env.reset(jax.random.key(0), task.params)[0])
-    has_entry = any(is_privileged(path) for path, _ in jax.tree.leaves_with_path(obs))
-    if has_entry and not task.privileged:
+    if has_privileged(obs) and not task.privileged:
         say(f"note: no network of this run reads the {PRIVILEGED} of {config.env}")
 
 

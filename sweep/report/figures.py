@@ -157,10 +157,8 @@ def trials(rows: pd.DataFrame, methods: list[str], field: str, look: Look) -> Dr
 
 def aggregate(rows: pd.DataFrame, methods: list[str], profiles: pd.DataFrame, look: Look) -> Drawn:
     """A panel for each statistic, and one for the performance profiles."""
-    statistics, size = (
-        rows.groupby("statistic", sort=False),
-        look.size or (2.25, max(1.8, len(methods) / 4)),
-    )
+    statistics = rows.groupby("statistic", sort=False)
+    size = look.size or (2.25, max(1.8, len(methods) / 4))
     with plots.figure(panels=statistics.ngroups + 1, size=size, style=plots.PAPER) as panels:
         for axes, (statistic, own) in zip(panels, statistics, strict=False):
             for row in own.itertuples():

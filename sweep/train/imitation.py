@@ -78,11 +78,8 @@ def _sample(parent: Policy, new: Policy, key: jax.Array) -> Any:
 
     def step(now: Any, _: None) -> tuple:
         now = now._replace(carry=where(now.ended, player.first_carry(), now.carry))
-        return player.advance(now, greedy=False), (
-            player.public(now.episode.obs),
-            now.ended,
-            now.key,
-        )
+        seen = player.public(now.episode.obs), now.ended, now.key
+        return player.advance(now, greedy=False), seen
 
     def play(key: jax.Array) -> Any:
         return jax.lax.scan(step, player.start(key), length=STEPS)[1]
