@@ -12,17 +12,14 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import common
-from common import BaseConfig, Metrics, Pooled, select
+from common import BaseConfig, Metrics, select
 from sweep.store.contract import Algorithm
 from sweep.store.digest import joined
-from sweep.store.policy import Policy
-from sweep.train import devices
+from sweep.train import devices, evaluation
 
 TILE_BYTES = 2**20  # a core trains this much state at a time, so that it stays in its cache
 ONLINE_TILE_BYTES = 2**23  # an update of one step is so small that launching it costs more
 MAX_TILE = 256
-CONTINUING_EVAL_STEPS = 1000
-EVAL_KEY = np.uint32(2**31 + 1)
 CPU_WAVE_BYTES = 2**27  # for each core; a larger wave is no faster, and slower to checkpoint
 MAX_CPU_WAVE = 1024  # for each core, so that a signal is answered within seconds
 # On CPU these compile what runs once in a third of the time. jaxlib 0.11 lost the second.
@@ -107,7 +104,8 @@ class Program:
             self._advance, self._init = lowered.compile(options), compiling.result()
         usage: list[Any] = [self._advance.memory_analysis()]
         if episodes:
-            evaluate = jax.jit(lanes.spread(functools.partial(_evaluate, algorithm, episodes)))
+            play = functools.partial(evaluation.evaluate, algorithm, episodes)
+            evaluate = jax.jit(lanes.spread(play))
             self._evaluate = evaluate.lower(*shapes).compile(options)
             usage.append(self._evaluate.memory_analysis())
         copies = 2 * len(lanes.turns(size))  # twice the state, since a checkpoint copies it
@@ -137,18 +135,6 @@ class Program:
 
 def _stacked(configs: Sequence[BaseConfig], seeds: Any) -> tuple[BaseConfig, np.ndarray]:
     return jax.tree.map(lambda *x: np.array(x, float), *configs), np.array(seeds, np.int32)
-
-
-def _evaluate(
-    algorithm: Algorithm, episodes: int, updates: Any, inputs: Any, state: Any
-) -> Metrics:
-    """On episodes of a key that no training has. A file with no `policy_step` can only sample."""
-    config, seed = inputs
-    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(EVAL_KEY), seed), updates)
-    policy = Policy(config, state, algorithm, algorithm.task(config))
-    cap = CONTINUING_EVAL_STEPS if policy.task.continuing else policy.step_cap
-    scores, _, is_cut, _ = policy.play(key, episodes, cap, bool(algorithm.policy_step))
-    return {"eval_return": Pooled(scores.mean(), 1), "eval_cut": Pooled(is_cut.mean(), 1)}
 
 
 def first_wave_size(algorithm: Algorithm, config: BaseConfig) -> int:
