@@ -126,7 +126,8 @@ def test_old_scores_outlive_either_the_summary_or_the_checkpoints(released, name
     "name",
     [f"format-2-{x}" for x in FORMAT_2]
     + [f"format-3-{x}" for x in ("grid", "continuous", "memory", "iae", "own", "search")]
-    + [f"format-4-{x}" for x in ("ppo", "stream", "rule", "uniform")],
+    + [f"format-4-{x}" for x in ("ppo", "stream", "rule", "uniform")]
+    + [f"format-5-{x}" for x in ("ppo", "tested", "drawn", "market")],
 )
 def test_it_opens_with_its_scores_curves_and_policies(released, name):
     run = sweep.load(folder := released / name)
