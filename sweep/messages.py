@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+MOST_ROWS = 40  # of a printed table
+
 
 class UsageError(Exception):
     """Something the user can mend. The message names the flag or file, and the cause."""

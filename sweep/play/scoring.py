@@ -1,13 +1,14 @@
 """Scoring a run's final policies on whole episodes, and keeping a test in its folder."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
-import pandas as pd
 
 import envs
 from common import MAX_STEPS, check_bounds, jit
@@ -20,6 +21,9 @@ from sweep.store.manifest import Manifest, as_stored
 from sweep.store.policy import Outcomes, Policy
 from sweep.store.run import Run, load
 from sweep.train import devices
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 KEY = np.uint32(2**31)  # every policy meets the same episodes, from a key that no seed has
 MOST_EPISODES = 10**7
@@ -42,6 +46,8 @@ class Result(NamedTuple):
         return means
 
     def table(self) -> pd.DataFrame:
+        import pandas as pd
+
         score, length, is_cut, _ = self.outcomes
         where = {"env": str(self.world.played.env), **self.world.tested}
         columns: dict[str, Any] = {name: [x] * len(self.seeds) for name, x in where.items()}
@@ -67,6 +73,8 @@ def play(
     and `length`, the share of episodes that were `cut`, and the environment's own scores. With
     `env_params` or another `env` it is a test, which the folder keeps for reports.
     """
+    import pandas as pd
+
     devices.start()
     run = run if isinstance(run, Run) else load(run)
     seeds = run.manifest.all_seeds if seed is None else [seed]

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
-from sweep.messages import beside_failures
+from sweep.messages import MOST_ROWS, beside_failures
 from sweep.report.aggregate import TITLES
 
-MOST_ROWS, MOST_DECIMALS = 40, 12
+MOST_DECIMALS = 12
 BY = ["task", "method"]
 # pdfLaTeX stops at a character that it lacks, so one with no command is shown by its number.
 _ENCODER = UnicodeToLatexEncoder(

@@ -1,12 +1,16 @@
 """The one rule for an interval, the one for counting failures, and the one for picking a cell."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from sweep.messages import beside_failures, plus_minus
 from sweep.store.log import finite_mean
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # With fewer, an outcome that one run in five has is missed too often for an interval to hold.
 ENOUGH_SEEDS = 15

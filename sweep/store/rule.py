@@ -9,6 +9,9 @@ import jax
 
 import common
 import envs
+from envs.privileged import public
+from envs.spaces import PRIVILEGED
+from sweep.messages import UsageError
 
 
 def as_algorithm(rule: Callable, library: Any = common, registry: Any = envs) -> dict[str, Any]:
@@ -27,7 +30,12 @@ def as_algorithm(rule: Callable, library: Any = common, registry: Any = envs) ->
 
     def act(config: Any, state: Any, obs: Any, key: jax.Array) -> jax.Array:
         task = make_task(config)
-        action = rule(obs, key, **{x: getattr(config, x) for x in defaults})
+        try:
+            action = rule(_visible(public(obs)), key, **{x: getattr(config, x) for x in defaults})
+        except KeyError as error:
+            if error.args != (PRIVILEGED,):
+                raise
+            raise UsageError(f"the rule reads {PRIVILEGED}, which only a critic may see") from None
         if action is not None:
             return task.actions.chosen(action)
         draws = jax.random.uniform(key, (task.action_size,), minval=-1)
@@ -51,3 +59,10 @@ def as_algorithm(rule: Callable, library: Any = common, registry: Any = envs) ->
         "Config", fields, bases=(library.BaseConfig,), frozen=True, kw_only=True
     )
     return {"Config": kind, "init": init, "update": update, "act": act, "make_task": make_task}
+
+
+def _visible(obs: Any) -> Any:
+    """Without the hidden entry's name. Its value is None, and a rule could return that."""
+    if not isinstance(obs, dict):
+        return obs
+    return {name: _visible(part) for name, part in obs.items() if name != PRIVILEGED}

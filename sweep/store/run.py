@@ -1,16 +1,17 @@
 """A run folder as a `Run`: its tables, which are worked out from its waves, and its policies."""
 
+from __future__ import annotations
+
 import collections
 import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from common import select
 from sweep.messages import UsageError, say
@@ -21,6 +22,9 @@ from sweep.store.log import COUNTS, score_columns, score_name
 from sweep.store.manifest import Manifest
 from sweep.store.policy import Policy
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 class Run:
     """A run folder. `summary` and each of `curves` have a row a run: by cell, then by seed.
@@ -30,6 +34,8 @@ class Run:
     """
 
     def __init__(self, manifest: Manifest) -> None:
+        import pandas as pd
+
         self.manifest, self.swept = manifest, manifest.swept_values
         self.path, self.cells, self.partial = manifest.path, manifest.cells, not manifest.finished
         self.search = manifest.search.table() if manifest.search else None
@@ -58,7 +64,7 @@ class Run:
         return snapshot.stored_algorithm(self.manifest)
 
     @property
-    def tests(self) -> list["Run"]:
+    def tests(self) -> list[Run]:
         """What `sweep.play --env-params` found of the policies that it now has."""
         own = {block.waves for block in self.manifest.blocks}
         found = [Manifest.read(file.parent) for file in self.path.glob("tests/*/config.json")]

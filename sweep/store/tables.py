@@ -1,12 +1,16 @@
 """Tables that people type, or open in a spreadsheet and save again."""
 
+from __future__ import annotations
+
 import csv
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 _FORMULA = r"[=+\-@\t\r]"
 _DELIMITERS = "\t,;|"
@@ -17,7 +21,8 @@ _THOUSANDS = r"[-+]?[1-9]\d{{0,2}}({0}\d{{3}})+"
 def as_csv(frame: pd.DataFrame, **options: Any) -> bytes:
     """A spreadsheet would run a name such as `=x` as a formula; a leading quote keeps it text."""
     quoted = frame.replace(re.compile(f"^({_FORMULA})"), r"'\1", regex=True)
-    return quoted.to_csv(index=False, **options).encode()
+    header = [re.sub(f"^(?={_FORMULA})", "'", str(name)) for name in frame.columns]
+    return quoted.to_csv(index=False, header=header, **options).encode()
 
 
 def read(path: Path, names: Collection[str], numbers: Collection[str] = ()) -> pd.DataFrame:
@@ -26,6 +31,8 @@ def read(path: Path, names: Collection[str], numbers: Collection[str] = ()) -> p
     The header is the first line with one of `names`. With `numbers`, every name must be there, and
     those columns are floats.
     """
+    import pandas as pd
+
     lines, known = path.read_text("utf-8-sig").splitlines(), {*map(_plain, names)}
 
     def matches(line: str, delimiter: str) -> int:
@@ -37,6 +44,7 @@ def read(path: Path, names: Collection[str], numbers: Collection[str] = ()) -> p
     # A table of one column has no delimiter, and gets the first.
     delimiter = max(_DELIMITERS, key=lambda mark: (matches(heading, mark), heading.count(mark)))
     header, *rows = [*csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)] or [[]]
+    header = [re.sub(f"^'(?={_FORMULA})", "", name) for name in header]
     by_line = {line: [*map(str.strip, row)] for line, row in enumerate(rows, start + 2)}
     by_line = {line: row for line, row in by_line.items() if any(row)}
     for line in (line for line, row in by_line.items() if any(row[len(header) :])):

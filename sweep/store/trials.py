@@ -1,10 +1,14 @@
 """What a search has found, as `config.json` keeps it and as `search.csv` shows it."""
 
+from __future__ import annotations
+
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 ROUNDS = (1, 3, 5, 10)  # the tenths of its steps that a trial has run when each round ends
 COLUMNS = "trial score steps failed rematch winner task method metric seeds budget best"
@@ -52,6 +56,8 @@ class Search:
 
     def trials(self) -> pd.DataFrame:
         """A row for each trial on each environment."""
+        import pandas as pd
+
         taken = {name: f"config.{name}" for name in COLUMNS.split()}
         rows = pd.DataFrame(self.settings).rename(columns=taken)
         rows.insert(0, "trial", rows.index // len(self.envs))
@@ -76,6 +82,8 @@ def across_envs(scores: np.ndarray) -> np.ndarray:
 
     The worst of all would let one disastrous trial flatten the differences among the rest.
     """
+    import pandas as pd
+
     frame = pd.DataFrame(scores).dropna(axis=1, how="all")  # where no episode has ended yet
     low = frame.quantile(0.1)
     scaled = (frame - low) / (frame.max() - low).replace(0, 1)
