@@ -1,9 +1,7 @@
-"""A policy's actions as an environment's own, and which of them an observation allows."""
+"""A policy's actions as an environment's own, whose parts keep their declared order."""
 
-import functools
 import math
-from collections.abc import Iterator
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from envs.errors import SettingError
-from envs.spaces import MASK, centre_and_radius, is_mask, parts_of, whole_numbers
+from envs.masks import Masks
+from envs.spaces import centre_and_radius, parts_of, whole_numbers
 
 MOST_JOINT_ACTIONS = 4096
+
+Parts = dict[tuple, Any]  # by the names and the places that lead to each, in the declared order
 
 
 class Heads(NamedTuple):
@@ -32,7 +33,7 @@ class MixedSpan(NamedTuple):
 
 def actions_of(space: Any, heads: bool, obs: Any) -> Any:
     """`Actions`, or `MixedActions` if some parts are whole numbers and some are real."""
-    if len({hasattr(part, "low") for part in jax.tree.leaves(as_tree(space))}) == 1:
+    if len({_is_box(part) for part in leaves_of(space).values()}) == 1:
         return Actions(space, heads, obs)
     if not heads:
         cause = "its actions are partly discrete and partly continuous"
@@ -40,33 +41,57 @@ def actions_of(space: Any, heads: bool, obs: Any) -> Any:
     return MixedActions(space, obs)
 
 
-def as_tree(space: Any) -> Any:
-    """A Dict as a dict of its parts, and a Tuple as a tuple."""
-    if not (parts := parts_of(space)):
-        if not (hasattr(space, "low") or whole_numbers(space)):
-            allowed = "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those"
-            raise SettingError("env", f"its actions are a {type(space).__name__}, not {allowed}")
-        return space
-    trees = {name: as_tree(part) for name, part in parts.items()}
-    return trees if isinstance(space.spaces, dict) else tuple(trees.values())
+def leaves_of(space: Any) -> Parts:
+    """The spaces inside any Dicts and Tuples."""
+    if parts := parts_of(space):
+        return {(name, *at): x for name, own in parts.items() for at, x in leaves_of(own).items()}
+    if not (_is_box(space) or whole_numbers(space)):
+        allowed = "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those"
+        raise SettingError("env", f"its actions are a {type(space).__name__}, not {allowed}")
+    return {(): space}
+
+
+def split(space: Any, applied: Any) -> Parts:
+    """An environment's action as its parts. A rule may give any sequence for a Tuple."""
+    if not (inner := parts_of(space)):
+        return {(): applied}
+    given = dict(applied if isinstance(applied, Mapping) else enumerate(applied))
+    if given.keys() != inner.keys():
+        raise ValueError(f"an action needs the parts {[*inner]}, not {[*given]}")
+    return {
+        (name, *at): x for name, own in inner.items() for at, x in split(own, given[name]).items()
+    }
+
+
+def within(space: Any, applied: Any) -> Any:
+    """An environment's action, with each Box's part clipped to it."""
+    parts = split(space, applied)
+    for at, box in leaves_of(space).items():
+        if _is_box(box):
+            parts[at] = jnp.clip(parts[at], box.low, box.high).astype(jnp.result_type(parts[at]))
+    return _joined(space, parts)
 
 
 class Actions:
     """Boxes, or whole numbers: with `heads` a choice for each, or else one of their combinations.
 
-    A mask over the combinations, in the example `obs`, needs the one choice.
+    A mask over the combinations, in the example `obs`, needs the one choice. `takes` picks the
+    parts of a space that has both kinds.
     """
 
-    def __init__(self, space: Any, heads: bool = False, obs: Any = None) -> None:
+    def __init__(
+        self, space: Any, heads: bool = False, obs: Any = None, takes: Callable = lambda part: True
+    ) -> None:
         self.space = space
-        leaves = jax.tree.leaves(tree := as_tree(space))
-        self._layout: Any = jax.tree.structure(tree)
-        self._boxes = [leaf for leaf in leaves if hasattr(leaf, "low")]
-        self._parts: list = [] if self._boxes else list(map(whole_numbers, leaves))
-        self.choices = tuple(int(n) for counts, _ in self._parts for n in counts.ravel())
-        shapes = [x.shape for at, x in jax.tree.leaves_with_path(obs) if is_mask(at)]
-        can_split = not shapes or self._marks_parts(shapes)
-        self.has_heads = heads and len(self.choices) > 1 and can_split
+        leaves = {at: part for at, part in leaves_of(space).items() if takes(part)}
+        self._paths = list(leaves)
+        self._boxes = [part for part in leaves.values() if _is_box(part)]
+        self._parts: list = [] if self._boxes else list(map(whole_numbers, leaves.values()))
+        pairs = zip(self._paths, self._parts, strict=False)
+        each = [(at, int(n)) for at, (counts, _) in pairs for n in counts.ravel()]
+        self.choices = tuple(n for _, n in each)
+        self._masks = Masks(space, each)
+        self.has_heads = heads and len(self.choices) > 1 and self._masks.can_split(obs)
         self.means = sum(math.prod(box.shape) for box in self._boxes)  # of a Gaussian
         self.size = self.means or math.prod(self.choices)  # of a policy's outputs
         if self.has_heads:
@@ -111,21 +136,25 @@ class Actions:
 
     def applied(self, action: jax.Array) -> Any:
         """A policy's action as the environment takes it: shaped, clipped and of its type."""
+        return _joined(self.space, self.parts(action))
+
+    def parts(self, action: jax.Array) -> Parts:
         if not self.choices:
             ends = np.cumsum([math.prod(box.shape) for box in self._boxes])
             pieces = jnp.split(action, ends[:-1]) if len(ends) > 1 else [action]
-            return self._layout.unflatten(map(_in_box, self._boxes, pieces))
-        action, parts = jnp.asarray(action), []
+            return dict(zip(self._paths, map(_in_box, self._boxes, pieces), strict=True))
+        action, parts = jnp.asarray(action), {}
         each = (action[..., place] for place in range(len(self.choices)))
         numbers = each if self.has_heads else self._digits(action)
-        for counts, starts in self._parts:
+        for at, (counts, starts) in zip(self._paths, self._parts, strict=True):
             own = jnp.stack([next(numbers) for _ in range(counts.size)], axis=-1)
-            parts.append(own.reshape(own.shape[:-1] + counts.shape) + starts)
-        return self._layout.unflatten(parts)
+            parts[at] = own.reshape(own.shape[:-1] + counts.shape) + starts
+        return parts
 
     def chosen(self, applied: Any) -> jax.Array:
         """The inverse of `applied`, for one action."""
-        given = _parts_given(self._layout, applied)
+        by_path = split(self.space, applied)
+        given = [by_path[at] for at in self._paths]
         if not self.choices:
             return _end_to_end([jnp.asarray(x, float) for x in given]).reshape(self.size)
         pairs = zip(given, self._parts, strict=True)
@@ -143,11 +172,6 @@ class Actions:
             scores = jnp.where(self.range.allowed, scores.reshape(len(self.choices), -1), -jnp.inf)
         return scores.argmax(-1).astype(jnp.int32)
 
-    def _marks_parts(self, shapes: list[tuple]) -> bool:
-        choices = self.choices
-        layouts = [(n,) for n in choices], [(sum(choices),)], [(len(choices), max(choices or [0]))]
-        return len(choices) > 1 and shapes in layouts
-
     def _digits(self, action: jax.Array) -> Iterator[jax.Array]:
         """`unravel_index` with no remainder, which jax2onnx cannot take of a batch."""
         for place in range(1, len(self.choices)):
@@ -158,33 +182,7 @@ class Actions:
 
     def mask(self, obs: Any, batch: tuple[int, ...]) -> jax.Array | None:
         """Which actions are legal, [*batch, size], if the observation says."""
-        found = [jnp.asarray(x, bool) for at, x in jax.tree.leaves_with_path(obs) if is_mask(at)]
-        if not found:
-            return None
-        mask, shapes, choices = found[0], [x.shape[len(batch) :] for x in found], self.choices
-        is_joint = bool(choices) and shapes in ([choices], [(math.prod(choices),)])
-        parts = None
-        if self._marks_parts(shapes):
-            if len(shapes[0]) == 2:
-                parts = [mask[..., place, :] for place in range(len(choices))]
-            else:
-                parts = jnp.split(jnp.concatenate(found, -1), np.cumsum(choices)[:-1], axis=-1)
-        described = f"its {MASK} of shape {' and '.join(map(str, shapes))}"
-        if parts and is_joint:
-            cause = "may mark the action's parts or their combinations; make it a tuple of masks"
-            raise SettingError("env", f"{described} {cause}, or the actions one Discrete")
-        if parts and self.has_heads:
-            places = np.arange(max(choices))  # the padding repeats each part's last entry
-            pairs = zip(parts, choices, strict=True)
-            return jnp.concatenate([x[..., places.clip(max=n - 1)] for x, n in pairs], axis=-1)
-        if parts:
-            indices = np.unravel_index(np.arange(self.size), choices)
-            rows = (part[..., index] for part, index in zip(parts, indices, strict=True))
-            return functools.reduce(jnp.logical_and, rows)
-        if not choices or len(found) > 1 or math.prod(shapes[0]) != self.size:
-            actions = choices or "that are continuous"
-            raise SettingError("env", f"{described} does not fit actions {actions}")
-        return mask.reshape(*batch, self.size)
+        return self._masks.read(obs, batch, self.has_heads)
 
 
 class MixedActions:
@@ -195,12 +193,8 @@ class MixedActions:
 
     def __init__(self, space: Any, obs: Any) -> None:
         self.space = space
-        leaves = jax.tree.leaves(tree := as_tree(space))
-        self._layout: Any = jax.tree.structure(tree)
-        self._is_box = [hasattr(leaf, "low") for leaf in leaves]
-        whole, real = self._by_kind(leaves)
-        self._whole = Actions(SimpleNamespace(spaces=whole), heads=True, obs=obs)
-        self._real = Actions(SimpleNamespace(spaces=real))
+        self._whole = Actions(space, heads=True, obs=obs, takes=lambda part: not _is_box(part))
+        self._real = Actions(space, takes=_is_box)
         self.means = self._real.means
         self.size = self._whole.size + self.means
 
@@ -221,22 +215,19 @@ class MixedActions:
 
     def applied(self, action: jax.Array) -> Any:
         choice = action[: -self.means].astype(jnp.int32).reshape(self._whole.first.shape)
-        whole = iter(self._whole.applied(choice))
-        real = iter(self._real.applied(action[-self.means :]))
-        return self._layout.unflatten(next(real if is_box else whole) for is_box in self._is_box)
+        parts = self._whole.parts(choice) | self._real.parts(action[-self.means :])
+        return _joined(self.space, parts)
 
     def chosen(self, applied: Any) -> jax.Array:
-        whole, real = self._by_kind(_parts_given(self._layout, applied))
-        return jnp.append(self._whole.chosen(whole), self._real.chosen(real))
+        return jnp.append(self._whole.chosen(applied), self._real.chosen(applied))
 
     def mask(self, obs: Any, batch: tuple[int, ...]) -> jax.Array | None:
         """Of the choices alone."""
         return self._whole.mask(obs, batch)
 
-    def _by_kind(self, parts: list) -> tuple[tuple, tuple]:
-        pairs = list(zip(parts, self._is_box, strict=True))
-        whole = tuple(part for part, is_box in pairs if not is_box)
-        return whole, tuple(part for part, is_box in pairs if is_box)
+
+def _is_box(space: Any) -> bool:
+    return hasattr(space, "low")
 
 
 def _in_box(box: Any, action: jax.Array) -> jax.Array:
@@ -249,8 +240,9 @@ def _end_to_end(arrays: list) -> Any:
     return arrays[0].ravel() if len(arrays) == 1 else jnp.concatenate([x.ravel() for x in arrays])
 
 
-def _parts_given(layout: Any, applied: Any) -> list:
-    """A rule may give a list for a Tuple, and a space's own sample is an ordered dict."""
-    if layout.num_nodes > 1:
-        applied = dict(applied) if isinstance(applied, dict) else tuple(applied)
-    return layout.flatten_up_to(applied)
+def _joined(space: Any, parts: Parts, at: tuple = ()) -> Any:
+    """A dict for each Dict, and a tuple for each Tuple."""
+    if not (inner := parts_of(space)):
+        return parts[at]
+    joined = {name: _joined(own, parts, (*at, name)) for name, own in inner.items()}
+    return joined if isinstance(space.spaces, dict) else tuple(joined.values())

@@ -1,13 +1,16 @@
 """An environment whose parameters are drawn afresh for each episode."""
 
-import dataclasses
 import functools
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from envs import fields
+from envs.actions import within
 from envs.resets import reset_if
+from envs.spaces import hull
 
 REDRAW_STEPS = 1000  # on a task that has no episodes
 _OWN_KEY = 2**31 - 1  # folded into a key that the environment uses too
@@ -35,13 +38,13 @@ class Draw(NamedTuple):
         values = (":" if self.is_range else ",").join(f"{x:.12g}" for x in self.values)
         return "log:" * self.is_log + values + (f"@{self.every}" if self.every else "")
 
-    def sample(self, key: jax.Array, kind: type) -> jax.Array:
+    def sample(self, key: jax.Array, kind: type, shape: tuple[int, ...] = ()) -> jax.Array:
         """Whole numbers each get a full share of a range, the ends too."""
         if not self.is_range:
-            return jax.random.choice(key, jnp.asarray(self.values, kind))
+            return jax.random.choice(key, jnp.asarray(self.values, kind), shape)
         low, high = self.values
         stop = high if kind is float else high + 1
-        share = jax.random.uniform(key)
+        share = jax.random.uniform(key, shape)
         value = low * (stop / low) ** share if self.is_log else low + share * (stop - low)
         return (value if kind is float else jnp.floor(value)).clip(low, high).astype(kind)
 
@@ -59,19 +62,22 @@ class Drawn(NamedTuple):
 
 
 class Randomised:
-    """`kinds` has each drawn parameter's type, and `widest` the values that its spaces are of."""
+    """Its spaces hold those at all its `extremes`, each of which has a value for every draw.
+
+    `defaults` are the environment's parameters, which give each draw its type and its shape.
+    """
 
     def __init__(
         self,
         env: Any,
         draws: dict[str, Draw],
-        kinds: dict[str, type],
-        widest: dict[str, Any],
+        defaults: Any,
+        extremes: list[dict[str, Any]],
         continuing: bool,
     ) -> None:
         self._env = env
-        self._kinds = kinds
-        self._widest = widest
+        self._defaults = defaults
+        self._extremes = extremes
         self.continuing = continuing
         usual = REDRAW_STEPS if continuing else None
         self.draws = {name: x._replace(every=x.every or usual) for name, x in draws.items()}
@@ -80,14 +86,15 @@ class Randomised:
         return getattr(vars(self).get("_env"), name)
 
     def action_space(self, params: Any) -> Any:
-        return self._env.action_space(dataclasses.replace(params, **self._widest))
+        return hull([self._env.action_space(fields.replaced(params, x)) for x in self._extremes])
 
     def observation_space(self, params: Any) -> Any:
-        return self._env.observation_space(dataclasses.replace(params, **self._widest))
+        each = (fields.replaced(params, x) for x in self._extremes)
+        return hull([self._env.observation_space(own) for own in each])
 
     def with_transition_gradients(self) -> "Randomised":
         env = self._env.with_transition_gradients()
-        return Randomised(env, self.draws, self._kinds, self._widest, self.continuing)
+        return Randomised(env, self.draws, self._defaults, self._extremes, self.continuing)
 
     def reset(self, key: jax.Array, params: Any) -> tuple[Any, Drawn]:
         return self._begin(self._env.reset, key, params)
@@ -112,17 +119,17 @@ class Randomised:
 
     def _sample(self, name: str, key: jax.Array) -> jax.Array:
         own_key = jax.random.fold_in(key, _OWN_KEY - sorted(self.draws).index(name))
-        return self.draws[name].sample(own_key, self._kinds[name])
+        kind = fields.element(fields.kind(self._defaults, name))
+        return self.draws[name].sample(own_key, kind, np.shape(fields.value(self._defaults, name)))
 
     def _begin(self, reset: Any, key: jax.Array, params: Any) -> tuple[Any, Drawn]:
         values = {name: self._sample(name, key) for name in self.draws}
-        obs, env_state = reset(key, dataclasses.replace(params, **values))
+        obs, env_state = reset(key, fields.replaced(params, values))
         return obs, Drawn(env_state, values, jnp.int32(0))
 
     def _advance(self, step: Any, key: jax.Array, state: Drawn, action: Any, params: Any) -> tuple:
-        params = dataclasses.replace(params, **state.values)
-        if hasattr(space := self._env.action_space(params), "low"):  # it may be a narrower one
-            action = jnp.clip(action, space.low, space.high).astype(jnp.result_type(action))
+        params = fields.replaced(params, state.values)
+        action = within(self._env.action_space(params), action)
         obs, env_state, *outcome = step(key, state.env_state, action, params)
         values, steps = dict(state.values), state.steps + 1
         for name, draw in self.draws.items():
@@ -138,6 +145,6 @@ def drawn_values(env_state: Any) -> list[jax.Array]:
     return jax.tree.leaves([node.values for node in nodes if isinstance(node, Drawn)])
 
 
-def is_draw(value: Any, default: Any) -> bool:
-    """Text in place of a number."""
-    return isinstance(value, str) and isinstance(default, int | float)
+def is_draw(value: Any, kind: Any) -> bool:
+    """Text in place of a number, or of a vector of them."""
+    return isinstance(value, str) and fields.element(kind) in (int, float, bool)

@@ -5,14 +5,12 @@ That gymnax called `is_terminal`, asked for no `time` in a state, and never cut 
 
 import contextlib
 import dataclasses
-import inspect
 from typing import Any
 
 import jax
 
-from envs.task import NO_TIME_LIMIT, TRIAL_STEPS, Task
-
-LIMIT = "max_steps_in_episode"
+from envs.fields import LIMIT, NO_TIME_LIMIT
+from envs.task import TRIAL_STEPS, Task
 
 
 def as_meant(env: Any, params: Any) -> tuple[Any, Any]:
@@ -22,12 +20,6 @@ def as_meant(env: Any, params: Any) -> tuple[Any, Any]:
         if has_default_limit(params) and _goes_on(env, params, is_older=env is not original):
             params = dataclasses.replace(params, **{LIMIT: NO_TIME_LIMIT})
     return env, params
-
-
-def defaults_of(env: Any) -> Any:
-    """Its `default_params`, which some authors leave as a plain method."""
-    params = getattr(env, "default_params", None)
-    return params() if inspect.ismethod(params) else params
 
 
 def has_default_limit(params: Any) -> bool:

@@ -33,12 +33,14 @@ class Privileged:
     def __init__(self, obs: Any, space: Any, env_state: Any) -> None:
         has_entry = has_privileged(obs)
         self._entry = Observations(obs, space, "mlp", is_privileged) if has_entry else None
-        self.size = (self._entry.shape[0] if self._entry else 0) + len(drawn_values(env_state))
+        self.size = self._entry.shape[0] if self._entry else 0
+        self.size += sum(x.size for x in drawn_values(env_state))
         self.group = PRIVILEGED
 
     def seen(self, obs: Any, env_state: Any) -> Seen:
         own = [self._entry.features(obs)] if self._entry else []
-        return Seen(public(obs), jnp.hstack([*own, *drawn_values(env_state)]).astype(float))
+        drawn = [x.ravel() if x.ndim else x for x in drawn_values(env_state)]
+        return Seen(public(obs), jnp.hstack([*own, *drawn]).astype(float))
 
     def widened(self, shape: Any) -> Any:
         if isinstance(shape, dict):

@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
-from envs import older
-from envs.draws import Draw, Randomised, is_draw
-from envs.errors import SettingError, UnknownEnvironment, hint, located
-from envs.task import Task
+from envs import fields, older
+from envs.draws import Randomised, is_draw
+from envs.errors import UnknownEnvironment, hint, located
+from envs.randomising import randomised
 
 _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "PixelGrid": ("envs.pixel_grid:PixelGrid", {}),
@@ -44,6 +43,7 @@ _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "Storage": ("envs.applied.storage:Storage", {}),
     "Pricing": ("envs.applied.pricing:Pricing", {}),
     "Dispatch": ("envs.applied.dispatch:Dispatch", {}),
+    "Links": ("envs.applied.links:Links", {}),
     "Regulator": ("envs.applied.regulator:Regulator", {}),
     "Savings": ("envs.applied.savings:Savings", {}),
     "Inventory": ("envs.applied.inventory:Inventory", {}),
@@ -60,6 +60,7 @@ _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     },
 }
 NAMES = tuple(_OURS)
+INTERFACE = ("reset", "step", "action_space", "observation_space")
 # What `pip install` needs for each.
 SUITES = {suite: suite for suite in ("craftax", "pgx", "navix", "jumanji")}
 SUITES |= {x: f"{x} 'mujoco==3.17.*' 'mujoco-mjx==3.17.*'" for x in ("brax", "playground")}
@@ -116,70 +117,29 @@ def make(env: Any, /, **overrides: Any) -> tuple[Any, Any]:
 
     `env` is one of `NAMES`, a gymnax id, `suite/id`, `module:Name`, `path.py:Name`, or `Name`
     itself: an environment, its class, or a function that returns one or `(env, params)`.
-    Text in place of a number, such as "3:7", is a `Draw` for each episode.
+    Text in place of a number, such as "3:7", is a `Draw` for each episode. An override's name may
+    be that of a nested field, as in `**{"motor.power": 5}`.
     """
     name = pin(env)
     env, params = (_build if ":" in name else _build_known)(name)
-    fields = getattr(params, "__dataclass_fields__", {})
-    for field in overrides:
-        if field not in fields:
-            raise UnknownEnvironment(f"{name} has no parameter {field!r}; {hint(field, fields)}")
-        if type(overrides[field]) is int and type(getattr(params, field)) is float:
-            overrides[field] = float(overrides[field])  # or `lax.select` would refuse it
-    drawn = {field: x for field, x in overrides.items() if is_draw(x, getattr(params, field))}
+    drawn = {}
+    for field, x in overrides.items():
+        try:
+            if is_draw(x, fields.kind(params, field)):
+                drawn[field] = x
+        except LookupError as error:
+            raise UnknownEnvironment(f"{name} has no parameter {field!r}; {error}") from None
     overrides = {field: x for field, x in overrides.items() if field not in drawn}
     if drawn:
         static = [pair for pair in overrides.items() if isinstance(pair[1], int | str | tuple)]
         env = _randomised(name, tuple(sorted(drawn.items())), tuple(sorted(static)))
-    return env, dataclasses.replace(params, **overrides) if overrides else params
-
-
-def kind_of(params: Any, name: str) -> type:
-    """A parameter's type. Authors write a float's default as 10, or a limit's as 200.0."""
-    if name == older.LIMIT:
-        return int
-    declared = params.__dataclass_fields__[name].type
-    return float if declared in (float, "float") else type(getattr(params, name))
+    return env, fields.replaced(params, overrides)
 
 
 @functools.cache
 def _randomised(name: str, drawn: tuple, static: tuple) -> Randomised:
-    """Tried out, so that a parameter that cannot vary inside one program is refused by name."""
     env, params = make(name, **dict(static))
-    continuing = Task(env, params, "mlp", heads=True).continuing
-    draws, kinds, widest = {}, {}, {}
-    for field, text in drawn:
-        kind = kinds[field] = kind_of(params, field)
-        try:
-            draw = draws[field] = Draw.parse(text)
-            if field == older.LIMIT:
-                raise ValueError("the time limit is the same for all episodes")
-            ends = [kind(max(draw.values)), kind(min(draw.values))]
-            tasks = [Task(*make(name, **dict(static), **{field: x}), "mlp", True) for x in ends]
-            if tasks[0].actions.choices != tasks[1].actions.choices:
-                raise ValueError("it changes the number of actions")
-            widest[field] = ends[_reach(tasks[1]) > _reach(tasks[0])]
-            own = Randomised(env, dict(draws), dict(kinds), dict(widest), continuing)
-            task = Task(own, params, "mlp", heads=True)
-            jax.eval_shape(functools.partial(_first_step, task), jax.random.key(0))
-        except (TypeError, ValueError, IndexError) as error:
-            cause = str(error) if type(error) is ValueError else located(error)
-            raise SettingError(
-                f"env_params.{field}", f"cannot be drawn from {text}: {cause}"
-            ) from error
-    return own
-
-
-def _reach(task: Task) -> float:
-    """How wide its spaces are."""
-    with jax.core.eval_context():
-        span = Task(task.env, task.params, "mlp", heads=True).actions.range
-        radius = getattr(span, "box", span)[1] if task.actions.means else 0
-        return float(np.sum(radius) + task.feature_shape[0])
-
-
-def _first_step(task: Task, key: jax.Array) -> Any:
-    return task.step(key, task.reset(key), task.any_action)
+    return randomised(env, params, dict(drawn))
 
 
 def forget() -> None:
@@ -248,9 +208,11 @@ def _build(name: Pinned) -> tuple[Any, Any]:
     env, *params = made if isinstance(made, tuple) else (made,)
     if any(kind.__module__ == "gymnasium.core" for kind in type(env).__mro__):
         raise UnknownEnvironment(f"{name} is a Gymnasium environment; purepg needs one in JAX")
-    if not hasattr(env, "step"):
-        raise UnknownEnvironment(f"{name} is not a gymnax environment: it has no step")
-    return older.as_meant(env, params[0] if params else older.defaults_of(env))
+    if lacking := [method for method in INTERFACE if not callable(getattr(env, method, None))]:
+        cause = f"it has no {' or '.join(lacking)}"
+        raise UnknownEnvironment(f"{name} is not a gymnax environment: {cause}")
+    params = params[0] if params else fields.defaults_of(env)
+    return older.as_meant(env, fields.with_whole_limit(params))
 
 
 _FILES: dict[str, tuple[dict[str, Any], dict[str, int]]] = {}  # names, and the files' times

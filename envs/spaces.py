@@ -1,5 +1,7 @@
 """An environment's observations as a network's inputs."""
 
+import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -56,12 +58,31 @@ def parts_of(space: Any) -> dict:
     return dict(parts) if isinstance(parts, dict) else dict(enumerate(parts))
 
 
+def hull(spaces: list) -> Any:
+    """The least space that holds all of these, which differ only in their bounds."""
+    first = spaces[0]
+    if len(spaces) == 1 or first is None:
+        return first
+    if whole_numbers(first):
+        return max(spaces, key=lambda space: np.max(whole_numbers(space)[0]))  # type: ignore[index]
+    wide = copy.copy(first)
+    if names := parts_of(first):
+        parts = {name: hull([parts_of(space)[name] for space in spaces]) for name in names}
+        wide.spaces = parts if isinstance(first.spaces, dict) else tuple(parts.values())
+    elif hasattr(first, "low"):
+        lows, highs = [space.low for space in spaces], [space.high for space in spaces]
+        xp: Any = jnp if any(isinstance(x, jax.Array) for x in lows + highs) else np
+        wide.low = functools.reduce(xp.minimum, lows)
+        wide.high = functools.reduce(xp.maximum, highs)
+    return wide
+
+
 def is_mask(path: tuple) -> bool:
-    return any(_name((key,)) == MASK for key in path)
+    return any(key_name(key) == MASK for key in path)
 
 
 def is_privileged(path: tuple) -> bool:
-    return any(_name((key,)) == PRIVILEGED for key in path)
+    return any(key_name(key) == PRIVILEGED for key in path)
 
 
 def _is_input(path: tuple) -> bool:
@@ -164,7 +185,7 @@ class Observations:
 
     def _entry(self, path: tuple, leaf: Any, space: Any) -> Entry:
         for key in path:
-            space = parts_of(space).get(getattr(key, "idx", _name((key,))))
+            space = parts_of(space).get(getattr(key, "idx", key_name(key)))
         name = jax.tree_util.keystr(path, simple=True, separator=".") or "observation"
         entry = Entry(name, leaf.shape, None, None, levels=_levels(space, leaf.dtype))
         if (whole := whole_numbers(space)) and not _is_multi_binary(space):
@@ -246,5 +267,5 @@ def _may_leave_out_zero(space: Any, shape: tuple[int, ...]) -> bool:
     return _is_traced(space) or bool(np.max(np.asarray(low)) > 0 or np.min(np.asarray(high)) < 0)
 
 
-def _name(path: tuple) -> str:
-    return jax.tree_util.keystr(path[-1:], simple=True)
+def key_name(key: Any) -> str:
+    return jax.tree_util.keystr((key,), simple=True)

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs import structure
+from envs import fields, structure
 from envs.actions import actions_of
 from envs.draws import Randomised
-from envs.errors import SettingError
+from envs.errors import SettingError, located
+from envs.fields import NO_TIME_LIMIT
 from envs.privileged import Privileged, public
 from envs.resets import reset_if
 from envs.spaces import Observations, observation_space
@@ -21,7 +22,6 @@ from envs.spaces import Observations, observation_space
 Tree = TypeVar("Tree")
 
 MAX_STEPS = 2 * 10**9  # step counters are int32
-NO_TIME_LIMIT = 2**31 - 1
 ENDLESS = 10**6  # a task whose time limit is lower has episodes
 TRIAL_STEPS, TRIAL_EPISODES = 20_000, 8  # of the random play that looks for an end
 _GYMNAX_INFO = re.compile("discount|terminated|truncated|final_observation|returned_episode.*")
@@ -84,11 +84,18 @@ class Task:
     ) -> None:
         from gymnax.environments import environment  # late: it starts JAX's backend
 
+        params = fields.with_whole_limit(params)
         self.env, self.params = env, params
-        self.action_space = env.action_space(params)
-        obs, env_state = jax.eval_shape(lambda: tuple(env.reset(jax.random.key(0), params)))
+        try:
+            self.action_space = env.action_space(params)
+            space = observation_space(env, params)
+            obs, env_state = jax.eval_shape(lambda: tuple(env.reset(jax.random.key(0), params)))
+        except SettingError:
+            raise
+        except Exception as error:
+            cause = f"it does not start as a gymnax environment does: {located(error)}"
+            raise SettingError("env", cause) from error
         self.actions = actions_of(self.action_space, heads, obs)
-        space = observation_space(env, params)
         is_dict = network in ("set", "grid", "named")
         self.observations = Observations(obs, space, "mlp" if is_dict else network)
         self.network = network if is_dict else self.observations.network
@@ -134,7 +141,7 @@ class Task:
             return False
         if (declared := getattr(self.env, "continuing", None)) is not None:
             return bool(declared)
-        params = _untraced(self.env, self.params)
+        params = fields.with_defaults(self.params, fields.defaults_of(self.env), _is_traced)
         known = id(self.env), repr(params)
         if known not in _TRIED:
             with jax.core.eval_context():
@@ -339,12 +346,8 @@ def _own_scores(info: dict) -> dict[str, jax.Array]:
     }
 
 
-def _untraced(env: Any, params: Any) -> Any:
-    """With the environment's default for each parameter that a trace does not know."""
-    fields = getattr(params, "__dataclass_fields__", ())
-    traced = [name for name in fields if isinstance(getattr(params, name), jax.core.Tracer)]
-    defaults = {name: getattr(env.default_params, name, 1.0) for name in traced}
-    return dataclasses.replace(params, **defaults) if traced else params
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, jax.core.Tracer)
 
 
 def _widened(now: jax.Array, later: Any) -> jax.Array:

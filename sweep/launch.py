@@ -10,10 +10,10 @@ from typing import Any
 import jax
 
 import envs
-from envs import older
+from envs import fields, older
+from envs.fields import LIMIT, NO_TIME_LIMIT
 from envs.privileged import has_privileged
 from envs.spaces import PRIVILEGED
-from envs.task import NO_TIME_LIMIT
 from sweep import closing, search
 from sweep.messages import label, say
 from sweep.store import files
@@ -118,12 +118,12 @@ def _announce_draws(task: Any, config: Any) -> None:
 
 def _announce_ends(task: Any, env: str, given: Names) -> None:
     """How a user's environment was read, where it could mean two things."""
-    if older.has_default_limit(task.params) and older.LIMIT not in given:
-        say(f"note: an episode of {env} is one step long, which is gymnax's default {older.LIMIT}")
+    if older.has_default_limit(task.params) and LIMIT not in given:
+        say(f"note: an episode of {env} is one step long, which is gymnax's default {LIMIT}")
         say("      if it should go on, set that, or give its class continuing = True")
-    is_lifted = task.time_limit == NO_TIME_LIMIT and older.LIMIT not in given
-    if is_lifted and older.has_default_limit(older.defaults_of(task.env)):
-        say(f"note: {env} goes on past gymnax's default {older.LIMIT} of 1, so it has no limit")
+    is_lifted = task.time_limit == NO_TIME_LIMIT and LIMIT not in given
+    if is_lifted and older.has_default_limit(fields.defaults_of(task.env)):
+        say(f"note: {env} goes on past gymnax's default {LIMIT} of 1, so it has no limit")
     if task.continuing and getattr(task.env, "continuing", None) is None:
         say(f"note: {env} counts as continuing, since random play ended no episode")
 

@@ -10,10 +10,10 @@ import jax
 
 import envs
 from common import BaseConfig, SettingError
-from envs import checks
+from envs import checks, fields
 from envs.draws import Draw, is_draw
 from envs.errors import hint
-from envs.registry import Pinned, kind_of, pin
+from envs.registry import Pinned, pin
 from sweep import values
 from sweep.messages import UsageError, blaming, flag
 from sweep.store import files
@@ -83,10 +83,10 @@ class Grid:
         """By each environment, under at least one of the other settings."""
         for env in dict.fromkeys(x.env for x in self.configs if name in x.env_params):
             own = [x for x in self.configs if x.env == env and name in x.env_params]
-            params = envs.make(env)[1]
+            kind = parameters.kind(env, name)
             tried = [x.env_params[name] for x in own]
-            if is_draw(tried[0], getattr(params, name)):
-                tried = [*map(kind_of(params, name), Draw.parse(tried[0]).values)]
+            if is_draw(tried[0], kind):
+                tried = [*map(fields.element(kind), Draw.parse(tried[0]).values)]
             others = (dataclasses.replace(x, env_params={**x.env_params, name: 0}) for x in own)
             kinds = {jax.tree.structure(x): x for x in others}.values()
             if not any(parameters.is_read(self.algorithm, x, name, tried) for x in kinds):
@@ -121,7 +121,7 @@ class Grid:
         """What varies in each cell, as values of the right types."""
         search, params = self.options.search, env and envs.make(env)[1]
         with blaming("--cells"):
-            names = [*self.types, *getattr(params, "__dataclass_fields__", ())]
+            names = [*self.types, *fields.names(params)]
             listed = [{}] if cells is None else points.listed(cells, names)
             if both := {name for cell in listed for name in cell} & sweep.keys():
                 raise ValueError(f"{both.pop()} is in --sweep too")
@@ -195,11 +195,10 @@ class Grid:
             structure = jax.tree.structure(config)
             if structure not in derived:
                 derived[structure] = self._derived(config)
-                params = envs.make(config.env)[1]
-                defaults = {name: getattr(params, name) for name in config.env_params}
+                defaults = {x: parameters.default(config.env, x) for x in config.env_params}
                 env_defaults.setdefault(config.env, {}).update(defaults)
-            fields = {x.name: getattr(config, x.name) for x in dataclasses.fields(config)}
-            cells.append(fields | derived[structure])
+            settings = {x.name: getattr(config, x.name) for x in dataclasses.fields(config)}
+            cells.append(settings | derived[structure])
         return cells, env_defaults
 
     def _named(self, value: Any) -> str:

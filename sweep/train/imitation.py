@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from common import descend, where
-from envs.actions import as_tree
+from envs.actions import leaves_of, split
 from envs.spaces import centre_and_radius, whole_numbers
 from sweep.store.digest import named_leaves
 from sweep.store.policy import Policy
@@ -19,13 +19,14 @@ FIT_STEPS, FIT_BATCH, FIT_RATE = 3000, 256, 5e-3
 
 def gap(parent: Policy, new: Policy) -> jax.Array:
     """The share of their actions that differ, or their distance in the parent's half-ranges."""
+    space = parent.task.action_space
 
     def distance(obs: Any, key: jax.Array, carries: list) -> tuple:
         (old, a), (own, b) = parent.step(carries[0], obs, key), new.step(carries[1], obs, key)
-        a, b = (jnp.concatenate([*map(jnp.ravel, jax.tree.leaves(x))]) for x in (a, b))
+        a, b = (jnp.concatenate([*map(jnp.ravel, split(space, x).values())]) for x in (a, b))
         if new.task.discrete:
             return [old, own], (a != b).any()
-        parts = jax.tree.leaves(as_tree(parent.task.action_space))
+        parts = leaves_of(space).values()
         return [old, own], abs(a - b) / jnp.concatenate([*map(_half_ranges, parts)])
 
     return _mean(distance, parent, new, _sample(parent, new, jax.random.key(0)))

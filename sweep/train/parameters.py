@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
 from jax.interpreters import partial_eval
 
 import envs
-from common import BaseConfig, check_bounds
+from common import BaseConfig, SettingError, check_bounds
+from envs import fields
 from envs.draws import Draw, is_draw
 from envs.errors import hint
-from envs.older import LIMIT
 from sweep import values
 from sweep.store.contract import Algorithm
 from sweep.store.digest import Traced, agree
@@ -24,17 +25,26 @@ UNREAD = "the environment never reads it, so every value would give the same res
 def kind(env: str, name: str, *settings: str) -> Any:
     """`settings` are other names that a wrong one may have meant."""
     params = envs.make(env)[1]
-    if name not in (fields := getattr(params, "__dataclass_fields__", {})):
-        nearest = hint(name, [*fields, *settings])
-        raise ValueError(f"no such setting, nor a parameter of {env}; {nearest}")
-    if not isinstance(getattr(params, name), int | float | str | tuple):
-        raise ValueError("only numbers, text and tuples can be set here; write a subclass")
-    return envs.registry.kind_of(params, name)
+    try:
+        own = fields.kind(params, name)
+    except LookupError:
+        nearest = hint(name, [*fields.names(params), *settings])
+        raise ValueError(f"no such setting, nor a parameter of {env}; {nearest}") from None
+    if inner := fields.names(fields.value(params, name)):
+        raise ValueError(f"it has fields of its own; name one, such as {name}.{inner[0]}")
+    if not (isinstance(own, fields.Vector) or issubclass(own, int | float | str | tuple)):
+        raise ValueError("only numbers, arrays, text and tuples can be set here; write a subclass")
+    return own
+
+
+def default(env: str, name: str) -> Any:
+    """With tuples for arrays, as a value that is given has."""
+    return fields.plain(fields.value(envs.make(env)[1], name))
 
 
 def read_draw(given: Any, kind: Any) -> Draw:
-    """From what `--randomise` takes, or from a list."""
-    if kind not in (int, float, bool):
+    """From what `--randomise` takes, or from a list. A value that is repeated is the likelier."""
+    if (kind := fields.element(kind)) not in (int, float, bool):
         raise ValueError("only a number can be drawn")
     if isinstance(given, tuple) and len(given) == 2:
         low, high = given
@@ -48,6 +58,8 @@ def read_draw(given: Any, kind: Any) -> Draw:
         return Draw((found.low, found.high), True, found.is_log, every)
     if len(found) < 2:
         raise ValueError("needs LOW:HIGH or several values; --env-params fixes one")
+    if not (isinstance(listed, str) and ":" in listed):
+        found = [values.read(item, kind) for item in values.items(listed)]
     return Draw(tuple(map(float, found)), False, every=every)
 
 
@@ -55,10 +67,15 @@ def check(config: BaseConfig) -> None:
     config.check()
     params = envs.make(config.env)[1]
     for name, value in config.env_params.items():
-        bounds = params.__dataclass_fields__[name].metadata
-        limits = {"at_least": 1, "below": 2**31} if name == LIMIT else bounds
-        for own in Draw.parse(value).values if is_draw(value, getattr(params, name)) else [value]:
+        bounds = getattr(fields.declaration(params, name), "metadata", {})
+        limits = {"at_least": 1, "below": 2**31} if name == fields.LIMIT else bounds
+        own_kind, usual = fields.kind(params, name), fields.value(params, name)
+        each = Draw.parse(value).values if is_draw(value, own_kind) else jax.tree.leaves(value)
+        for own in each:
             check_bounds(ENV_PREFIX + name, own, limits)
+        if isinstance(value, tuple) and hasattr(usual, "shape") and np.shape(value) != usual.shape:
+            cause = f"needs one number, or an array of shape {usual.shape}, not {np.shape(value)}"
+            raise SettingError(ENV_PREFIX + name, cause)
 
 
 def is_read(algorithm: Algorithm, config: BaseConfig, name: str, tried: Sequence[Any]) -> bool:
