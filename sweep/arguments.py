@@ -31,7 +31,13 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             word = unknown[0].partition("=")[0]
             raise UsageError(f"{word}: unknown argument; {hint(word, self._option_string_actions)}")
-        for name in vars(args).keys() & {"env_params", "randomise", "sweep"}:
+        for name in vars(args).keys() & {
+            "env_params",
+            "eval_params",
+            "randomise",
+            "sweep",
+            "where",
+        }:
             with blaming(flag(name)):
                 setattr(args, name, values.assignments(getattr(args, name)))
         return args
@@ -50,7 +56,11 @@ class Parser(argparse.ArgumentParser):
             choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
             shown = "|".join(map(str, choices)) or getattr(kind, "__name__", "value").upper()
             details: Any = {"metavar": shown, "help": text.replace("%", "%%")}
-            if kind is bool and self._get_positional_actions():  # which it would take as its value
+            if kind is dict:
+                details |= {"nargs": "+", "action": "extend", "metavar": "NAME=VALUE"}
+            elif (
+                kind is bool and self._get_positional_actions()
+            ):  # which it would take as its value
                 details = {"action": "store_true", "help": text}
             elif kind is bool:
                 details |= {"nargs": "?", "const": True}

@@ -64,9 +64,12 @@ def _keep_shorter(manifest: Manifest) -> None:
     """Our arrays are replaced and never edited, so they can be shared where links exist."""
     path = manifest.path
     waves = [str(wave.path.relative_to(path)) for wave in checkpoint.saved(manifest)]
+    tested = (file for test in Run(manifest).tests for file in test.path.iterdir())
+    tests = [str(file.relative_to(path)) for file in tested if file.is_file()]
+    names = *manifest.code, *waves, *tests, *ARRAYS, *EXPORTS
     shutil.rmtree(copy := path / f"shorter{files.PARTIAL}", ignore_errors=True)
     with files.writing(copy):
-        for name in (x for x in (*manifest.code, *waves, *ARRAYS, *EXPORTS) if (path / x).exists()):
+        for name in (x for x in names if (path / x).exists()):
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             try:
                 (os.link if name.endswith(".npz") else shutil.copy)(path / name, copy / name)

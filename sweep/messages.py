@@ -65,13 +65,24 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def plus_minus(mean: float, half_width: float) -> str:
-    """Both to the place of the half-width's second digit; the mean alone if there is none."""
+    """Both as the half-width justifies; the mean alone if there is none."""
     if math.isnan(half_width):
         return number(mean)
-    if not 1e-5 <= half_width < 1e12:
+    if not _is_plain(half_width):
         return f"{number(mean)} ± {number(half_width, 2)}"
-    decimals = max(1 - math.floor(math.log10(half_width)), 0)
-    return f"{mean:,.{decimals}f} ± {half_width:,.{decimals}f}"
+    return f"{justified(mean, half_width)} ± {justified(half_width, half_width)}"
+
+
+def justified(value: float, half_width: float) -> str:
+    """Rounded at the second digit of its interval's half-width."""
+    if not (_is_plain(half_width) and math.isfinite(value)):
+        return number(value)
+    decimals = 1 - math.floor(math.log10(float(f"{half_width:.2g}")))
+    return f"{round(value, decimals):z,.{max(decimals, 0)}f}"
+
+
+def _is_plain(half_width: float) -> bool:
+    return 1e-5 <= half_width < 1e12
 
 
 def beside_failures(score: str, failed: int, unscored: int, runs: int) -> str:

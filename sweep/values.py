@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from envs.fields import Vector
+
 MAX_RANGE = 1_000_000
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
@@ -53,6 +55,8 @@ def read(value: Any, kind: Any) -> Any:
         value = ast.literal_eval(text) if isinstance(value, str) else value
     except (ValueError, SyntaxError):
         raise ValueError(f"{text!r} is not a Python literal") from None
+    if isinstance(kind, Vector):
+        return kind(value)
     return tuple(value) if isinstance(value, list) else value
 
 
@@ -72,7 +76,9 @@ def _number(text: str) -> float:
 def items(listed: Any) -> list[Any]:
     """Of a list, or of its text `a,b,c`."""
     if isinstance(listed, str):
-        found = re.findall(r"\([^)]*\)|[^,]+", listed if "(" in listed else listed.strip("[]"))
+        has_groups = "(" in listed or listed.count("[") > 1 and "[[" not in listed
+        text = listed if has_groups else listed.removeprefix("[").removesuffix("]")
+        found = re.findall(r"\([^)]*\)|\[[^]]*\]|[^,]+", text)
         listed = filter(str.strip, found)
     if not (listed := list(listed) if isinstance(listed, Iterable) else [listed]):
         raise ValueError("needs at least one value")

@@ -9,7 +9,8 @@ import common
 import envs
 import sweep
 from algos import ipg, ppo_gae, ppo_gru, ppo_iae, ppo_twins, stream_ac
-from sweep import play, report, rule
+from sweep import report, rule
+from sweep.play import cli as play
 from tests import toy_algorithm as toy
 from tests.commands import refusal
 from tests.test_report import make_folder
@@ -30,8 +31,8 @@ def test_a_rule_is_swept_and_ranked_beside_a_learner(tmp_path):
     assert made.table["task"].nunique() == 1
     assert made.table.iloc[1][["settings", "mean", "p_improvement"]].tolist() == ["chance=1", 10, 1]
     assert made.curves.query("method == 'rule'")["mean"].tolist() == [10, 10]
-    play.main([str(ruled.path), "--cell", "1", "--env-params", "goal_reward=2"])
-    assert report.compare([ruled]).curves["mean"].tolist() == [10, 10, 2]
+    play.main([str(ruled.path), "--greedy", "--env-params", "goal_reward=2"])
+    assert report.compare([ruled]).table["mean"].tolist() == [10, 2]
     assert ruled.policy(cell=1)(0, jax.random.key(0)) == 1
 
 

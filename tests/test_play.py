@@ -13,7 +13,7 @@ import envs
 import sweep
 from algos import ipg
 from common import Task
-from sweep import play
+from sweep.play import cli as play
 from sweep.play.scoring import KEY
 from tests.commands import SHORT_CHAIN, refusal, train
 

@@ -361,7 +361,7 @@ def test_every_swept_value_has_its_own_place_on_the_axis(values):
 def test_the_command_writes_every_file_and_names_stay_text(tmp_path, capsys):
     names = ["=1+1", "_a$\\b$", "+nothing"]
     paths = [
-        make_folder(tmp_path / names[0], [[1, 2], [3, 4], [2, 2]], {"lr": [0.0, 1e-3, 0.1]}),
+        make_folder(tmp_path / names[0], [[1], [4], [2]], {"lr": [0.0, 1e-3, 0.1]}),
         make_folder(tmp_path / names[1], [[-1], [-2]], {"optimizer": ["sgd", "adam"]}),
         make_folder(tmp_path / names[2], [NAN, NAN], diverged=1),
     ]
@@ -375,8 +375,9 @@ def test_the_command_writes_every_file_and_names_stay_text(tmp_path, capsys):
     assert (out / "curves.pdf").read_bytes().startswith(b"%PDF")
     assert np.asarray(Image.open(out / "sensitivity-lr.png")).std() > 0
     table = pd.read_csv(out / "table.csv")
-    assert table["method"].tolist() == ["'=1+1", "_a$\\b$", "'+nothing"]
-    np.testing.assert_equal(table["mean"].to_numpy(), [8, -2, -np.inf])
+    ablated = [f"{names[1]} optimizer={name}" for name in ("sgd", "adam")]
+    assert table["method"].tolist() == ["'=1+1", *ablated, "'+nothing"]
+    np.testing.assert_equal(table["mean"].to_numpy(), [8, -2, -4, -np.inf])
 
 
 def test_mistakes(tmp_path):

@@ -11,7 +11,8 @@ import envs
 import sweep
 from algos import ppo, ppo_gae, ppo_gru, ppo_iae, ppo_twins, shac
 from envs.draws import REDRAW_STEPS, Draw
-from sweep import play, report
+from sweep import report
+from sweep.play import cli as play
 from tests import toy_algorithm as toy
 from tests.commands import command, refusal, train
 

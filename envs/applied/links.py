@@ -77,6 +77,8 @@ class Links(environment.Environment):
     Its score `gap` is the percentage by which the episode falls short of the optimum.
     """
 
+    observation_kinds = {"conflicts": "links"}
+
     @property
     def default_params(self) -> EnvParams:
         return EnvParams()

@@ -11,15 +11,28 @@ from sweep.store import files
 from sweep.store.policy import Policy
 
 MOST_FRAMES = 1000
+NO_DRAW = "has no draw(state, params) method that gives a picture, so there is no GIF"
+
+
+class NoPicture(Exception):
+    """Its message follows the environment's name."""
 
 
 def write(path: Path, policy: Policy, key: jax.Array, max_steps: int, greedy: bool) -> None:
     from PIL import Image  # late: every command imports this module
 
+    if not hasattr(policy.task.env, "draw"):
+        raise NoPicture(NO_DRAW)
     task, frames, step = policy.task, list[Image.Image](), jax.jit(policy.advance, static_argnums=1)
     rollout = jax.jit(policy.start)(key)
     while not rollout.ended and len(frames) < min(max_steps, MOST_FRAMES):
-        frames.append(Image.fromarray(_draw(task.env, rollout.episode.env_state, task.params)))
+        try:
+            picture = np.asarray(_draw(task.env, rollout.episode.env_state, task.params))
+            if picture.dtype != np.uint8 or picture.ndim < 2:
+                raise ValueError(f"it gave {picture.dtype} of shape {picture.shape}")
+            frames.append(Image.fromarray(picture))
+        except Exception as error:  # its `draw` may be of cards or lots, and take anything
+            raise NoPicture(f"{NO_DRAW} ({type(error).__name__}: {error})") from error
         rollout = step(rollout, greedy)
     milliseconds = int(np.clip(6000 / len(frames), 20, 200))  # a short episode plays slowly
     options, file = {"append_images": frames[1:], "duration": milliseconds, "loop": 0}, io.BytesIO()

@@ -1,171 +1,152 @@
-"""Scoring a run's final policies on whole episodes, and keeping a test in its folder."""
+"""Scoring the final policies of the cells that a report would pick, on whole episodes."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 import envs
 from common import MAX_STEPS, check_bounds, jit
+from envs import instances
 from sweep import values
-from sweep.messages import blaming, flag, label, say
-from sweep.play.worlds import World, worlds
-from sweep.store import files
-from sweep.store.log import geometric_mean, score_columns
-from sweep.store.manifest import Manifest, as_stored
-from sweep.store.policy import Outcomes, Policy
-from sweep.store.run import Run, load
+from sweep.messages import UsageError, blaming, flag, say
+from sweep.play.result import Result
+from sweep.play.worlds import worlds
+from sweep.report import request
+from sweep.report.selection import Selection
+from sweep.store.policy import Outcomes, Policy, whole_passes
+from sweep.store.run import Run
 from sweep.train import devices
+from sweep.train.evaluation import EPISODES
 
 if TYPE_CHECKING:
     import pandas as pd
 
 KEY = np.uint32(2**31)  # every policy meets the same episodes, from a key that no seed has
 MOST_EPISODES = 10**7
+BYTES_AN_EPISODE = 64  # of its scores, as they are gathered, summed up and written
 
 
-class Result(NamedTuple):
-    """Of one world. Each array of `outcomes` is [seeds, episodes]."""
+@dataclasses.dataclass
+class Playing:
+    """Where and how to play. Each field is a flag, and a keyword of `play`."""
 
-    world: World
-    policy: Policy  # as it acts there
-    seeds: Sequence[int]
-    cap: int
-    outcomes: Outcomes
+    env_params: Mapping[str, Any]
+    env: Any
+    episodes: int | None
+    max_steps: int | None
+    greedy: bool
+    test: bool
 
-    def means(self) -> dict[str, np.ndarray]:
-        """Each seed's mean of the environment's own scores."""
-        means = {name: x.mean(1) for name, x in self.outcomes.scores.items()}
-        for name, prefix in getattr(self.policy.task.env, "geometric_means", {}).items():
-            means[name] = geometric_mean([x for k, x in means.items() if k.startswith(prefix)])
-        return means
-
-    def table(self) -> pd.DataFrame:
-        import pandas as pd
-
-        score, length, is_cut, _ = self.outcomes
-        where = {"env": str(self.world.played.env), **self.world.tested}
-        columns: dict[str, Any] = {name: [x] * len(self.seeds) for name, x in where.items()}
-        columns |= {"seed": self.seeds, "return": score.mean(1)}
-        columns |= {"length": length.mean(1), "cut": is_cut.mean(1)}
-        own = {f"env_{k}" if k in columns else k: x for k, x in self.means().items()}
-        return pd.DataFrame(columns | own)
+    def __post_init__(self) -> None:
+        self.episodes = _count("episodes", self.episodes, MOST_EPISODES)
+        self.max_steps = _count("max_steps", self.max_steps, MAX_STEPS)
+        self.test = self.test or bool(self.env_params) or self.env is not None
 
 
 def play(
-    run: Run | str | Path,
+    run: Any,
     env_params: Mapping[str, Any] | None = None,
     env: Any = None,
-    cell: int = 0,
+    cell: int | None = None,
     seed: int | None = None,
-    episodes: int = 100,
+    episodes: int | None = None,
     max_steps: int | None = None,
     greedy: bool = False,
+    test: bool = False,
+    **picking: Any,
 ) -> pd.DataFrame:
-    """Score every seed of a cell, or one `seed`. This runs the folder's code.
+    """Score every seed, or one `seed`, of a folder or a list of them. This runs their code.
 
-    The table has a row for each seed and each combination of `env_params`, with the mean `return`
-    and `length`, the share of episodes that were `cut`, and the environment's own scores. With
-    `env_params` or another `env` it is a test, which the folder keeps for reports.
+    With no `cell` it takes those that a report would pick, and `picking` is that report's `metric`
+    and its options that pick cells. With `env_params`, another `env` or `test`, it is a test,
+    which the folder keeps for reports.
+
+    The table has a row for each seed and each combination of `env_params`, and in a test of a data
+    set for each instance. It has the mean `return` and `length`, the share of episodes that were
+    `cut`, and the environment's own scores.
     """
     import pandas as pd
 
     devices.start()
-    run = run if isinstance(run, Run) else load(run)
-    seeds = run.manifest.all_seeds if seed is None else [seed]
-    found = results(run, cell, seeds, env, env_params or {}, episodes, max_steps, greedy)
-    return pd.concat([result.table() for result in found], ignore_index=True)
+    # Or a second test in one process would meet the data that the first one read.
+    envs.registry.forget()
+    jax.clear_caches()
+    playing = Playing(env_params or {}, env, episodes, max_steps, greedy, test)
+    tables = []
+    for own, number in cells_to_play(run, cell, **picking):
+        seeds = own.manifest.all_seeds if seed is None else [seed]
+        tables += [result.table() for result in results(own, number, seeds, playing)]
+    return pd.concat(tables, ignore_index=True)
 
 
-def results(
-    run: Run,
-    cell: int,
-    seeds: Sequence[int],
-    env: Any,
-    env_params: Mapping[str, Any],
-    episodes: int,
-    max_steps: int | None,
-    greedy: bool,
-) -> Iterator[Result]:
-    episodes = _count("episodes", episodes, MOST_EPISODES)
-    max_steps = None if max_steps is None else _count("max_steps", max_steps, MAX_STEPS)
-    policies, is_test = run.policies(cell, seeds), bool(env_params or env)
+def cells_to_play(
+    runs: Any, cell: int | None, metric: Any = "auc", lower_is_better: bool = False, **flags: Any
+) -> list[tuple[Run, int]]:
+    given, selection = request.folders(runs), Selection(**flags)
+    is_plain = selection == Selection() and all(len(run.cells) == 1 for _, run in given)
+    if cell is not None or is_plain:
+        return [(run, cell or 0) for _, run in given]
+    from sweep.report import choices, methods  # late: they load pandas
+
+    sign = -1 if lower_is_better else 1
+    return choices.picked(methods.Pool(given, request.listed(metric)[0], sign, selection))
+
+
+def results(run: Run, cell: int, seeds: Sequence[int], playing: Playing) -> Iterator[Result]:
+    policies, algorithm = run.policies(cell, seeds), run.algorithm
+    greedy = playing.greedy and not algorithm.rule  # a rule has one way of acting
     if lost := run.summary[run.rows(cell)].set_index("seed")["diverged"][seeds].sum():
-        say(f"note: {lost} of {len(seeds)} run(s) diverged, so the actions may mean nothing")
-
-    def policy_in(played: Any, acting: Any, state: Any) -> Policy:
-        return Policy(acting, state, run.algorithm, run.algorithm.task(played))
+        fate = "they count as failed" if playing.test else "the actions may mean nothing"
+        say(f"note: {lost} of {len(seeds)} run(s) diverged, so {fate}")
 
     @jit
-    def outcomes(played: Any, acting: Any, states: Any) -> Outcomes:
+    def outcomes(played: Any, trained: Any, states: Any) -> Outcomes:
         def one(state: Any, seed: jax.Array) -> Outcomes:
-            # In a test each seed has its own episodes, so that an interval counts their luck.
-            key = jax.random.fold_in(jax.random.key(KEY), seed) if is_test else jax.random.key(KEY)
-            return policy_in(played, acting, state).play(key, episodes, max_steps, greedy)
+            policy = Policy(trained, state, algorithm, algorithm.task(trained))
+            if not playing.test:
+                return policy.play(jax.random.key(KEY), episodes(policy), cap, greedy)
+            policy = policy.moved(played)
+            return policy.play(jax.random.key(KEY), episodes(policy), cap, greedy, True, seed)
 
         return jax.lax.map(lambda own: one(*own), (states, np.array(seeds)))
 
-    for world in worlds(policies, env, env_params):
-        policy = policy_in(world.played, world.acting, policies.state)
-        found = jax.device_get(outcomes(world.played, world.acting, policies.state))
-        result = Result(world, policy, seeds, max_steps or policy.step_cap, found)
-        if is_test and seeds == run.manifest.all_seeds:
-            _keep(run, cell, result, greedy)
+    def data_set(policy: Policy) -> int:
+        return instances.count(policy.task) if playing.test else 0
+
+    def episodes(policy: Policy) -> int:
+        size = data_set(policy)
+        return whole_passes(playing.episodes or size or EPISODES, size)
+
+    cap = playing.max_steps
+    for world in worlds(policies, playing.env, playing.env_params):
+        policy = policies.moved(world.played) if playing.test else policies
+        _require_room(len(seeds), episodes(policy))
+        if playing.episodes not in (None, episodes(policy)):
+            say(f"note: a data set is played whole, so there are {episodes(policy):,} episodes")
+        found = jax.device_get(outcomes(world.played, policies.config, policies.state))
+        how = greedy, cap or policy.step_cap, data_set(policy)
+        result = Result(run, cell, seeds, world, policy, *how, found)
+        if playing.test:
+            result = result.without_diverged()
+            if [*seeds] == [*run.manifest.all_seeds]:
+                result.keep()
         yield result
 
 
-def _count(name: str, given: Any, most: int) -> int:
+def _require_room(seeds: int, episodes: int) -> None:
+    if (need := seeds * episodes * BYTES_AN_EPISODE) > devices.host_memory():
+        size = f"{episodes:,} for each of {seeds:,} seeds need {need / 1e9:,.0f} GB"
+        raise UsageError(f"--episodes: {size}, more than this machine has")
+
+
+def _count(name: str, given: Any, most: int) -> int | None:
+    if given is None:
+        return None
     with blaming(flag(name)):
         check_bounds(name, count := values.read(given, int), {"at_least": 1, "at_most": most})
     return count
-
-
-def _keep(run: Run, cell: int, result: Result, greedy: bool) -> None:
-    """A test, as a run folder of exports under `tests/`, in place of any earlier one like it."""
-    test = _test_manifest(run, cell, result, greedy)
-    returns, own = result.outcomes.score.mean(1), result.means()
-    scores = [x for mean in (returns, *own.values()) for x in (mean, mean)]  # an auc, and a final
-    columns = dict(zip(score_columns(list(own)), scores, strict=True))
-    columns["diverged"] = ~np.isfinite(returns)
-    columns["episodes"] = np.full(test.seeds, result.outcomes.score.shape[1])
-    columns["stuck"] = np.zeros(test.seeds, int)
-    steps = np.full(test.seeds, run.cells[cell]["steps_run"])
-    curves = {"steps": steps, "return": returns, "mean_reward": returns, **own}
-    files.write_arrays(test.path / "scores.npz", columns)
-    files.write_arrays(test.path / "curves.npz", {name: x[:, None] for name, x in curves.items()})
-    test.write()
-
-
-def _test_manifest(run: Run, cell: int, result: Result, greedy: bool) -> Manifest:
-    trained, played = run.cells[cell], result.world.played
-    is_home = played.env == result.world.acting.env == run.algorithm.config(trained).env
-    env = trained["env"] if is_home else str(played.env)
-    params = envs.make(played.env)[1]
-    defaults = as_stored({name: getattr(params, name) for name in played.env_params})
-    waves = run.manifest.block_of(cell).waves  # so that the test is dropped if those are replaced
-    cut = float(result.outcomes.is_cut.mean())
-    test_cell: dict[str, Any] = trained | {
-        "env": env,
-        "env_params": as_stored(played.env_params),
-        "trained_with": label(({} if is_home else {"env": trained["env"]}) | trained["env_params"]),
-        "continuing": result.policy.task.continuing,
-        "env_scores": list(result.means()),
-        "test": {"greedy": greedy, "cap": result.cap, "cut": cut, "of": waves},
-    }
-    tested = sorted(as_stored(result.world.tested).items())
-    name = files.digest((waves, trained, tested, greedy, *[env] * (not is_home)))
-    return dataclasses.replace(
-        run.manifest,
-        path=run.path / "tests" / name,
-        cells=[test_cell],
-        swept=[field for field in run.manifest.swept if field in trained],
-        env_defaults={env: run.manifest.env_defaults.get(env, {}) | defaults},
-        search=None,
-        blocks=[],
-        has_source=False,
-    )

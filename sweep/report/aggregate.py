@@ -17,6 +17,10 @@ from sweep.store import files, tables
 TITLES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
 TITLES["p_improvement"] = "P(improves)"
 PROFILE_POINTS = 101
+_OWN_SCALE = (
+    "aggregates are normalised by the lowest and highest scores seen, so they change with the "
+    "methods compared; --reference fixes the scale"
+)
 _VALUE = r"(?<==)[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?!\S)"
 
 
@@ -54,6 +58,35 @@ def bootstrap(statistic: Callable, tasks: list[np.ndarray]) -> pd.DataFrame:
             found = scipy.stats.bootstrap(tasks, statistic, n_resamples=count, **options)
         low, high = np.percentile(found.bootstrap_distribution, [2.5, 97.5], -1, method="nearest")
     return pd.DataFrame({"value": statistic(*tasks), "low": low, "high": high})
+
+
+def by_stage(
+    stages: dict[str, pd.DataFrame], reference: Any, sign: int
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """The aggregates and profiles of the runs of each stage apart, and notes on them."""
+    aggregates, profiles, notes = [pd.DataFrame()], [pd.DataFrame()], []
+    for stage, runs in ((stage, runs) for stage, runs in stages.items() if len(runs)):
+        methods = runs.groupby("task")["method"].transform("nunique")
+        own = runs[methods == runs["method"].nunique()]
+        shared, tasks = own["task"].nunique(), runs["task"].nunique()
+        is_enough = shared > (not reference)
+        if shared < tasks and (is_enough or reference):
+            share = f"the {shared:,} of {tasks:,} tasks that every method has"
+            notes.append(f"{stage} aggregates are of {share}")
+        if not is_enough:
+            continue
+        own = own.assign(normalised=normalise(own, reference, sign))
+        if flat := ", ".join(own["task"][own["normalised"].isna()].unique()):
+            notes.append(f"with equal scores and no --reference, left out of aggregates: {flat}")
+        if (own := own.dropna(subset="normalised")).empty:
+            continue
+        for frames, frame in zip((aggregates, profiles), across_tasks(own), strict=True):
+            frames.append(frame.assign(stage=stage))
+        if np.isinf(runs["value"]).any():
+            notes.append("a run with no score is worse than any, so a mean over it is infinite")
+        if not reference:
+            notes.append(_OWN_SCALE)
+    return pd.concat(aggregates, ignore_index=True), pd.concat(profiles, ignore_index=True), notes
 
 
 def across_tasks(chosen: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

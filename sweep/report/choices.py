@@ -5,20 +5,38 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from envs.draws import Draw
-from sweep.messages import label
+from sweep.messages import UsageError
 from sweep.report import stats
 from sweep.report.methods import Pool, curve_of, task_name
 from sweep.store.log import score_name
 from sweep.store.manifest import ENV_PREFIX
+from sweep.store.run import Run
+from sweep.store.trials import across_envs
 
 MOST_HEAT_MAPS = 6
 _COLUMNS = """cell settings best_of seeds mean low high iqm diverged unscored diverged_in_sweep
 stuck stuck_in_sweep failed scored_mean scored_ci trials budget picked_on reused too_few_seeds
-folder"""
+folder tuned_over"""
+BY = ["task", "method"]
 
 
-def choose(pool: Pool, rows: pd.DataFrame, by: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def best(pool: Pool) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """`choose` for each task and method. This is the one rule, of a report and of a test."""
+    return choose(pool, pool.rows, BY, pool.selection.one_setting)
+
+
+def picked(pool: Pool) -> list[tuple[Run, int]]:
+    """The cells of `best`, in each folder that has them."""
+    rows = pool.rows[pool.rows["cell"].isin(best(pool)[0]["cell"])]
+    runs = (
+        (pool.runs[folder], row) for folder, row in zip(rows["folder"], rows["row"], strict=True)
+    )
+    return list(dict.fromkeys((run, row // run.manifest.seeds) for run, row in runs))
+
+
+def choose(
+    pool: Pool, rows: pd.DataFrame, by: list[str], one_setting: bool = False
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The runs that score the best cell of each group of `by`, and a row for each group.
 
     It is picked on the first half of each cell's seeds. Scoring on those too would reward luck.
@@ -26,8 +44,12 @@ def choose(pool: Pool, rows: pd.DataFrame, by: list[str]) -> tuple[pd.DataFrame,
     of_cell, rivals = rows.groupby("cell")["seed"], rows.groupby(by)["cell"].transform("nunique")
     place, half = of_cell.cumcount(), of_cell.transform("size") // 2
     is_picking = (place < half.clip(lower=1)) & (rivals > 1)
-    best = stats.rank_cells(rows[is_picking], by, pool.sign).drop_duplicates(by)["cell"]
-    is_best = rows["cell"].isin(best) | (rivals == 1)
+    ranked = stats.rank_cells(rows.assign(score=rows["merit"])[is_picking], by)
+    if one_setting:
+        winners = _on_all_tasks(pool, rows, ranked)
+    else:
+        winners = ranked.drop_duplicates(by)["cell"]
+    is_best = rows["cell"].isin(winners) | (rivals == 1)
     chosen = rows[is_best & (~is_picking | (half == 0))]
 
     sweep = rows.assign(budget=rows["steps"] * is_picking, picked_on=is_picking & is_best)
@@ -35,14 +57,29 @@ def choose(pool: Pool, rows: pd.DataFrame, by: list[str]) -> tuple[pd.DataFrame,
     groups = chosen.assign(reused=is_picking, best_of=rivals).groupby(by, sort=False)
     table = summary(chosen, by, pool.sign).join(sweep, rsuffix="_in_sweep")
     table = table.join(groups[["cell", "best_of", "reused"]].first())
-    cells, swept = [pool.cells[i] for i in table["cell"]], {x: pool.swept(x) for x in pool.methods}
+    cells = [pool.cells[place] for place in table["cell"]]
     table = table.assign(
         trials=table["best_of"],
-        settings=[label({name: x.value(name) for name in swept[x.method]}) for x in cells],
+        settings=[cell.label(pool.swept(cell.method)) for cell in cells],
+        tuned_over=[cell.label(pool.tuned_kinds(cell.method)) for cell in cells],
         folder=[str(cell.run.path) for cell in cells],
         cell=[cell.number for cell in cells],
     )
     return chosen, table[_COLUMNS.split()].reset_index()
+
+
+def _on_all_tasks(pool: Pool, rows: pd.DataFrame, ranked: pd.DataFrame) -> list[int]:
+    """The cells of each method's best setting, with the tasks scaled as a search scales them."""
+    winners, worth = [], ranked.set_index("cell")["worth"].replace(-np.inf, np.nan)
+    for method, own in rows.drop_duplicates("cell").groupby("method", sort=False):
+        names = pool.tuned(method)
+        settings = [repr([*map(pool.cells[place].value, names)]) for place in own["cell"]]
+        places = own.assign(setting=settings).pivot_table("cell", "setting", "task", sort=False)
+        if (places := places.dropna().astype(int)).empty:
+            raise UsageError(f"--one-setting: no setting of {method} was run on all of its tasks")
+        scaled = across_envs(places.map(lambda place: worth.get(place, np.nan)).to_numpy())
+        winners += places.iloc[np.nan_to_num(scaled, nan=-1).argmax()].tolist()
+    return winners
 
 
 def summary(runs: pd.DataFrame, by: list[str], sign: int) -> pd.DataFrame:
@@ -67,9 +104,8 @@ def summary(runs: pd.DataFrame, by: list[str], sign: int) -> pd.DataFrame:
 
 def also(pool: Pool, table: pd.DataFrame, chosen: pd.DataFrame, metric: str) -> pd.DataFrame:
     """The table's rows again, with the same runs scored by another metric."""
-    by = ["task", "method"]
-    scores = summary(pool.scored_by(chosen, metric), by, pool.sign)
-    rows = table.drop(columns=scores.columns).join(scores, on=by, how="inner")
+    scores = summary(pool.scored_by(chosen, metric), BY, pool.sign)
+    rows = table.drop(columns=scores.columns).join(scores, on=BY, how="inner")
     return rows.assign(metric=metric, p_improvement=np.nan)[table.columns]
 
 
@@ -134,39 +170,14 @@ def against(pool: Pool, names: dict[str, str], metric: str) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True).assign(metric=metric)
 
 
-def tests(pool: Pool, table: pd.DataFrame, chosen: pd.DataFrame) -> pd.DataFrame:
-    """The table's tests, against each number that varies among them.
-
-    `group` names the tests that differ in that `field` alone. Training had it from `trained_low`
-    to `trained_high`, unless it was on another environment.
-    """
-    cells = chosen.groupby(["task", "method"])["cell"].first()
-    points = []
-    for row in table.to_dict("records"):
-        cell = pool.cells[cells[row["task"], row["method"]]]
-        if "trained_with" not in cell.settings:
-            continue
-        trained = dict(word.partition("=")[::2] for word in cell.settings["trained_with"].split())
-        for field, value in cell.task.items():
-            if type(value) in (int, float) and field != "total_steps":
-                text = str(trained.get(field, pool.defaults[cell.task["env"]][field]))
-                ends = [np.nan] if "env" in trained else Draw.parse(text).values
-                place = {"group": task_name(cell.task, [field]), "field": field, "value": value}
-                points.append(row | place | {"trained_low": min(ends), "trained_high": max(ends)})
-    if not points:
-        return pd.DataFrame()
-    rows = pd.DataFrame(points)
-    varies = rows.groupby(["group", "field"])["value"].transform("nunique") > 1
-    return rows[varies].reset_index(drop=True)
-
-
 def trials(pool: Pool) -> pd.DataFrame:
     """Each search's trials on each task, in the order that they ended.
 
     `budget` is the steps of all the trials so far, and `best` is their best score.
     """
     frames = {}
-    for method, run in ((method, run) for method, runs in pool.methods.items() for run in runs):
+    owners = {(method, cell.run): 0 for method, cells in pool.methods.items() for cell in cells}
+    for method, run in owners:
         if search := run.manifest.search:
             rows = search.trials().drop(columns=["env", "rematch", "winner"], errors="ignore")
             tasks = {cell["env"]: task_name(pool.task(run, cell)) for cell in run.cells}
@@ -174,7 +185,8 @@ def trials(pool: Pool) -> pd.DataFrame:
             rematch = np.multiply(search.rematch_steps, search.rematch_seeds)
             spent = {"budget": rows["steps"] * search.seeds + rematch, "best": search.sign}
             own = {"method": method, "metric": search.metric, "seeds": search.seeds}
-            frames[method, search.digest] = rows.assign(**own, **spent)
+            shown = {task_name(cell.task) for cell in pool.methods[method]}
+            frames[method, search.digest] = rows.assign(**own, **spent)[rows["task"].isin(shown)]
     if not frames:
         return pd.DataFrame()
     rows = pd.concat(frames.values()).sort_values("steps", kind="stable", ignore_index=True)

@@ -11,10 +11,12 @@ import pandas as pd
 
 from sweep.report import plots, stats
 from sweep.report.aggregate import TITLES
+from sweep.report.methods import episode_score
 
 COLUMN = (3.3, 2.6)  # inches: a panel fills one column of a two-column paper
 MOST_MARKERS, MOST_TICKS = 30, 7
 FAILED = "× marks failed runs, and a mean there is of those with a score"
+BAR = {"linewidth": 6, "alpha": 0.5, "solid_capstyle": "butt"}  # a cap would pass the interval
 LINES = ("-", "--", ":", "-.")
 
 
@@ -39,11 +41,8 @@ class Drawn(NamedTuple):
 def curves(bands: pd.DataFrame, methods: list[str], table: pd.DataFrame, look: Look) -> Drawn:
     def draw(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
         axes.set_ylabel(panel["score"].iloc[0].replace("_", " "))
-        if panel["method"].is_unique:  # a test of final policies has one point for each
-            for line, name, style in lines:
-                spread = line["high"] - line["mean"]
-                axes.errorbar([name], line["mean"], spread, fmt="o", color=style["color"])
-            return axes.margins(x=0.25)
+        if panel["method"].is_unique:  # a curve of one point has no line to draw
+            return _side_by_side(axes, lines, "mean")
         for line, name, style in lines:
             plots.band(axes, line["steps"], line["mean"], line["low"], line["high"], name, **style)
         for name, level in look.lines.items():
@@ -73,8 +72,7 @@ def tests(points: pd.DataFrame, methods: list[str], look: Look) -> Drawn:
         if panel["value"].max() > 30 * panel["value"].min() > 0:
             _log_axis(axes, np.unique(panel["value"]))
         _against_value(axes, panel, lines)
-        is_return = (metric := panel["metric"].iloc[0]) in ("auc", "final_return")
-        axes.set_ylabel("return" if is_return else metric.removesuffix("_final"))
+        axes.set_ylabel(episode_score(panel["metric"].iloc[0]))
         ranges = panel[["trained_low", "trained_high"]].dropna().drop_duplicates()
         for low, high in ranges.itertuples(index=False):
             if low < high:
@@ -85,6 +83,32 @@ def tests(points: pd.DataFrame, methods: list[str], look: Look) -> Drawn:
     key = "final policies, with 95% bands; grey marks the values that were trained on"
     key += f"; {FAILED}" * bool(points["failed"].any())
     return _panels(points.assign(task=points["group"]), methods, draw, key, look)
+
+
+def finals(rows: pd.DataFrame, methods: list[str], look: Look) -> Drawn:
+    """The tests that lie on no curve."""
+
+    def draw(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
+        axes.set_ylabel(episode_score(panel["metric"].iloc[0]))
+        _side_by_side(axes, lines, "scored_mean")
+
+    key = "final policies, with 95% intervals" + f"; {FAILED}" * bool(rows["failed"].any())
+    return _panels(
+        rows.assign(high=rows["scored_mean"] + rows["scored_ci"]), methods, draw, key, look
+    )
+
+
+def _side_by_side(axes: Any, lines: list[tuple], mean: str) -> None:
+    """A point for each method, with its interval."""
+    for place, (line, _, style) in enumerate(lines):
+        spread = line["high"] - line[mean]
+        axes.errorbar([place], line[mean], spread, fmt="o", color=style["color"])
+        if np.any(line.get("failed", 0)):
+            axes.plot([place], line[mean], "rx")
+    names = [textwrap.fill(name, 48 // len(lines), break_long_words=False) for _, name, _ in lines]
+    slant = {"rotation": 30, "ha": "right"} if len(lines) > 3 else {}
+    axes.set_xticks(range(len(lines)), [x for _, x, _ in lines] if slant else names, **slant)
+    axes.set_xlim(-0.5, len(lines) - 0.5)
 
 
 def _against_value(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
@@ -158,17 +182,18 @@ def trials(rows: pd.DataFrame, methods: list[str], field: str, look: Look) -> Dr
 def aggregate(rows: pd.DataFrame, methods: list[str], profiles: pd.DataFrame, look: Look) -> Drawn:
     """A panel for each statistic, and one for the performance profiles."""
     statistics = rows.groupby("statistic", sort=False)
-    size = look.size or (2.25, max(1.8, len(methods) / 4))
+    shown = list(rows["method"].unique())
+    size = look.size or (2.25, max(1.8, len(shown) / 4))
     with plots.figure(panels=statistics.ngroups + 1, size=size, style=plots.PAPER) as panels:
         for axes, (statistic, own) in zip(panels, statistics, strict=False):
             for row in own.itertuples():
-                colour = f"C{(place := methods.index(row.method))}"
-                axes.plot([row.low, row.high], [place] * 2, color=colour, linewidth=6, alpha=0.5)
+                colour, place = f"C{methods.index(row.method)}", shown.index(row.method)
+                axes.plot([row.low, row.high], [place] * 2, color=colour, **BAR)
                 axes.plot(row.value, place, "|", color=colour, markersize=11, markeredgewidth=2)
-            axes.set_yticks(range(len(methods)), methods)
-            axes.set(title=TITLES[str(statistic)], ylim=(len(methods) - 0.5, -0.5))
+            axes.set_yticks(range(len(shown)), shown)
+            axes.set(title=TITLES[str(statistic)], ylim=(len(shown) - 0.5, -0.5))
             is_chance = statistic == "p_improvement"
-            axes.set_xlabel(f"over {methods[0]}" if is_chance else "normalised score")
+            axes.set_xlabel(f"over {shown[0]}" if is_chance else "normalised score")
         for line, name, style in _lines(profiles, methods):
             shares = line["value"], line["low"], line["high"]
             plots.band(panels[-1], line["threshold"], *shares, name, **style)

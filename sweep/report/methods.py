@@ -2,48 +2,44 @@
 
 import collections
 import contextlib
+import functools
+import itertools
 import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from envs.errors import hint
 from sweep.messages import UsageError
-from sweep.report import stats
+from sweep.report import selection, stats
+from sweep.report.selection import Cell, Selection
 from sweep.store.digest import agree
-from sweep.store.log import point_scores
+from sweep.store.log import VALIDATION, point_scores
 from sweep.store.manifest import ENV_PREFIX, canonical_env, settings_of
 from sweep.store.run import Run, each_seed
 
 
-class Cell(NamedTuple):
-    """Settings of a method on a task, where they were first met."""
-
-    method: str
-    task: dict[str, Any]
-    settings: dict[str, Any]
-    run: Run
-    number: int
-
-    def value(self, field: str) -> Any:
-        return self.settings.get(field, self.task.get(field.removeprefix(ENV_PREFIX)))
-
-
 class Pool:
-    """`rows` has a row a run, by `cell` and then by seed. A `cell` there indexes `cells`."""
+    """`rows` has a row a run, by `cell` and then by seed. A `cell` there indexes `cells`.
 
-    def __init__(self, given: Sequence[tuple[str | None, Run]], metric: str, sign: int) -> None:
+    A run's `merit` is what picks among cells, and higher is better.
+    """
+
+    def __init__(
+        self, given: Sequence[tuple[str | None, Run]], metric: str, sign: int, chosen: Selection
+    ) -> None:
         self.notes, self.cells, self.sign = list[str](), list[Cell](), sign
-        tests = {run: [x for x in run.tests if has(x, metric)] for _, run in given}
-        self.runs = [own for _, run in given for own in (run, *tests[run])]
+        self.metric, self.selection = metric, chosen
+        self.runs = [run for _, run in given]
+        self.tests = {run: run.tests for run in self.runs}
         self._names, self._paths = dict[tuple[str, str], str](), dict[str, str]()
         self.defaults: dict[str, dict[str, Any]] = collections.defaultdict(dict)
         steps = collections.defaultdict(set)
-        for run in self.runs:
+        for run in itertools.chain(self.runs, *self.tests.values()):
             if run.manifest.is_searching:
                 raise UsageError(f"{run.path} has no winner: it was stopped, or every trial failed")
             for env, defaults in run.manifest.env_defaults.items():
@@ -51,10 +47,16 @@ class Pool:
             for cell in (x for x in run.cells if not x.get("is_rule")):
                 steps[self._name(run, cell["env"])].add(_steps(run, cell))
         self._uneven = [env for env, own in steps.items() if max(own) > 1.05 * min(own)]
+        if "total_steps" in chosen.split_by:
+            self._uneven = []
         self.notes += [f"each number of steps on {x} is a task of its own" for x in self._uneven]
-        self.methods, places, frames = self._group(given), dict[str, int](), []
-        for name, run in ((name, run) for name, own in self.methods.items() for run in own):
-            frames += [self._rows(name, x, metric, places) for x in (run, *tests[run])]
+        groups = [self._cells(label, runs) for label, runs in self._group(given).items()]
+        self.methods, places = chosen.methods(groups), dict[str, int]()
+        frames = [
+            self._rows(list(cells), places)
+            for own in self.methods.values()
+            for _, cells in itertools.groupby(own, lambda cell: cell.run)
+        ]
         if (rows := pd.concat(frames, ignore_index=True)).empty:
             raise UsageError("no run has been trained far enough to have a score")
         again = rows.duplicated(["cell", "seed"])
@@ -62,16 +64,16 @@ class Pool:
             self.notes.append(f"{name} repeats {count:,} run(s) in its folders; each counts once")
         rows = rows[~again].sort_values(["cell", "seed"], ignore_index=True)
         self.rows = stats.with_failures(rows, sign)
+        self.swept = functools.cache(lambda method: selection.swept(self.methods[method]))
+        self.tuned = functools.cache(lambda method: selection.tuned(self.methods[method]))
+        self.tuned_kinds = functools.cache(lambda method: selection.kinds(self.methods[method]))
         self._note_differences()
 
-    def swept(self, method: str) -> list[str]:
-        """The settings that a method swept, or that differ between its folders on one task."""
-        names = [name for run in self.methods[method] for name in run.manifest.swept]
-        first: dict[str, dict] = {}
-        for cell in (x for x in self.cells if x.method == method and len(self.methods[method]) > 1):
-            other = first.setdefault(task_name(cell.task), cell.settings)
-            names += [name for name, x in cell.settings.items() if other.get(name) != x]
-        return list(dict.fromkeys(names))
+    def validation(self, method: str) -> dict[str, Any] | None:
+        """The parameters of the world whose last return picks its cells, if they all have one."""
+        first, *others = (x.run.cells[x.number].get("eval_params") for x in self.methods[method])
+        is_asked_for = self.metric.startswith("eval_")
+        return None if is_asked_for or any(x != first for x in others) else first
 
     def scored_by(self, rows: pd.DataFrame, metric: str) -> pd.DataFrame:
         """Some of `rows` with another metric's score, where their folder has one."""
@@ -79,17 +81,31 @@ class Pool:
         for folder, own in rows.groupby("folder"):
             run = self.runs[folder]
             with contextlib.suppress(UsageError):
-                if has(run, metric):
-                    parts.append(own.assign(score=_scores(run, metric)[own["row"]]))
+                parts.append(own.assign(score=scores_of(run, metric)[own["row"]]))
         if not parts:
-            _scores(self.runs[0], metric)  # its error names the nearest
+            scores_of(self.runs[0], metric)  # its error names the nearest
         return stats.with_failures(pd.concat(parts).sort_index(), self.sign)
 
     def task(self, run: Run, cell: dict[str, Any]) -> dict[str, Any]:
         env = self._name(run, cell["env"])
         steps = {"total_steps": _steps(run, cell)} if env in self._uneven else {}
-        test = {"": f"({'greedy ' * cell['test']['greedy']}test)"} if "test" in cell else {}
-        return {"env": env, **self.defaults[env], **cell["env_params"], **steps, **test}
+        params = self.defaults[env] | cell["env_params"]
+        for name in self._split_params(cell):
+            params.pop(name.removeprefix(ENV_PREFIX), None)
+        return {"env": env, **params, **steps}
+
+    def _split_params(self, cell: dict[str, Any]) -> list[str]:
+        """The environment's parameters that make methods, and so are no part of a task."""
+        return [name for name in self.selection.split_by if name not in cell]
+
+    def _cells(self, label: str, runs: list[Run]) -> list[Cell]:
+        cells = []
+        for run in runs:
+            for number, own in enumerate(run.cells):
+                params = self.defaults[self._name(run, own["env"])] | own["env_params"]
+                moved = {x: params.get(x.removeprefix(ENV_PREFIX)) for x in self._split_params(own)}
+                cells.append(Cell(label, self.task(run, own), _settings(own) | moved, run, number))
+        return cells
 
     def _name(self, run: Run, env: str) -> str:
         """Without its file, unless another file has another environment of that name."""
@@ -155,16 +171,20 @@ class Pool:
             digests[repr(sorted((k, type(x) is float or x) for k, x in own.items()))] = block.digest
         return digests
 
-    def _rows(self, label: str, run: Run, metric: str, places: dict) -> pd.DataFrame:
-        each = []
-        for index, own in enumerate(run.cells):
-            cell = Cell(label, self.task(run, own), _settings(own), run, index)
+    def _rows(self, cells: list[Cell], places: dict[str, int]) -> pd.DataFrame:
+        """Of one method's cells in one folder."""
+        method, run, each = cells[0].method, cells[0].run, []
+        for cell in cells:
             place = places.setdefault(json.dumps(cell[:3], sort_keys=True), len(places))
             self.cells += [cell] * (place == len(self.cells))
-            each.append({"task": task_name(cell.task), "cell": place, "steps": own["steps_run"]})
-        rows = each_seed(pd.DataFrame(each), run.manifest.seeds).reset_index(names="row")
-        rows = rows.join(run.summary[["seed", "diverged", "stuck"]])
-        rows = rows.assign(method=label, score=_scores(run, metric), folder=self.runs.index(run))
+            own = {"task": task_name(cell.task), "cell": place, "row": run.rows(cell.number).start}
+            each.append(own | {"steps": run.cells[cell.number]["steps_run"]})
+        rows = each_seed(pd.DataFrame(each), run.manifest.seeds)
+        rows["row"] += rows.index % run.manifest.seeds
+        score = scores_of(run, self.metric)
+        merit = scores_of(run, VALIDATION) if self.validation(method) else self.sign * score
+        known = run.summary[["seed", "diverged", "stuck"]].assign(score=score, merit=merit)
+        rows = rows.join(known, on="row").assign(method=method, folder=self.runs.index(run))
         if not run.partial:
             return rows
         rows = rows[rows["score"].notna() | (rows["diverged"] + rows["stuck"] > 0)]
@@ -178,8 +198,6 @@ class Pool:
         for run in self.runs:
             for env, digest in run.manifest.env_digests.items():
                 digests[self._name(run, env), run.manifest.traced_on].add(digest)
-            if cut := run.cells[0].get("test", {}).get("cut"):
-                self.notes.append(f"{cut:.0%} of the episodes of {run.path} were cut short")
         for (env, _), found in digests.items():
             if not all(agree(min(found), digest) for digest in found):
                 self.notes.append(f"the code or the defaults of {env} differ between the folders")
@@ -195,14 +213,13 @@ def curve_of(metric: str, run: Run) -> str | None:
     return name if name in run.curves else None
 
 
-def has(run: Run, metric: str) -> bool:
-    """A test has the return and the environment's scores, but nothing that training logged."""
-    own = metric.removesuffix("_auc").removesuffix("_final")
-    is_kept = metric in ("auc", "final_return", "return") or own in run.cells[0]["env_scores"]
-    return is_kept or "test" not in run.cells[0]
+def episode_score(metric: str) -> str:
+    """What a metric of training is in a test, which has no curve to sum up."""
+    name = metric.removesuffix("_auc").removesuffix("_final")
+    return "return" if name in ("auc", "final_return", "eval_return") else name
 
 
-def _scores(run: Run, metric: str) -> np.ndarray:
+def scores_of(run: Run, metric: str) -> np.ndarray:
     for column in ("auc" if metric == "return" else metric, f"{metric}_auc"):
         if column in run.summary and run.summary[column].dtype.kind in "if":
             return run.summary[column].to_numpy(float)
@@ -219,7 +236,9 @@ def _steps(run: Run, cell: dict[str, Any]) -> int:
 
 
 def _settings(cell: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in settings_of(cell).items() if k not in ("env", "env_params")}
+    return {
+        k: v for k, v in settings_of(cell).items() if k not in ("env", "env_params", "eval_params")
+    }
 
 
 def task_name(task: dict[str, Any], without: Sequence[str] = ()) -> str:

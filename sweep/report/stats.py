@@ -41,10 +41,37 @@ def mean_interval(values: Any) -> tuple[Any, Any]:
         return np.where(infinite, infinite, mean)[()], spread
 
 
-def shown(scores: Any) -> str:
+def crossed_half_width(scores: np.ndarray, less: np.ndarray | None = None) -> float:
+    """Of the 95% interval of the mean of `scores`, less that of others on the same episodes.
+
+    Each is [seeds, episodes], or for a rule, which has no seed's luck, only [episodes]. Seeds and
+    episodes are crossed random effects, and the degrees of freedom are Satterthwaite's.
+    """
+    samples = [scores] if less is None else [scores, less]
+    if min(length for sample in samples for length in sample.shape) < 2:
+        return np.nan
+    means = [np.atleast_2d(sample).mean(0) for sample in samples]
+    by_episode = means[0] - sum(means[1:])
+    variances, freedoms = [by_episode.var(ddof=1) / len(by_episode)], [len(by_episode) - 1]
+    for sample in (sample for sample in samples if sample.ndim == 2):
+        seeds, episodes = sample.shape
+        centred = sample - sample.mean(0)
+        by_seed = centred.mean(1)
+        # The episodes' variance already holds this noise, and so does that of the seeds.
+        noise = centred.var(1, ddof=1).sum() / (seeds - 1) / episodes
+        variances.append(max(by_seed.var(ddof=1) - noise, 0) / seeds)
+        freedoms.append(seeds - 1)
+    if not (total := np.sum(variances)):
+        return 0.0
+    count = 1 + 1 / np.sum((np.array(variances) / total) ** 2 / freedoms)
+    return float(half_width(np.sqrt(total * count), count))
+
+
+def shown(scores: Any, spread: float | None = None) -> str:
     """A mean with its interval, beside the number that failed. One with no score has failed."""
     unscored = int((~np.isfinite(scores)).sum())
-    rest = plus_minus(*mean_interval(scores[np.isfinite(scores)]))
+    mean, own_spread = mean_interval(scores[np.isfinite(scores)])
+    rest = plus_minus(mean, own_spread if spread is None else spread)
     return beside_failures(rest, unscored, unscored, len(scores))
 
 

@@ -1,29 +1,33 @@
 """A whole report: its tables, figures and notes, and writing them to a folder."""
 
+import dataclasses
 import functools
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from envs.errors import hint
 from sweep.messages import UsageError
-from sweep.report import aggregate, choices, figures, plots, printing, stats
-from sweep.report.methods import Pool, curve_of, has
+from sweep.report import aggregate, choices, figures, latex, notes, plots, printing, request
+from sweep.report.choices import BY
+from sweep.report.held_out import HeldOut
+from sweep.report.methods import Pool, curve_of
+from sweep.report.selection import Selection
 from sweep.store import files, tables, trials
-from sweep.store.run import Run, load
 
-_TABLES = "table curves tests diagnostics sensitivity heatmaps search aggregate profiles"
+_TABLES = "table curves tests instances diagnostics sensitivity heatmaps search aggregate profiles"
+_OF_TESTS = ["episodes", "instances", "difference", "difference_ci"]
 
 
 class Report:
     """On a list of folders or `Run`s, or on a dict from labels to them.
 
-    The options are those of the command line, where `task_names` and `lines` are dicts, and
-    `metric` may be a list. Each name in `_TABLES` is a DataFrame, which is empty where it does not
-    apply.
+    The options are those of the command line, where `where`, `lines` and the new names are dicts,
+    and `metric` may be a list. Each name in `_TABLES` is a DataFrame, which is empty where it does
+    not apply.
     """
 
     def __init__(
@@ -34,68 +38,72 @@ class Report:
         reference: str | Path | None = None,
         diagnostics: Sequence[str] = (),
         task_names: Mapping[str, str] = {},
-        **look: Any,
+        method_names: Mapping[str, str] = {},
+        **options: Any,
     ) -> None:
-        self._look, sign = figures.Look(**look), -1 if lower_is_better else 1
-        metric, *others = dict.fromkeys(_listed(metric))
-        pool, by = Pool(_labelled(runs), metric, sign), ["task", "method"]
-        chosen, table = choices.choose(pool, pool.rows, by)
-        self.methods, first = list(chosen["method"].unique()), next(iter(pool.methods))
-        self.table = table = choices.compared(table, chosen, first).assign(metric=metric)
+        picking = [x.name for x in dataclasses.fields(Selection) if x.name in options]
+        selection = Selection(**{name: options.pop(name) for name in picking})
+        self._look = figures.Look(**options)
+        metrics = list(dict.fromkeys(request.listed(metric)))
+        pool = Pool(request.folders(runs), metrics[0], -1 if lower_is_better else 1, selection)
+        chosen = self._add_training(pool, metrics)
+        tested = self._add_tests(held_out := HeldOut(pool, chosen), metrics)
+        self.methods = list(self.table["method"].unique())
+        self._add_diagnostics(pool, chosen, metrics[1:], request.listed(diagnostics))
+        self.sensitivity = choices.against(pool, {"value": "field"}, metrics[0])
+        self.heatmaps = choices.against(pool, {"x": "x_field", "y": "y_field"}, metrics[0])
+
+        stages = {"training": chosen, "test": tested}
+        self.aggregate, self.profiles, across = aggregate.by_stage(stages, reference, pool.sign)
+        self._tuned_kinds = notes.on_tuned_kinds(pool)
+        told = notes.on_scores(pool, self.table[self.table["metric"] == metrics[0]], metrics)
+        told += [*self._tuned_kinds, *held_out.notes, *across, *pool.notes]
+        self.notes = list(dict.fromkeys(told))
+        self._rename(task_names)
+        self._rename_methods(method_names)
+
+    def _add_training(self, pool: Pool, metrics: list[str]) -> pd.DataFrame:
+        """Return the runs that score the picked cells."""
+        chosen, table = choices.best(pool)
+        table = choices.compared(table, chosen, next(iter(pool.methods)))
+        table = table.assign(metric=metrics[0], stage="training", greedy=False)
+        table[_OF_TESTS] = np.nan
         self.search = choices.trials(pool)
         if len(self.search):  # its budget takes the place of that of a choice among cells
-            spent = self.search.groupby(by).agg(trials=("trial", "size"), budget=("budget", "max"))
-            table.update(table[by].join(spent, on=by))
-        more = [choices.also(pool, table, chosen, name) for name in others]
+            spent = self.search.groupby(BY).agg(trials=("trial", "size"), budget=("budget", "max"))
+            table.update(table[BY].join(spent, on=BY))
+        more = [choices.also(pool, table, chosen, name) for name in metrics[1:]]
         self.table = pd.concat([table, *more], ignore_index=True)
-        self.tests = choices.tests(pool, self.table, chosen)
-        self.curves = choices.curves(pool, chosen, metric)
-        self.diagnostics = self.aggregate = self.profiles = pd.DataFrame()
-        drawn = {curve_of(name, run): name for name in others for run in pool.runs}
+        self.curves = choices.curves(pool, chosen, metrics[0])
+        return chosen
+
+    def _add_tests(self, held_out: HeldOut, metrics: list[str]) -> pd.DataFrame:
+        """Return the tested runs, as the first metric scores them."""
+        training = self.table[self.table["metric"] == metrics[0]]
+        scored = {metric: held_out.scored(metric) for metric in metrics}
+        parts, instances = [self.table], [pd.DataFrame()]
+        for metric, rows in scored.items():
+            if len(rows):
+                parts.append(held_out.table(rows, metric, training))
+                instances.append(held_out.instances(rows, metric))
+        self.table = pd.concat(parts, ignore_index=True)
+        self.instances = pd.concat(instances, ignore_index=True)
+        self.tests = held_out.along(self.table)
+        return scored[metrics[0]]
+
+    def _add_diagnostics(
+        self, pool: Pool, chosen: pd.DataFrame, metrics: list[str], asked: list[str]
+    ) -> None:
+        drawn = {curve_of(name, run): name for name in metrics for run in pool.runs}
         drawn.pop(None, None)
-        for name in [*drawn.values(), *(x for x in _listed(diagnostics) if x not in drawn)]:
+        self.diagnostics = pd.DataFrame()
+        for name in [*drawn.values(), *(x for x in asked if x not in drawn)]:
             logged = [index for index, run in enumerate(pool.runs) if curve_of(name, run)]
             if (own := chosen[chosen["folder"].isin(logged)]).empty:
                 known = hint(name, sorted({x for run in pool.runs for x in run.curves}))
                 raise UsageError(f"--diagnostics: no run logged {name}; {known}")
-            if len(own := own[own["folder"].map(lambda x, name=name: has(pool.runs[x], name))]):
-                bands = choices.curves(pool, pool.scored_by(own, name), name)
-                self.diagnostics = pd.concat([self.diagnostics, bands])
-        self.sensitivity = choices.against(pool, {"value": "field"}, metric)
-        self.heatmaps = choices.against(pool, {"x": "x_field", "y": "y_field"}, metric)
-
-        own = chosen[chosen.groupby("task")["method"].transform("nunique") == len(self.methods)]
-        shared, tasks, flat = own["task"].nunique(), chosen["task"].nunique(), ""
-        if shared > (not reference):
-            own = own.assign(normalised=aggregate.normalise(own, reference, sign))
-            flat = ", ".join(own["task"][own["normalised"].isna()].unique())
-            if len(own := own.dropna(subset="normalised")):
-                self.aggregate, self.profiles = aggregate.across_tasks(own)
-
-        reused, across = ", ".join(table["method"][table["reused"]].unique()), len(self.aggregate)
-        elsewhere = pool.rows["failed"].sum() - table["failed"].sum()
-        is_split = ((table["picked_on"] > 0) & ~table["reused"]).any()
-        is_infinite = across and table["unscored"].any()
-        is_short = shared < tasks and (across or reference)
-        notes = {
-            f"the score is {metric}{', and lower is better' * lower_is_better}": True,
-            f"{metric} alone picks settings and ranks runs": others,
-            "intervals are 95%": True,
-            stats.TOO_FEW: table["too_few_seeds"].any(),
-            f"P(improves) is the chance that a run beats one of {first}": len(self.methods) > 1,
-            "settings were picked on the first half of the seeds and scored on the rest": is_split,
-            f"with one seed, picked and scored on the same run, so too high: {reused}": reused,
-            "a failed run loses every comparison": table["failed"].any(),
-            "a run with no score is worse than any, so a mean over it is infinite": is_infinite,
-            f"with equal scores and no --reference, left out of aggregates: {flat}": flat,
-            (unequal := _unequal_budgets(table)): unequal,
-            f"{elsewhere:,} more run(s) failed in other cells or while picking": elsewhere,
-            f"aggregates are of the {shared:,} of {tasks:,} tasks that every method has": is_short,
-            "aggregates are normalised by the lowest and highest scores seen, so they change with "
-            "the methods compared; --reference fixes the scale": across and not reference,
-        }
-        self.notes = [*filter(notes.get, notes), *pool.notes]
-        self._rename(task_names)
+            bands = choices.curves(pool, pool.scored_by(own, name), name)
+            self.diagnostics = pd.concat([self.diagnostics, bands])
 
     def _rename(self, names: Mapping[str, str]) -> None:
         """A whole task, or an environment in each of its tasks."""
@@ -111,12 +119,22 @@ class Report:
             for column in frame.columns.intersection(["task", "group"]):
                 frame[column] = [*map(renamed, frame[column])]
 
+    def _rename_methods(self, names: Mapping[str, str]) -> None:
+        for name in names.keys() - {*self.methods}:
+            raise UsageError(f"--method-names: no method {name}; {hint(name, self.methods)}")
+        self.methods = [names.get(method, method) for method in self.methods]
+        if len({*self.methods}) < len(self.methods):
+            raise UsageError("--method-names: two methods would have one name")
+        for frame in (getattr(self, name) for name in _TABLES.split()):
+            if len(frame):
+                frame["method"] = [names.get(method, method) for method in frame["method"]]
+
     def __repr__(self) -> str:
         return printing.text(self.table, self.aggregate, self.notes)
 
     @property
     def latex(self) -> str:
-        return printing.latex(self.table, self.aggregate, self.notes)
+        return latex.tabular(self.table, self.aggregate, self.notes)
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -126,20 +144,20 @@ class Report:
     @property
     def captions(self) -> dict[str, str]:
         """What a reader of each figure must be told, which is never drawn into it."""
-        return {name: drawn.caption for name, drawn in self._drawn.items()}
+        return {k: "; ".join([x.caption, *self._tuned_kinds]) for k, x in self._drawn.items()}
 
     @functools.cached_property
     def _drawn(self) -> dict[str, Any]:
         methods, look, first = self.methods, self._look, self.table["metric"][0]
         table, plain = self.table[self.table["metric"] == first], figures.Look(size=look.size)
-        on_a_curve = self.tests["task"] if len(self.tests) else []
-
-        def in_time(bands: pd.DataFrame, look: Any) -> Any:
-            return figures.curves(bands[~bands["task"].isin(on_a_curve)], methods, table, look)
-
-        drawn = {"curves": in_time(self.curves, look)}
+        training = printing.of_stage(table, "training")
+        drawn = {"curves": figures.curves(self.curves, methods, training, look)}
         for (name,), own in _groups(self.diagnostics, "score"):
-            drawn[f"diagnostic-{name}"] = in_time(own, plain._replace(xlim=look.xlim))
+            own_look = plain._replace(xlim=look.xlim)
+            drawn[f"diagnostic-{name}"] = figures.curves(own, methods, training, own_look)
+        tests = printing.of_stage(table, "test")
+        if len(alone := tests[~tests["task"].isin(self.tests.get("task", []))]):
+            drawn["test"] = figures.finals(alone, methods, plain._replace(ylabel=look.ylabel))
         for (field, metric), own in _groups(self.tests, "field", "metric"):
             name, own_look = f"test-{field}", plain._replace(xlabel=look.test_xlabel)
             if metric == first:
@@ -155,8 +173,11 @@ class Report:
             drawn["search"] = figures.best_so_far(self.search, methods, plain)
         for field in self.search.columns.difference(trials.COLUMNS.split()):
             drawn[f"search-{field}"] = figures.trials(self.search, methods, field, plain)
-        if len(self.aggregate):
-            drawn["aggregate"] = figures.aggregate(self.aggregate, methods, self.profiles, plain)
+        for (stage,), own in _groups(self.aggregate, "stage"):
+            name = "aggregate" if stage == "training" else "aggregate-test"
+            drawn[name] = figures.aggregate(
+                own, methods, printing.of_stage(self.profiles, stage), plain
+            )
         return {name.replace("/", "_"): own for name, own in drawn.items()}
 
     def write(self, out: str | Path) -> None:
@@ -173,25 +194,6 @@ class Report:
         captions = (f"{name}: {caption}\n" for name, caption in self.captions.items())
         contents["captions.txt"] = "".join(captions).encode()
         files.export(out, contents, as_a_set=True)
-
-
-def _unequal_budgets(table: pd.DataFrame) -> str:
-    """A note, if on some task one method had over a tenth more trials or steps than another."""
-    for task, own in table.groupby("task", sort=False):
-        if any(own[name].max() > 1.1 * own[name].min() for name in ("trials", "budget")):
-            spent = "; ".join(f"{row.method}: {printing.budget(row)}" for row in own.itertuples())
-            return f"tuning budgets differ on {task} ({spent})"
-    return ""
-
-
-def _labelled(runs: Any) -> list[tuple[str | None, Run]]:
-    pairs = list(runs.items()) if isinstance(runs, Mapping) else _listed(runs)
-    pairs = [pair if isinstance(pair, tuple) else (None, pair) for pair in pairs]
-    return [(k, x if isinstance(x, Run) else load(x)) for k, own in pairs for x in _listed(own)]
-
-
-def _listed(items: Any) -> list:
-    return [items] if isinstance(items, str | os.PathLike | Run) else list(items)
 
 
 def _groups(frame: pd.DataFrame, *by: str) -> Any:

@@ -10,6 +10,7 @@ from common import SO_FAR, Metrics, Pooled, next_point, point_ends
 from sweep.store.files import under
 
 WINDOWS = 10
+VALIDATION = "eval_return_final"  # the score that picks among cells that have `eval_params`
 COUNTS = ("episodes", "diverged", "stuck")
 Scores = tuple[np.ndarray, np.ndarray, np.ndarray]  # each run's auc, final, and stuck
 

@@ -14,16 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from common import select
-from sweep.messages import UsageError, say
+from sweep.messages import UsageError, label, say
 from sweep.store import checkpoint, files, migration, snapshot
 from sweep.store.contract import Algorithm
 from sweep.store.files import Arrays
 from sweep.store.log import COUNTS, score_columns, score_name
-from sweep.store.manifest import Manifest
+from sweep.store.manifest import Cell, Manifest, settings_of
 from sweep.store.policy import Policy
 
 if TYPE_CHECKING:
     import pandas as pd
+
+TESTED = "tested"  # among a test's `env_digests`, that of the world it played
 
 
 class Run:
@@ -65,11 +67,31 @@ class Run:
 
     @property
     def tests(self) -> list[Run]:
-        """What `sweep.play --env-params` found of the policies that it now has."""
+        """What `sweep.play` has kept of the policies that it now has, in order of their worlds."""
         own = {block.waves for block in self.manifest.blocks}
-        found = [Manifest.read(file.parent) for file in self.path.glob("tests/*/config.json")]
-        found.sort(key=lambda test: sorted(test.cells[0]["env_params"].items()))
+        found = [
+            Manifest.read(file.parent) for file in sorted(self.path.glob("tests/*/config.json"))
+        ]
+        found.sort(key=lambda test: _in_order(test.cells[0]["env_params"]))
         return [Run(test) for test in found if test.cells[0]["test"].get("of") in own]
+
+    def tested_cell(self, test: Run) -> int | None:
+        """Found by its settings, since a growth may renumber the cells."""
+        tested = test.cells[0]
+        for block in (x for x in self.manifest.blocks if x.waves == tested["test"]["of"]):
+            for number in block.cells:
+                cell = self.cells[number]
+                names = settings_of(cell).keys() - {"env", "env_params"}
+                homes = trained_with(cell, True), trained_with(cell, False)
+                if all(tested.get(x) == cell[x] for x in names) and tested["trained_with"] in homes:
+                    return number
+        return None
+
+    def each_episode(self, name: str) -> np.ndarray | None:
+        """Of a test: `return` or one of the environment's scores, [seeds, episodes], if kept."""
+        if not (file := self.path / "episodes.npz").exists():
+            return None
+        return files.read_arrays(file, name if name == "return" else f"scores/{name}").get("")
 
     def rows(self, cell: int) -> slice:
         return slice(cell * self.manifest.seeds, (cell + 1) * self.manifest.seeds)
@@ -120,6 +142,17 @@ def load(path: str | Path) -> Run:
         share = run.scores["progress"].mean()
         say(f"note: {path} is partial: {share:.0%} of its steps are trained")
     return run
+
+
+def trained_with(cell: Cell, is_home: bool) -> str:
+    """How a test names the world of its cell's training."""
+    return label(({} if is_home else {"env": cell["env"]}) | cell["env_params"])
+
+
+def _in_order(params: dict[str, Any]) -> list[tuple]:
+    """A parameter may be a number in one test, and drawn in another."""
+    pairs = sorted(params.items())
+    return [(k, x, "") if isinstance(x, int | float) else (k, np.inf, str(x)) for k, x in pairs]
 
 
 def each_seed(cells: pd.DataFrame, seeds: int) -> pd.DataFrame:

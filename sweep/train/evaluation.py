@@ -7,12 +7,13 @@ import jax
 import numpy as np
 
 from common import Metrics, Pooled
-from envs import instances
+from envs import fields, instances
 from sweep.store.contract import Algorithm
 from sweep.store.manifest import Cell, Manifest
 from sweep.store.policy import Policy, episode_bytes, same_spaces
-from sweep.train import devices
+from sweep.train import devices, parameters
 
+EPISODES = 100  # unless a user or a data set gives their number
 CONTINUING_EVAL_STEPS = 1000
 EVAL_KEY = np.uint32(2**31 + 1)
 NETWORK_WIDTH = 64  # a network makes about so many numbers of each one that it sees
@@ -27,8 +28,8 @@ class Plan(NamedTuple):
 def plan(manifest: Manifest, cell: Cell) -> Plan | None:
     if not manifest.eval_episodes:
         return None
-    stored = cell.get("eval_params", {}).items()
-    return Plan(manifest.eval_episodes, {k: tuple(x) if type(x) is list else x for k, x in stored})
+    stored = cell.get("eval_params", {})
+    return Plan(manifest.eval_episodes, {name: fields.plain(x) for name, x in stored.items()})
 
 
 def evaluate(algorithm: Algorithm, plan: Any, updates: Any, inputs: Any, state: Any) -> Metrics:
@@ -49,7 +50,15 @@ def with_params(config: Any, params: dict[str, Any]) -> Any:
     return dataclasses.replace(config, env_params={**config.env_params, **params})
 
 
-def require_room(algorithm: Algorithm, played: Any) -> None:
+def require_read(algorithm: Algorithm, config: Any, name: str, tried: list[Any]) -> None:
+    """Or the world would be that of training under another name."""
+    if (usual := parameters.default(config.env, name)) is not None:
+        tried = [*tried, parameters.kind(config.env, name)(usual)]
+    if not parameters.is_read(algorithm, config, name, tried):
+        raise ValueError(parameters.UNREAD)
+
+
+def _require_room(algorithm: Algorithm, played: Any) -> None:
     """By shapes alone, since reading a huge world's spaces would already fill the memory."""
     env, params = algorithm.envs.make(played.env, **played.env_params)
     need = NETWORK_WIDTH * episode_bytes(lambda key: env.reset(key, params))
@@ -60,6 +69,7 @@ def require_room(algorithm: Algorithm, played: Any) -> None:
 
 def require_fit(policy: Policy, played: Any) -> None:
     """Raise one of `WORLD_ERRORS` unless it can act there. Its state may be only shapes."""
+    _require_room(policy.algorithm, played)
     trained, task = policy.task, policy.algorithm.task(played)
     instances.require_read(task)
     if same_spaces(task, trained):

@@ -10,7 +10,7 @@ import jax
 
 import envs
 from common import BaseConfig, SettingError
-from envs import checks, fields
+from envs import checks, fields, instances
 from envs.draws import Draw, is_draw
 from envs.errors import hint
 from envs.registry import Pinned, pin
@@ -18,11 +18,12 @@ from sweep import values
 from sweep.messages import UsageError, blaming, flag
 from sweep.store import files
 from sweep.store.contract import Algorithm
-from sweep.store.log import score_columns
+from sweep.store.log import VALIDATION, score_columns
 from sweep.store.manifest import ENV_PREFIX, Cell, Manifest, as_stored, canonical_env
+from sweep.store.policy import Policy
 from sweep.store.trials import ROUNDS, Search
 from sweep.train import cells as points
-from sweep.train import devices, parameters
+from sweep.train import devices, evaluation, parameters
 from sweep.train.options import Options
 from sweep.train.program import state_bytes
 
@@ -37,7 +38,10 @@ class Grid:
     """A request, whose names are those of `sweep.run`, as `configs` and as their `manifest`."""
 
     def __init__(self, algorithm: Algorithm, request: dict[str, Any], options: Options) -> None:
+        usual = VALIDATION if options.eval_params else "auc"
+        options = dataclasses.replace(options, search_metric=options.search_metric or usual)
         self.algorithm, self.options = algorithm, options
+        self._validation_sizes: list[int] = []
         self.types, path = algorithm.Config.field_types(), options.out or Path()
         saved = options.out and Manifest.find(path)
         self.spelling = {canonical_env(env): env for env in saved.env_defaults} if saved else {}
@@ -170,7 +174,7 @@ class Grid:
             first_seed=FIRST_SEARCH_SEED if options.search else options.first_seed,
             seeds=seeds,
             log_points=options.log_points,
-            eval_episodes=options.eval_episodes,
+            eval_episodes=options.eval_episodes or min(self._validation_sizes, default=0),
         )
         if options.search:
             manifest.search = _search(manifest, options, options.search)
@@ -209,7 +213,8 @@ class Grid:
         """What cells that differ only in floats have in common."""
         task, options = self.algorithm.task(config), self.options
         means = getattr(task.env, "geometric_means", {})
-        scores = ["eval_return"] * bool(options.eval_episodes) + [*means, *checks.own_scores(task)]
+        scores = ["eval_return"] * bool(options.eval_episodes or options.eval_params)
+        scores += [*means, *checks.own_scores(task)]
         if (name := options.search_metric) not in (known := [*score_columns(scores), "episodes"]):
             raise UsageError(f"--search-metric: {name} is not one of {', '.join(known)}")
         if ":" in config.env:
@@ -219,16 +224,36 @@ class Grid:
         _require_room(self.algorithm, config)
         own: Cell = {"updates": config.num_updates}
         own["steps_run"] = config.num_updates * config.steps_per_update
-        optional = {k: x for k, x in {"geometric_means": means, "is_rule": is_rule}.items() if x}
+        optional = {"geometric_means": means, "is_rule": is_rule}
+        optional["eval_params"] = options.eval_params and self._validation(config, task)
+        optional = {name: value for name, value in optional.items() if value}
         for name in self.types.keys() - {"env"}:  # JSON would make a named tuple or an enum plain
             if self.types[name] is not float and type(x := getattr(config, name)) not in _PLAIN:
                 own[name] = self._named(x)
         return own | {"continuing": task.continuing, "env_scores": scores} | optional
 
+    def _validation(self, config: BaseConfig, task: Any) -> Cell:
+        """`--eval-params` as values, once the policy is known to fit that world."""
+        algorithm, params = self.algorithm, {}
+        for name, given in (self.options.eval_params or {}).items():
+            with blaming(f"--eval-params {name}"):
+                params[name] = values.read(given, parameters.kind(config.env, name))
+                parameters.check(evaluation.with_params(config, params))
+        played = evaluation.with_params(config, params)
+        policy = Policy(config, algorithm.programs(config).init.shapes, algorithm, task)
+        with blaming("--eval-params", evaluation.WORLD_ERRORS):
+            evaluation.require_fit(policy, played)
+        for name, value in params.items():
+            with blaming(f"--eval-params {name}"):
+                evaluation.require_read(algorithm, config, name, [value])
+        size = instances.count(algorithm.task(played))
+        self._validation_sizes.append(size or evaluation.EPISODES)
+        return params
+
 
 def _search(manifest: Manifest, options: Options, trials: int) -> Search:
     return Search(
-        metric=options.search_metric,
+        metric=str(options.search_metric),
         each_env=options.search_each_env,
         seeds=manifest.seeds,
         final_seeds=[options.first_seed, options.seeds],

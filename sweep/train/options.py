@@ -69,11 +69,14 @@ class Options(Running):
     first_seed: int = setting(0, "the first of them", at_least=0)
     log_points: int = setting(POINTS, "points in a curve", at_least=1, at_most=10**6)
     eval_episodes: int = setting(0, "to play greedily at each", at_least=0, at_most=10**6)
+    eval_params: dict | None = setting(None, "of the world to evaluate in, which then picks cells")
     init_from: Path | None = setting(None, "start from that run's policies")
     init_cell: int = setting(0, "of which of its cells", at_least=0)
     search: int | None = setting(None, "trials to draw from --sweep", at_least=1)
     search_seeds: int = setting(2, "seeds for each trial", at_least=1)
-    search_metric: str = setting("auc", "the column of summary.csv to go by")
+    search_metric: str | None = setting(
+        None, "a column of summary.csv (default: auc, or validation)"
+    )
     lower_is_better: bool = setting(False, "lower --search-metric, as for a cost")
     search_each_env: bool = setting(False, "a winner for each env, not one for all")
     search_in_full: bool = setting(False, "stop no trial early, for slow starters")
