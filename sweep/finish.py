@@ -15,7 +15,7 @@ import jax
 from common import BaseConfig
 from sweep import launch
 from sweep.arguments import Parser
-from sweep.messages import UsageError, one_line_errors, say
+from sweep.messages import UsageError, blaming, one_line_errors, say
 from sweep.report import overview
 from sweep.store import files, snapshot
 from sweep.store.manifest import Manifest
@@ -41,6 +41,8 @@ def finish(path: Any, options: Running) -> Run:
             say(f"finishing the growth in {path / manifest.within}; delete that to give it up")
         if manifest.x64 != jax.config.values["jax_enable_x64"]:
             raise UsageError(f"{path} ran with JAX_ENABLE_X64={int(manifest.x64)}; set that again")
+        with blaming(f"cannot finish {path}"):
+            manifest.require_comparable([] if manifest.finished else manifest.uncompared)
         return launch.train(Job(snapshot.stored_algorithm(manifest), manifest, options))
 
 

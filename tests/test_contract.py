@@ -16,7 +16,7 @@ from PIL import Image
 import common
 import sweep
 from algos import ipg, ppo_gru
-from sweep import play
+from sweep.play import cli as play
 from tests import toy_algorithm as toy
 from tests.commands import SHORT_CHAIN, train
 

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import sweep
-from sweep import play, report
+from sweep import report
+from sweep.play import cli as play
 from sweep.store import notebook
 from tests import toy_algorithm
 from tests.commands import refusal

@@ -13,7 +13,8 @@ import pandas as pd
 import pytest
 
 import sweep
-from sweep import finish, play, report
+from sweep import finish, report
+from sweep.play import cli as play
 from sweep.store import migration
 from tests.commands import refusal, train
 
@@ -86,7 +87,7 @@ def test_format_1_loads_reports_plays_and_finishes(released, name, tmp_path, cap
     assert_as_exported(whole, done)
     finish.main([str(begun)])
     resumed = sweep.load(begun)
-    assert resumed.config["format_version"] == 5 and resumed.config["began_in_format"] == 1
+    assert resumed.config["format_version"] == 6 and resumed.config["began_in_format"] == 1
     pd.testing.assert_frame_equal(resumed.summary, whole.summary, rtol=1e-4)
     play.main([str(begun), "--no-gif", "--episodes", "4"])
     assert "over 4 episode(s)" in capsys.readouterr().out

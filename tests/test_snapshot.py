@@ -28,12 +28,13 @@ from tests import toy_algorithm as toy
 from tests.commands import stopped_after, train
 
 ENVIRONMENT = """
+import os
 from pathlib import Path
 import jax
 import numpy as np
 from {helper} import BONUS
 from tests.probes import Small
-DATA = np.load(Path(__file__).parent / "data.npy")
+DATA = np.load(Path(__file__).parent / "data.npy") + float(os.environ.get("ROUNDING", 0))
 
 def tip():
     return np.float32({tip})
@@ -295,16 +296,17 @@ def test_a_folder_with_no_record_of_its_data_does_not_grow_under_other_libraries
         study.run("run", seeds=2)
 
 
-def test_a_constants_last_bits_may_differ_but_an_edit_as_small_may_not(study):
+def test_a_constants_last_bits_may_differ_but_an_edit_as_small_may_not(study, monkeypatch):
     study.edit(data=0.7)
     with stopped_after(1):
         train(study.folder / "run", f"--env {study.file}:Pay --checkpoint-seconds 0")
-    study.edit(data=np.nextafter(np.float32(1.7), 2) - 1)
+    monkeypatch.setenv("ROUNDING", "2e-7")
     assert finish.finish(study.folder / "run", Options()).manifest.finished
     assert played(study.run("run", total_steps=200, log_points=100, seeds=2)) == pytest.approx(1.7)
-    study.edit(wage=1.000001)
-    with pytest.raises(sweep.UsageError, match="another experiment"):
-        study.run("run", total_steps=200, log_points=100, seeds=3)
+    for edit in ({"wage": 1.0000002}, {"wage": 1, "data": 0.7000002}):
+        study.edit(**edit)
+        with pytest.raises(sweep.UsageError, match="another experiment"):
+            study.run("run", total_steps=200, log_points=100, seeds=3)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -89,8 +89,11 @@ def write_json(path: Path, record: Any) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    with atomic(path) as file:
-        np.savez(file, **arrays)
+    """As `np.savez` does, which would take an array named `file` for its own argument."""
+    with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, np.asanyarray(array), allow_pickle=False)
 
 
 def read_arrays(path: Path, prefix: str = "") -> Arrays:

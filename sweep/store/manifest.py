@@ -6,21 +6,23 @@ import importlib.metadata
 import json
 import os
 import platform
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import jax
 
 from envs.registry import suite_of
-from sweep.messages import UsageError
+from sweep.messages import UsageError, blaming
 from sweep.store import data, files, migration
-from sweep.store.digest import agree
+from sweep.store.digest import Digest
+from sweep.store.installed import LIBRARIES
 from sweep.store.trials import Search
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 ENV_PREFIX = "env_params."  # only needed for a parameter that shares a name with a Config field
-LIBRARIES = "purepg jax jaxlib optax distrax gymnax numpy flax chex"
+SAME_DATA = "PUREPG_SAME_DATA"  # names a folder for whose data its user vouches
 # A cell holds these beside its settings: the last three only where they apply.
 _DERIVED = "steps_run", "updates", "continuing", "env_scores", "geometric_means", "is_rule", "test"
 
@@ -34,7 +36,7 @@ class Block:
     cells: list[int]
     first_seed: int
     seeds: int
-    digest: str  # of its programs
+    digest: Digest  # of its programs
     waves: str  # how the paths of its checkpoints begin
     wave_size: int | None = None
 
@@ -69,19 +71,21 @@ class Manifest:
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
     devices: list[str] = dataclasses.field(default_factory=list)
     x64: bool = False
-    traced_on: str = ""
+    traced_on: str = ""  # with none, nothing is compared
+    backend: str = ""
     began_at: float = 0.0  # in seconds since 1970
     compile_seconds: float = 0.0
     run_seconds: float = 0.0
     resumed_from_step: int = 0
     env_defaults: dict[str, dict[str, Any]]
-    env_digests: dict[str, str] = dataclasses.field(default_factory=dict)
+    env_digests: dict[str, Digest] = dataclasses.field(default_factory=dict)
     env_copies: dict[str, str] = dataclasses.field(default_factory=dict)
     names: list[str] = dataclasses.field(default_factory=list)  # of the parts in algorithm.py
     code: dict[str, str] = dataclasses.field(default_factory=dict)
     origins: dict[str, str] = dataclasses.field(default_factory=dict)  # none if from a notebook
     first_path: str = ""  # where the folder was written, since `origins` are relative to that
     data: dict[str, str] | None = None  # digests of the files that the user's code read, by path
+    uncompared: list[str] = dataclasses.field(default_factory=list)  # see `Digest`
     has_source: bool = True
     blocks: list[Block] = dataclasses.field(default_factory=list)
     cells: list[Cell]
@@ -96,7 +100,11 @@ class Manifest:
                 formats = f"format {found}, and this purepg reads {FORMAT_VERSION}"
                 raise UsageError(f"{path} is from a newer purepg ({formats}); upgrade to open it")
             record = migration.manifest(record, within) | {"path": path, "within": within}
-            record["blocks"] = [Block(**block) for block in record["blocks"]]
+            stored = functools.partial(Digest.stored, run=path)
+            record["blocks"] = [
+                Block(**x | {"digest": stored(x["digest"])}) for x in record["blocks"]
+            ]
+            record["env_digests"] = {env: stored(x) for env, x in record["env_digests"].items()}
             record["search"] = record.get("search") and Search(**record["search"])
             return cls(**{name: record[name] for name in record.keys() & cls.__dataclass_fields__})
 
@@ -112,6 +120,9 @@ class Manifest:
     def write(self) -> None:
         self.format_version = FORMAT_VERSION
         files.write_json(self.path / self.within / "config.json", self.as_dict())
+        for digest in (*(block.digest for block in self.blocks), *self.env_digests.values()):
+            if isinstance(digest, Digest):
+                digest.store(self.path)
 
     @property
     def runs(self) -> int:
@@ -139,17 +150,66 @@ class Manifest:
         self.first_seed, self.seeds = search.final_seeds
         self.cells = [self.cells[cell] for cell in search.winners]
 
+    def locate(self, relative: str) -> Path:
+        """A file by its path from the folder: as the folder lies now, or else as it first did."""
+        homes = self.path, self.first_path or self.path
+        here, before_moving = (Path(os.path.abspath(Path(home, relative))) for home in homes)
+        return before_moving if before_moving.parent.exists() and not here.exists() else here
+
+    def may_trace_otherwise(self) -> bool:
+        """Whether its code may give other operations here. A user's may ask for the backend."""
+        return (self.traced_on, self.backend) != (tracer(self.env_defaults), jax.default_backend())
+
     def require_same(self, algorithm: Any, block: Block) -> None:
         """Refuse stored code that no longer computes what a block was trained with."""
-        if self.traced_on == tracer(self.env_defaults):
+        if not self.traced_on:
+            return
+        with blaming(f"{self.path} no longer computes what was trained"):
+            self.require_same_files({})
             now = algorithm.programs(algorithm.config(self.cells[block.cells[0]])).digest
-            cause = "its copies, or data or a package that they use, have changed"
-            cause = "" if agree(now, block.digest) else cause
-        else:  # under other libraries the digests differ anyway
-            changed = [path for path, then in (self.data or {}).items() if _differs(path, then)]
-            cause = changed[0] + " has changed" if changed else ""
-        if cause:
-            raise UsageError(f"{self.path} no longer computes what was trained: {cause}")
+            if now.operations != block.digest.operations and not self.may_trace_otherwise():
+                raise ValueError("its copies, or data or a package that they use, have changed")
+            self.require_same_constants(block, now, {})
+
+    def require_same_files(self, read: Mapping[str, str]) -> None:
+        """Raise `ValueError` if a data file has changed. `read` has those that were just read."""
+        for path, then in (self.data or {}).items():
+            if then in read.values():
+                continue
+            file = self.locate(os.path.relpath(path, self.first_path))
+            file = Path(_namesake(path, read) or file)
+            if file.is_file() and data.digest(file) != then:
+                self._doubt(f"{file} has changed", "its numbers are the same")
+
+    def require_same_constants(self, block: Block, now: Digest, read: Mapping[str, str]) -> None:
+        """Raise `ValueError` unless they are a block's. If none were kept, its files must serve."""
+        if change := block.digest.change_to(now):
+            self._doubt(change, "only a device's arithmetic has changed")
+        if now == block.digest or block.digest.constants is not None:
+            return
+        if not self.may_trace_otherwise():
+            self._doubt("a constant has changed", "that is only rounding")
+        if unrecorded := [x for x, own in read.items() if own not in (self.data or {}).values()]:
+            self._doubt(f"it has no record of what {unrecorded[0]} held", "that is unchanged")
+
+    def require_comparable(self, uncompared: Iterable[str]) -> None:
+        """Raise `ValueError` if there are such types. They bar training on, but not playing."""
+        if uncompared:
+            cause = f"a callback uses a {min(uncompared)}, whose contents cannot be compared"
+            self._doubt(cause, "they are unchanged")
+
+    def _doubt(self, cause: str, unless: str) -> None:
+        if os.path.realpath(os.environ.get(SAME_DATA) or os.sep) != os.path.realpath(self.path):
+            raise ValueError(
+                f"{cause} (if {unless}, set {SAME_DATA}={shlex.quote(str(self.path))})"
+            )
+
+    def has_same_data(self, other: Self) -> bool:
+        """As far as digests cannot tell: by the files of one name that both have read."""
+        if self.uncompared or other.uncompared:
+            return False
+        ours, theirs = self.data or {}, other.data or {}
+        return not any(x not in theirs.values() and _namesake(k, theirs) for k, x in ours.items())
 
     def swept_values(self, cell: int) -> dict[str, Any]:
         own = self.cells[cell]
@@ -157,12 +217,14 @@ class Manifest:
         return {x: own.get(x, params.get(x.removeprefix(ENV_PREFIX))) for x in self.swept}
 
 
-def _differs(path: str, digest: str) -> bool:
-    return os.path.isfile(path) and data.digest(Path(path)) != digest
+def _namesake(path: str, paths: Iterable[str]) -> str | None:
+    """That very path, or else one to a file of the same name."""
+    alike = [x for x in paths if os.path.basename(x) == os.path.basename(path)]
+    return path if path in alike else next(iter(alike), None)
 
 
 def versions(envs: Iterable[str]) -> dict[str, str]:
-    names = *LIBRARIES.split(), *sorted({*filter(None, map(suite_of, envs))})
+    names = "purepg", *LIBRARIES, *sorted({*filter(None, map(suite_of, envs))})
     return {name: _version(name) for name in names} | {"python": platform.python_version()}
 
 
@@ -172,11 +234,10 @@ def _version(name: str) -> str:
 
 
 def tracer(envs: Iterable[str]) -> str:
-    """All that shapes a trace, but for the code and its data. Digests compare only under one."""
+    """All that shapes a trace, but for the code and its data."""
     flags = "enable_x64 default_matmul_precision default_prng_impl threefry_partitionable"
     settings = [jax.config.values[f"jax_{name}"] for name in flags.split()]
-    machine = jax.default_backend(), platform.machine(), platform.system()
-    return files.digest((FORMAT_VERSION, versions(envs), settings, machine))
+    return files.digest((FORMAT_VERSION, versions(envs), settings))
 
 
 def canonical_env(env: str) -> str:

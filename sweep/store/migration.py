@@ -1,7 +1,8 @@
 """Folders of earlier formats, handed on as today's. Reading changes nothing on disk.
 
-Formats 1 to 3 had no digest of their programs, and formats 1 and 2 no `scores.npz`. Format 1 scored
-a run by its curve's points, had groups of cells for blocks, and kept no copy of `common` or `envs`.
+Formats 1 to 5 kept no constants, so their digests agree only with equal ones. Formats 1 to 3 had no
+digest of their programs, and formats 1 and 2 no `scores.npz`. Format 1 scored a run by its curve's
+points, had groups of cells for blocks, and kept no copy of `common` or `envs`.
 """
 
 import types
@@ -20,8 +21,25 @@ from sweep.store.log import WINDOWS, Log, Scores, finite_mean, point_scores
 
 def manifest(record: dict[str, Any], within: str) -> dict[str, Any]:
     """`config.json` of any format, with the keys of today's."""
-    if "traced_on" in record:
+    if "traced_on" not in record:
+        record = _as_format_4(record, within)
+    return _without_libraries(record)
+
+
+def _without_libraries(record: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 5, parts of any library on `PYTHONPATH` were copied, and they cannot run."""
+    origins, jax_itself = record.get("origins", {}), "jax/__init__.py"
+    if not (site := origins.get(f"code/{jax_itself}", "").removesuffix(jax_itself)):
         return record
+    copied = {name for name, x in origins.items() if x == site + name.removeprefix("code/")}
+    copied = {name for name in copied if not name.startswith(("code/common.py", "code/envs/"))}
+    return record | {
+        field: {name: x for name, x in record[field].items() if name not in copied}
+        for field in ("code", "origins")
+    }
+
+
+def _as_format_4(record: dict[str, Any], within: str) -> dict[str, Any]:
     groups: dict[int, list[int]] = {}
     for index, cell in enumerate(record["cells"]):
         groups.setdefault(cell.pop("group", 0), []).append(index)

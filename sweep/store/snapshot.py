@@ -3,10 +3,10 @@
 import ast
 import contextlib
 import dataclasses
-import functools
 import importlib.util
 import itertools
 import os
+import re
 import sys
 import types
 from collections.abc import Iterator, Mapping
@@ -14,20 +14,23 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any, Self
 
-import jax
-
 import common
-from envs import checks, registry
+from envs import registry
 from sweep.messages import UsageError, blaming
-from sweep.store import data, files, migration, notebook
-from sweep.store.callbacks import INSTALLED
+from sweep.store import files, migration, notebook
 from sweep.store.contract import PARTS, Algorithm, homes
+from sweep.store.installed import OURS, is_installed
 from sweep.store.manifest import Manifest
 
 LIBRARY = ("code/common.py", "code/envs/")
 _UNRUNNABLE = (SyntaxError, ImportError, OSError, ValueError, KeyError)
 _loads = itertools.count()
-_parse = functools.lru_cache(256)(ast.parse)  # the library is the same for every sweep
+# Finding the imports is many times quicker than parsing whole files.
+_IMPORT = re.compile(
+    r"(?:^|[;:])[ \t]*((?:from[ \t]+[\w.]+[ \t]+)?import\b[ \t]*"
+    r"(?:\((?:#.*\n|[^)#])*\)|(?:\\\n|[^\n;#])*))",
+    re.MULTILINE,
+)
 
 
 def stored_algorithm(manifest: Manifest) -> Algorithm:
@@ -38,7 +41,7 @@ def stored_algorithm(manifest: Manifest) -> Algorithm:
         snapshot = Snapshot.read(manifest)
         # An unchanged library is kept, so that a policy's state has the caller's own classes.
         if snapshot.has_installed_library():
-            snapshot.texts = {k: x for k, x in snapshot.texts.items() if not k.startswith(LIBRARY)}
+            snapshot = snapshot.own()
         algorithm = snapshot.run()
     sys.meta_path.append(snapshot)  # for an import inside a function
     return algorithm
@@ -50,6 +53,16 @@ def _names_in_file(module: Mapping[str, Any], algorithm: Algorithm) -> list[str]
     parts = algorithm.Config, algorithm.init, algorithm.update, algorithm.act
     names = [by_identity.get(id(part), "") for part in parts if part]
     return names if all(names) and os.path.isfile(module.get("__file__") or "") else []
+
+
+def _imported(source: bytes, package: str) -> Iterator[str]:
+    """Each name that it imports, in full. One that a docstring imports only adds a file."""
+    for statement in _IMPORT.findall(importlib.util.decode_source(source)):
+        with contextlib.suppress(SyntaxError, ImportError):
+            node: Any = ast.parse(statement).body[0]
+            relative = "." * getattr(node, "level", 0) + (getattr(node, "module", None) or "")
+            stem = importlib.util.resolve_name(relative, package or "__main__")
+            yield from (f"{stem}.{alias.name}".lstrip(".") for alias in node.names)
 
 
 @dataclasses.dataclass(eq=False)
@@ -108,25 +121,21 @@ class Snapshot:
             beside = beside if package or name.startswith("code/") else source.absolute().parent
             source = source.read_bytes()
         self.texts[name], self.manifest.code[name] = source, files.digest(source)
-        for node in ast.walk(_parse(source)):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                level, stem = getattr(node, "level", 0), getattr(node, "module", None) or ""
-                stem = importlib.util.resolve_name("." * level + stem, package or "__main__")
-                for alias in node.names:
-                    self._add_module(f"{stem}.{alias.name}".lstrip("."), beside, to)
+        for module in _imported(source, package):
+            self._add_module(module, beside, to)
 
     def _add_module(self, module: str, beside: Path | None, to: str) -> None:
         """Add a module and the packages above it, if they are the user's or ours."""
         if (top := (parts := module.split("."))[0]) in ("sweep", "__main__"):
             return
-        is_ours = top in ("common", "envs", "algos")
+        is_ours = top in OURS
         spec = PathFinder.find_spec(top, [str(beside)]) if beside and not is_ours else None
         if not spec:
             beside, to = None, "code"
             with contextlib.suppress(ValueError):  # a module that was made in memory
                 spec = importlib.util.find_spec(top)
         place = [*(spec.submodule_search_locations or [spec.origin or ""])][0] if spec else ""
-        if not os.path.isabs(place) or (place.startswith(INSTALLED) and not is_ours):
+        if not os.path.isabs(place) or (not is_ours and is_installed(place)):
             return
         for stem in itertools.accumulate(parts, lambda a, b: f"{a}/{b}"):
             for name in (f"{stem}/__init__.py", f"{stem}.py"):
@@ -144,6 +153,11 @@ class Snapshot:
         """In place of the files that have the digests `before`."""
         files.replace(folder, {**dict.fromkeys(before), **self.texts}, before)
 
+    def own(self) -> Self:
+        """Without the library, so that it runs on the one that is imported."""
+        texts = {name: text for name, text in self.texts.items() if not name.startswith(LIBRARY)}
+        return dataclasses.replace(self, texts=texts)
+
     def has_installed_library(self) -> bool:
         root, names = Path(common.__file__).parent, (x for x in self.texts if x.startswith(LIBRARY))
         pairs = ((root / name.removeprefix("code/"), self.texts[name]) for name in names)
@@ -151,25 +165,7 @@ class Snapshot:
 
     def origin(self, name: str) -> Path:
         """Where a file came from, and so where its data is."""
-        relative = self.manifest.origins.get(name, name)
-        homes = [self.manifest.path, self.manifest.first_path or self.manifest.path]
-        here, before_moving = (Path(os.path.abspath(Path(home, relative))) for home in homes)
-        return before_moving if before_moving.parent.exists() and not here.exists() else here
-
-    def data_files(self) -> dict[str, str]:
-        """Those that the user's files read when they are run and their environments step."""
-        ours = Path(common.__file__).parent
-        folders = [ours / "algos", ours / "envs"]
-        origins = [self.origin(name) for name in self.manifest.origins if name != LIBRARY[0]]
-        if all(any(map(origin.is_relative_to, folders)) for origin in origins):
-            return {}
-        ignored = [*INSTALLED, jax.config.values["jax_compilation_cache_dir"] or INSTALLED[0]]
-        # Whether it can run at all is for others to say.
-        with data.reading(ignored) as digests, contextlib.suppress(Exception):
-            stored = self.run()
-            for cell in {cell["env"]: cell for cell in self.manifest.cells}.values():
-                checks.own_scores(stored.task(stored.config(cell)))
-        return digests
+        return self.manifest.locate(self.manifest.origins.get(name, name))
 
     def run(self) -> Algorithm:
         with self._importing("code", migration.missing_modules(self.manifest.code)):

@@ -8,19 +8,19 @@ import json
 import os
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
-import psutil
 
 import envs
 from envs.registry import suite_of
 from sweep.messages import UsageError, flag, say
 from sweep.store import checkpoint
 from sweep.store.contract import Algorithm
-from sweep.store.digest import Traced, agree
+from sweep.store.digest import agree, environment_digest
 from sweep.store.manifest import Block, Cell, Manifest, settings_of, tracer, versions
+from sweep.store.rehearsal import Rehearsal
 from sweep.store.snapshot import LIBRARY, Snapshot, stored_algorithm
 from sweep.train.options import Options
 from sweep.train.runner import make_blocks
@@ -35,12 +35,14 @@ def open_run(asked: Manifest, algorithm: Algorithm, home: Mapping, options: Opti
     """
     own = asked.env_defaults
     asked.versions, asked.traced_on = versions(own), tracer(own)
+    asked.backend = jax.default_backend()
     asked.devices = [device.device_kind for device in jax.devices()]
     asked.x64 = jax.config.values["jax_enable_x64"]
-    asked.env_digests = {x: _env_digest(algorithm.objects[x]) for x in own if not suite_of(x)}
+    made = {env: envs.make(algorithm.objects[env]) for env in own if not suite_of(env)}
+    asked.env_digests = {env: environment_digest(*pair) for env, pair in made.items()}
     (snapshot := Snapshot(asked)).take(algorithm, home)
-    asked.began_at = time.time()
-    asked.first_path, asked.data = os.path.abspath(asked.path), snapshot.data_files()
+    asked.began_at, asked.first_path = time.time(), os.path.abspath(asked.path)
+    asked.data = (rehearsal := Rehearsal(snapshot, home)).data_files()
     saved = Manifest.find(asked.path)
     if saved and (saved.finished or saved.search and saved.search.round or checkpoint.saved(saved)):
         if not options.resume:
@@ -62,9 +64,16 @@ def open_run(asked: Manifest, algorithm: Algorithm, home: Mapping, options: Opti
     seeds, old = asked.all_seeds, (saved or asked).all_seeds
     more = [range(seeds.start, old.start), range(old.stop, seeds.stop)]
     runs = ((i, x) for i in range(len(asked.cells)) for x in (more if i in has else [seeds]))
-    asked.blocks += make_blocks(algorithm, asked, runs)
-    asked.has_source = _is_what_runs(snapshot, home)
     before = Manifest.find(asked.path, asked.within) if asked.within else saved
+    is_continued = asked.within and before and asked.has_same_data(before)
+    begun = before.blocks if before and is_continued else []
+    asked.blocks += make_blocks(algorithm, asked, runs, begun)
+    asked.has_source = rehearsal.is_what_runs()
+    found = (name for block in asked.blocks for name in block.digest.uncompared)
+    asked.uncompared = sorted({*asked.uncompared, *found})
+    if asked.uncompared:
+        say(f"note: a callback uses a {asked.uncompared[0]}, whose contents cannot be compared,")
+        say("      so a resume will be refused; give it arrays, or a class with __getstate__")
     asked.write()  # first, since other files would make the folder look foreign
     snapshot.write(asked.path / asked.within, before.code if before else {})
     return bool(asked.within)
@@ -79,6 +88,8 @@ def _kept_blocks(saved: Manifest, asked: Manifest, algorithm: Algorithm) -> list
     for cell, place in zip(saved.cells, found, strict=True):
         asked.cells[place]["env_params"] = cell["env_params"]  # whichever defaults it now names
         is_longer |= asked.cells[place]["updates"] > cell["updates"]
+    with _prefixed("was another experiment"):
+        saved.require_same_files(asked.data or {})
     changed = [name for name, digest in asked.code.items() if saved.code.get(name) != digest]
     is_whole = saved.finished and sum(map(len, checkpoint.saved(saved))) == saved.runs == asked.runs
     is_only_ours = changed and all(name.startswith(LIBRARY) for name in changed)
@@ -91,36 +102,41 @@ def _kept_blocks(saved: Manifest, asked: Manifest, algorithm: Algorithm) -> list
     for block in saved.blocks:
         cell = saved.cells[block.cells[0]]
         now = algorithm.programs(algorithm.config(cell)).digest
-        is_same = agree(now, block.digest)
-        is_upgraded = saved.traced_on != asked.traced_on
-        if is_upgraded and not is_same:
-            _require_same_data(saved, asked)
-        if now != block.digest and (is_upgraded or is_same and changed and saved.has_source):
+        is_alike = now.operations == block.digest.operations
+        is_same = is_alike or saved.may_trace_otherwise()
+        if is_same and now != block.digest and (not is_alike or changed and saved.has_source):
             # Only the libraries or rounding may differ. The stored code, traced here, settles it.
             is_same = now == stored().programs(stored().config(cell)).digest
-        if not is_same:
-            cause = ", ".join(changed[:4]).replace("code/", "")
-            cause = cause or "data, a package or a value in memory"
-            raise ValueError(f"was another experiment: {cause} changed")
-        kept.append(dataclasses.replace(block, cells=[found[x] for x in block.cells], digest=now))
+        with _prefixed("was another experiment"):
+            if not is_same:
+                cause = ", ".join(changed[:4]).replace("code/", "")
+                raise ValueError(f"{cause or 'data, a package or a value in memory'} changed")
+            saved.require_same_constants(block, now, asked.data or {})
+        asked.uncompared += now.uncompared
+        # It keeps its digest where it can, so that rounding never adds up.
+        digest = block.digest if agree(block.digest, now) else now
+        kept.append(
+            dataclasses.replace(block, cells=[found[x] for x in block.cells], digest=digest)
+        )
     if is_longer:
         say("a longer run is trained from its first step, so that it equals one made at once;")
         say(f"to go on instead, give a new --out and --init-from {shlex.quote(str(saved.path))}")
         return []
+    if asked.runs > saved.runs or not is_whole:
+        with _prefixed("may be another experiment"):
+            saved.require_comparable(asked.uncompared)
     if asked.runs > saved.runs and saved.init_from != asked.init_from:
         raise ValueError("began from a parent that may have changed since")
     asked.compile_seconds = saved.compile_seconds
     return kept
 
 
-def _require_same_data(saved: Manifest, asked: Manifest) -> None:
-    now = asked.data or {}
-    if now and saved.data is None:
-        raise ValueError(f"has no record of what {min(now)} held when it was trained")
-    then = saved.data or {}
-    changed = [path for path, digest in then.items() if digest not in now.values()]
-    if changed:
-        raise ValueError(f"was another experiment: {changed[0]} changed")
+@contextlib.contextmanager
+def _prefixed(verdict: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{verdict}: {error}") from None
 
 
 def _follow_search(saved: Manifest, asked: Manifest) -> None:
@@ -170,32 +186,3 @@ def places(saved: Manifest, asked: Manifest) -> list[int]:
         causes = "; ".join(f"{flag(x)} was {old.get(x)}, now {new.get(x)}" for x in names)
         raise ValueError(f"has other settings: {causes or 'more cells'}")
     return found
-
-
-def _is_what_runs(snapshot: Snapshot, home: Mapping[str, Any]) -> bool:
-    """Whether the snapshot, run apart from all that is in memory, has the same digests."""
-    asked, began, same = snapshot.manifest, psutil.Process().create_time(), None
-    edited = [x for x in map(snapshot.origin, asked.origins) if x.stat().st_mtime > began]
-    is_command = home.get("__name__") == "__main__" and "algorithm.py" in asked.origins
-    if is_command and snapshot.origin("algorithm.py").samefile(home["__file__"]) and not edited:
-        return True  # it has only just read these very files
-    with contextlib.suppress(Exception):
-        stored = snapshot.run()
-        configs = (stored.config(asked.cells[block.cells[0]]) for block in asked.blocks)
-        digests = [stored.programs(config).digest for config in configs]
-        same = all(map(agree, digests, (block.digest for block in asked.blocks)))
-    if edited and (same is False or not same and len(asked.origins) == len(asked.code)):
-        cause = f"{max(edited, key=os.path.getmtime)} may have been edited after it was imported"
-        raise UsageError(f"{cause}; reload it, or restart Python")
-    if not same:
-        say("note: this run will not play: the source of what it trains could not be recovered")
-    return bool(same)
-
-
-def _env_digest(env: str) -> str:
-    """Of the environment as it comes, so that a report can tell if two methods met one task."""
-    with contextlib.suppress(ValueError):  # an algorithm's wrapper may be what makes it readable
-        task, key = envs.Task(*envs.make(env), "mlp", heads=True), jax.random.key(0)
-        traced = Traced(lambda *x: task.step(x[0], task.reset(x[0]), x[1]), key, task.any_action)
-        return str(traced.digest())
-    return ""

@@ -23,9 +23,10 @@ from sweep.messages import UsageError, say
 from sweep.store import checkpoint, files
 from sweep.store.checkpoint import Wave
 from sweep.store.contract import Algorithm
+from sweep.store.digest import agree
 from sweep.store.log import WINDOWS, Log, score_name
 from sweep.store.manifest import Block, Manifest
-from sweep.train import devices
+from sweep.train import devices, evaluation
 from sweep.train.options import Running
 from sweep.train.program import Program, evenly, first_wave_size
 from sweep.train.progress import Progress
@@ -38,14 +39,21 @@ STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 BROKEN_PIPE = 13
 
 
-def make_blocks(algorithm: Algorithm, manifest: Manifest, runs: Iterable[tuple]) -> list[Block]:
-    """For pairs of a cell and a range of seeds. Files are named after all that decides them."""
+def make_blocks(
+    algorithm: Algorithm, manifest: Manifest, runs: Iterable[tuple], before: Iterable[Block] = ()
+) -> list[Block]:
+    """For pairs of a cell and a range of seeds. Files are named after all that decides them.
+
+    A block `before` lends its digest to one that differs by rounding, which so finds its files.
+    """
+    known = {block.digest: None for block in before}
     groups, blocks = collections.defaultdict(list), []
     for cell, seeds in runs:
         groups[jax.tree.structure(algorithm.config(manifest.cells[cell])), seeds].append(cell)
     for (_, seeds), numbers in groups.items():
         cells = [manifest.cells[number] for number in numbers]
         digest = algorithm.programs(algorithm.config(cells[0])).digest
+        digest = next((x for x in known if agree(x, digest)), digest)
         own = cells, seeds, digest, manifest.init_from, manifest.search and manifest.search.round
         waves = f"checkpoint/{files.digest(own)}"
         blocks.append(Block(numbers, seeds.start, len(seeds), digest, waves))
@@ -97,7 +105,8 @@ class Job:
             say(f"compiling {manifest.blocks.index(wave.block) + 1} of {len(manifest.blocks)}")
             if len(self._programs) >= (SEARCH_PROGRAMS if manifest.search else 1):
                 self._programs.popitem()
-            self._programs[key] = Program(self.algorithm, config, size, manifest.eval_episodes)
+            plan = evaluation.plan(manifest, wave.cell)
+            self._programs[key] = Program(self.algorithm, config, size, plan)
             manifest.compile_seconds += time.monotonic() - start
             if jax.process_index() == 0:
                 manifest.write()  # with the size of its waves, before any is saved
