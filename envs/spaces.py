@@ -14,6 +14,7 @@ from envs.errors import SettingError
 
 MASK = "action_mask"
 PRIVILEGED = "privileged_state"
+BOARD, PICTURE = "board", "picture"
 NATURE_SIDE = 36  # the smallest image that the Nature CNN takes
 UNBOUNDED = 1e9  # people write a large number where they mean no bound
 
@@ -115,6 +116,8 @@ class Entry(NamedTuple):
     counts: Any = None
     levels: Any = None  # `Levels`, if it holds whole numbers within known bounds
     is_fraction: bool = False  # its space runs from 0 to 1
+    kind: str | None = None  # as the environment states it
+    channels_first: bool | None = None  # of its last three axes; None until that is decided
 
     @property
     def size(self) -> int:
@@ -125,21 +128,27 @@ class Entry(NamedTuple):
         return (*self.shape, self.categories) if self.categories else self.shape or (1,)
 
     @property
-    def channels_first(self) -> bool:
-        return len(self.shape) in (3, 4) and self.shape[-3] < self.shape[-2] == self.shape[-1]
+    def sides(self) -> tuple[int, ...]:
+        """Rows and columns, if it can be read as a board."""
+        if len(self.shape) not in (2, 3, 4):
+            return ()
+        ends_in_channels = len(self.shape) > 2 and not self.channels_first
+        sides = self.shape[-3:-1] if ends_in_channels else self.shape[-2:]
+        return sides if min(sides) >= 3 else ()
 
     @property
     def image_shape(self) -> tuple[int, ...] | None:
-        """Rows, columns and channels, if it can be read as an image."""
-        if self.categories or len(self.shape) not in (2, 3, 4):
+        """Rows, columns and channels, if it can be read as an image. Frames become channels."""
+        if self.categories or not self.sides:
             return None
-        if self.channels_first:
-            shape = (*self.shape[-2:], math.prod(self.shape[:-2]))
-        elif len(self.shape) == 4:  # a stack of frames
-            shape = (*self.shape[1:3], self.shape[0] * self.shape[3])
-        else:
-            shape = (*self.shape, 1)[:3]
-        return shape if min(shape[:2]) >= 3 else None
+        return *self.sides, math.prod(self.shape) // math.prod(self.sides)
+
+    @property
+    def described_sides(self) -> str:
+        sides = "×".join(map(str, self.sides))
+        if len(self.shape) == 2:
+            return sides
+        return f"{sides}, channels {'first' if self.channels_first else 'last'}"
 
     def read(self, x: jax.Array, as_image: bool) -> jax.Array:
         batch = x.shape[: x.ndim - len(self.shape)]
@@ -147,7 +156,7 @@ class Entry(NamedTuple):
             x = jax.nn.one_hot(x - self.first, self.categories)
         elif self.scale is not None:
             x = (x if self.first is None else x - self.first) * self.scale
-        if as_image and self.channels_first:
+        if as_image and self.channels_first and len(self.shape) > 2:
             x = jnp.moveaxis(x, -3, -1)
         if as_image and len(self.shape) == 4:
             x = jnp.moveaxis(x, -4, -2)
@@ -156,18 +165,25 @@ class Entry(NamedTuple):
 
 
 class Observations:
-    """Reads one array, or a dict or named tuple of them, for an MLP or a CNN."""
+    """Reads one array, or a dict or named tuple of them, for an MLP or a CNN.
 
-    def __init__(self, example: Any, space: Any, network: str, reads: Callable = _is_input) -> None:
+    `settle` adds to the entries what is stated or guessed of them.
+    """
+
+    def __init__(
+        self,
+        example: Any,
+        space: Any,
+        network: str,
+        reads: Callable = _is_input,
+        settle: Callable[[list[Entry]], list[Entry]] = list,
+    ) -> None:
         self._reads = reads
-        self.entries = [
-            self._entry(path, leaf, space)
-            for path, leaf in jax.tree.leaves_with_path(example)
-            if reads(path)
-        ]
-        if not self.entries:
+        leaves = [(path, leaf) for path, leaf in jax.tree.leaves_with_path(example) if reads(path)]
+        if not leaves:
             raise SettingError("env", "its observation holds nothing to learn from")
-        images = [entry for entry in self.entries if entry.image_shape]
+        self.entries = settle([self._entry(path, leaf, space) for path, leaf in leaves])
+        images = [x for x in self.entries if x.image_shape and x.kind in (None, BOARD, PICTURE)]
         largest = max(images, key=lambda entry: entry.size, default=None)
         shape = largest and largest.image_shape
         is_large = bool(shape and min(shape[:2]) >= NATURE_SIDE)

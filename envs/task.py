@@ -10,14 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs import fields, structure
+from envs import fields, guess, images, statements, structure
 from envs.actions import actions_of
 from envs.draws import Randomised
 from envs.errors import SettingError, located
 from envs.fields import NO_TIME_LIMIT
 from envs.privileged import Privileged, public
 from envs.resets import reset_if
-from envs.spaces import Observations, observation_space
+from envs.sampling import Values
+from envs.spaces import BOARD, NATURE_SIDE, Observations, observation_space
 
 Tree = TypeVar("Tree")
 
@@ -96,15 +97,27 @@ class Task:
             cause = f"it does not start as a gymnax environment does: {located(error)}"
             raise SettingError("env", cause) from error
         self.actions = actions_of(self.action_space, heads, obs)
+        may_find = network in ("set", "grid") or (structured and network == "auto")
         is_dict = network in ("set", "grid", "named")
-        self.observations = Observations(obs, space, "mlp" if is_dict else network)
+        values = Values(env, params, functools.partial(Task, network="mlp", heads=True))
+
+        def settle(entries: list) -> list:
+            entries = statements.applied(statements.of(env, params, obs), entries)
+            if network in ("mlp", "named", "set"):
+                return entries
+            least_side = 0 if may_find or network == "cnn" else NATURE_SIDE
+            return [images.oriented(x, self.actions, least_side, values) for x in entries]
+
+        self.observations = Observations(obs, space, "mlp" if is_dict else network, settle=settle)
         self.network = network if is_dict else self.observations.network
         self.feature_shape: Any = self.observations.shape
 
         self.structure: Any = None
-        entries = self.observations.entries
-        may_find = network in ("set", "grid") or (structured and network == "auto")
-        if groups := may_find and structure.find(entries, self.actions, network):
+        entries, image = self.observations.entries, self.observations.image
+        groups = guess.find(entries, self.actions, network, values) if may_find else {}
+        for entry in groups.get(BOARD, [image] if image and not groups else []):
+            images.require_oriented(entry)
+        if groups:
             found = structure.Structure(groups, self.observations, self.actions, obs, distances)
             self.structure, self.actions = found, found.actions
             self.network, self.feature_shape = found.network, found.shape
@@ -167,6 +180,17 @@ class Task:
         with jax.core.eval_context():  # it may be asked inside a trace
             keys = jax.random.split(jax.random.key(0), TRIAL_EPISODES)
             return np.asarray(jax.jit(jax.vmap(length))(keys))
+
+    def readings(self) -> dict[str, str]:
+        """How each entry of an observation is read, in words."""
+        found = {}
+        for entry in self.observations.entries:
+            found[entry.name] = f"one-hot in {entry.categories}" if entry.categories else "numbers"
+        if self.structure:
+            return found | self.structure.readings()
+        if image := self.observations.image:
+            found[image.name] = f"a picture of {image.described_sides}"
+        return found
 
     def random_action(self, key: jax.Array, obs: Any) -> jax.Array:
         """Uniform over the legal actions, or over the range of continuous ones."""

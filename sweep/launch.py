@@ -14,6 +14,7 @@ from envs import fields, older
 from envs.fields import LIMIT, NO_TIME_LIMIT
 from envs.privileged import has_privileged
 from envs.spaces import PRIVILEGED
+from envs.statements import STATEMENT
 from sweep import closing, search
 from sweep.messages import label, say
 from sweep.store import files
@@ -100,8 +101,7 @@ def _announce_choices(algorithm: Algorithm, configs: list[Any]) -> None:
         if ":" in env:
             _announce_ends(algorithm.task(config), env, config.env_params)
         _announce_draws(algorithm.task(config), config)
-        if getattr(config, "network", None) == "auto":
-            say(_network_chosen(algorithm.task(config), env))
+        _announce_reading(algorithm.task(config), env, getattr(config, "network", None) == "auto")
 
 
 def _announce_draws(task: Any, config: Any) -> None:
@@ -128,15 +128,18 @@ def _announce_ends(task: Any, env: str, given: Names) -> None:
         say(f"note: {env} counts as continuing, since random play ended no episode")
 
 
-def _network_chosen(task: Any, env: str) -> str:
-    chosen = f"--network is {task.network} for {env}"
-    if found := getattr(task, "structure", None):  # a run folder's older Task has none
-        return f"{chosen}, which has {found.describe()}; if that is wrong, give --network mlp"
-    shapes = (
-        task.feature_shape if isinstance(task.feature_shape, dict) else {"": task.feature_shape}
-    )
-    inputs = ", ".join(f"{name} {'×'.join(map(str, x))}".strip() for name, x in shapes.items())
-    return f"{chosen}, on inputs of {inputs}; --help lists the others"
+def _announce_reading(task: Any, env: str, is_auto: bool) -> None:
+    """Which network was chosen, and how each entry is read where there is a choice in that."""
+    if is_auto:
+        say(f"--network is {task.network} for {env}; --help lists the others")
+    entries, readings = task.observations.entries, task.readings()
+    is_plain = len(entries) == 1 and len(entries[0].shape) < 2
+    if is_plain or (task.network in ("mlp", "named") and not is_auto):
+        return
+    for reading in dict.fromkeys(readings.values()):
+        say(f"  {', '.join(name for name in readings if readings[name] == reading)}: {reading}")
+    if ":" in env and not all(entry.kind for entry in entries):
+        say(f"  if that is wrong, give its class {STATEMENT}, as docs/networks.md shows")
 
 
 def _new_folder(name: str) -> Path:

@@ -17,6 +17,7 @@ from algos import ipg, ppo_gae
 from envs.actions import Actions
 from envs.spaces import Observations
 from tests.commands import command, refusal
+from tests.shown import Shown
 
 FILES = ("ppo_gae", "ppo_twins", "ppo_iae", "ipg", "ipg_omega", "reinforce", "ac_lambda")
 FILES += ("ppo", "ppo_gru", "stream_ac", "stream_ipg")
@@ -76,7 +77,7 @@ def test_a_discrete_observation_may_have_a_shape():
 )
 def test_images(shape, network, read_as):
     obs = np.random.default_rng(0).random(shape, np.float32)
-    reader = Observations(obs, spaces.Box(0, 1, shape), "auto")
+    reader = common.Task(Shown(obs, 4, spaces.Box(0, 1, shape)), Shown.default_params).observations
     assert (reader.network, reader.features(obs[None]).shape) == (network, (1, *read_as))
     if shape[0] == 4:
         np.testing.assert_array_equal(reader.features(obs)[..., 2], obs[2])

@@ -15,6 +15,7 @@ from algos import ipg
 from envs.actions import Actions
 from envs.spaces import Observations
 from tests.commands import command, refusal
+from tests.shown import task_of
 
 
 def whole_space(rng):
@@ -151,5 +152,5 @@ def test_a_gymnasium_environment_is_refused(tmp_path):
 
 def test_stacked_frames_may_have_their_channels_first():
     frames = jax.random.normal(jax.random.key(0), (4, 2, 10, 10))
-    features = envs.spaces.Observations(frames, None, "cnn").features(frames)
+    features = task_of(frames, 4, network="cnn").features(frames)
     np.testing.assert_array_equal(features, frames.reshape(8, 10, 10).transpose(1, 2, 0))

@@ -16,47 +16,11 @@ import sweep
 from algos import ppo_gae, ppo_gru, ppo_iae, ppo_twins
 from envs import checks
 from experiments import rules
-from experiments.structure import tasks
-from experiments.traps.game import Game, Turn
-from sweep import play
+from sweep.play import cli as play
 from tests.commands import refusal, train
+from tests.shown import Shown, normal, task_of
 
 UNITS = "experiments.structure.tasks:Units"
-
-
-class Shown(Game):
-    """It shows one observation for ever."""
-
-    default_params = tasks.Params()
-
-    def __init__(self, obs, actions, space=None):
-        self.obs, self.actions, self.space = obs, actions, space
-
-    def show(self, state, params):
-        return self.obs
-
-    def play(self, key, state, action, params):
-        return Turn(state.board, 0.0)
-
-    def action_space(self, params):
-        if isinstance(self.actions, tuple):
-            return spaces.Tuple([spaces.Discrete(n) for n in self.actions])
-        return spaces.Discrete(self.actions) if isinstance(self.actions, int) else self.actions
-
-    def observation_space(self, params):
-        return self.space
-
-
-def task_of(obs, actions, space=None, network="auto"):
-    env = Shown(obs, actions, space)
-    return common.Task(env, env.default_params, network, heads=True, structured=True)
-
-
-def normal(shapes, seed=0):
-    rng = np.random.default_rng(seed)
-    if isinstance(shapes, dict):
-        return {name: jnp.asarray(rng.normal(size=shape)) for name, shape in shapes.items()}
-    return jnp.asarray(rng.normal(size=shapes))
 
 
 def randomised(params):
@@ -124,7 +88,7 @@ def test_an_index_and_the_mask_mark_items_and_a_point_has_its_distances():
     distances = [np.linalg.norm(points - centre, axis=1) for centre in centres]
     expected = np.column_stack([*marks, points, *distances])
     np.testing.assert_allclose(features["set0"], expected, atol=1e-6)
-    np.testing.assert_allclose(features["others"], [2 / 6])
+    np.testing.assert_allclose(features["others"], [2 / 6, *obs["route"] / 7], atol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint8])
@@ -333,7 +297,7 @@ def test_the_fewest_colours_match_trying_every_colouring(seed):
 def test_a_policy_that_trained_on_ten_units_plays_on_a_hundred(tmp_path, optimised, capsys):
     flags = f"--env {UNITS} --env-params size=10 --total-steps 4e4 --seeds 2"
     run = train(tmp_path / "run", flags, ppo_gae)
-    assert "10 items in position, speed, from which the action picks" in capsys.readouterr().err
+    assert "  speed: 10 items, from which the action picks" in capsys.readouterr().err
 
     play.main([str(run.path), "--env-params", "size=100", "--greedy", "--seed", "0"])
     found = float(re.search(r"return [-−]([\d.]+)", capsys.readouterr().out)[1])

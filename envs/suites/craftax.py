@@ -20,6 +20,8 @@ class Craftax(Adapter):
     def __init__(self, env: Any) -> None:
         super().__init__(env, spaces.Discrete(env.num_actions), env.default_params.max_timesteps)
         self.rules = env.default_params.replace(max_timesteps=NO_TIME_LIMIT)
+        if "Pixels" in type(env).__name__:
+            self.observation_kinds = "picture"
 
     def begin(self, key: jax.Array, params: Any) -> tuple[Any, Any]:
         return self.env.reset(key, self.rules)
