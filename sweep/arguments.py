@@ -12,6 +12,9 @@ from envs.errors import hint
 from sweep import values
 from sweep.messages import UsageError, blaming, flag
 
+ASSIGNMENTS: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+ASSIGNMENTS["metavar"] = "NAME=VALUES"
+
 
 class Parser(argparse.ArgumentParser):
     """Raises `UsageError`, suggests the nearest flag, and reads `--a_b` as `--a-b`."""
@@ -43,8 +46,7 @@ class Parser(argparse.ArgumentParser):
         return args
 
     def add_assignments(self, name: str, help: str) -> None:
-        several: Any = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME=VALUES"}
-        self.add_argument(name, help=help, **several)
+        self.add_argument(name, help=help, **ASSIGNMENTS)
 
     def add_fields(self, title: str, defaults: Any, kinds: Mapping[str, Any]) -> None:
         """A flag for each of those fields of a dataclass. It collects text, and only if given."""

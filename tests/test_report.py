@@ -115,6 +115,14 @@ def test_other_code_or_settings_are_other_methods_with_their_own_labels(tmp_path
     assert report.compare(paths).methods == [*map(str, paths[:2]), "array"]
 
 
+def test_folders_that_read_other_data_stay_apart(tmp_path):
+    paths = [make_folder(tmp_path / f"job-{seed}", [1], first_seed=seed) for seed in range(3)]
+    for manifest, content in zip(map(Manifest.read, paths), "aab", strict=True):
+        manifest.data = {"/data/prices.csv": content}
+        manifest.write()
+    assert table_of(*paths)["seeds"].tolist() == [2, 1]
+
+
 def test_the_best_cell_is_picked_on_some_seeds_and_scored_on_the_others(tmp_path):
     path = make_folder(tmp_path, [[1, 1, 50, 50], [2, 2, 0, 1]], {"lr": [1.0, 2.0]})
     made = report.compare([path])

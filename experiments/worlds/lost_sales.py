@@ -1,6 +1,7 @@
 """One policy for hidden demands from 3 to 7, beside base-stock rules and each demand's optimum.
 
-`over` is the median seed's cost over the optimum, in percent. The rules' costs are exact.
+`over` is the median seed's cost over the optimum, in percent. Its interval is over seeds,
+which all meet the same demands. The rules' costs are exact.
 """
 
 import argparse
@@ -61,7 +62,7 @@ def experiment(args: argparse.Namespace) -> None:
         size = harness.fresh_seeds(args) | ({"total_steps": 4096} if args.quick else {})
         run = harness.train(module, args.out / name, DRAWN, settings, size)
         for method, greedy in {name: False, f"{name}, greedy": True}.items():
-            episodes = 2 if args.quick else 16
+            episodes = 2 if args.quick else 64
             tests = sweep.play(run, {"demand": demands}, episodes=episodes, greedy=greedy)
             for demand in demands:
                 costs = -tests["return"][tests["demand"] == demand]

@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     picture, wants_picture = options.pop("gif"), not (options.pop("no_gif") or all_seeds)
     devices.start()
     sys.path.append(str(Path.cwd()))  # so that --env module:Class finds a module here
-    cells = cells_to_play(**options)
+    cells = cells_to_play(**options, playing=playing)
     if picture and len(cells) > 1:
         raise UsageError(f"--gif: {len(cells):,} cells would be played; name one with --cell")
     for run, cell in cells:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sweep.play import worlds
+from sweep.play.worlds import World
 from sweep.store import files
+from sweep.store.digest import environment_digest
 from sweep.store.log import geometric_mean, score_columns
 from sweep.store.manifest import ENV_PREFIX, Manifest, as_stored
 from sweep.store.policy import Outcomes, Policy
@@ -27,7 +28,7 @@ class Result:
     run: Run
     cell: int
     seeds: Sequence[int]
-    world: worlds.World
+    world: World
     policy: Policy  # as it acts there
     greedy: bool
     cap: int
@@ -116,7 +117,8 @@ class Result:
             "env_scores": list(self.means()),
             "test": how | {"cut": float(self.outcomes.is_cut.mean())},
         }
-        world = worlds.digest(self.policy, self.world)
+        # Of the environment as it comes, whatever an algorithm has wrapped it in.
+        world = environment_digest(*run.algorithm.envs.make(played.env, **played.env_params))
         where = env, sorted(cell["env_params"].items()), str(world)
         name = files.digest((trained, where, how, self.outcomes.score.shape[1]))
         return dataclasses.replace(

@@ -15,7 +15,7 @@ from envs import instances
 from sweep import values
 from sweep.messages import UsageError, blaming, flag, say
 from sweep.play.result import Result
-from sweep.play.worlds import worlds
+from sweep.play.worlds import World, worlds
 from sweep.report import request
 from sweep.report.selection import Selection
 from sweep.store.policy import Outcomes, Policy, whole_passes
@@ -78,15 +78,21 @@ def play(
     jax.clear_caches()
     playing = Playing(env_params or {}, env, episodes, max_steps, greedy, test)
     tables = []
-    for own, number in cells_to_play(run, cell, **picking):
+    for own, number in cells_to_play(run, cell, playing, **picking):
         seeds = own.manifest.all_seeds if seed is None else [seed]
         tables += [result.table() for result in results(own, number, seeds, playing)]
     return pd.concat(tables, ignore_index=True)
 
 
 def cells_to_play(
-    runs: Any, cell: int | None, metric: Any = "auc", lower_is_better: bool = False, **flags: Any
+    runs: Any,
+    cell: int | None,
+    playing: Playing,
+    metric: Any = "auc",
+    lower_is_better: bool = False,
+    **flags: Any,
 ) -> list[tuple[Run, int]]:
+    """A test takes the pick of each method on each task, and mere play each folder's first."""
     given, selection = request.folders(runs), Selection(**flags)
     is_plain = selection == Selection() and all(len(run.cells) == 1 for _, run in given)
     if cell is not None or is_plain:
@@ -94,7 +100,9 @@ def cells_to_play(
     from sweep.report import choices, methods  # late: they load pandas
 
     sign = -1 if lower_is_better else 1
-    return choices.picked(methods.Pool(given, request.listed(metric)[0], sign, selection))
+    picked = choices.picked(methods.Pool(given, request.listed(metric)[0], sign, selection))
+    first = dict(reversed(picked))
+    return [(run, number) for run, number in picked if playing.test or number == first[run]]
 
 
 def results(run: Run, cell: int, seeds: Sequence[int], playing: Playing) -> Iterator[Result]:
@@ -123,7 +131,8 @@ def results(run: Run, cell: int, seeds: Sequence[int], playing: Playing) -> Iter
         return whole_passes(playing.episodes or size or EPISODES, size)
 
     cap = playing.max_steps
-    for world in worlds(policies, playing.env, playing.env_params):
+    home = [World({}, policies.config)]
+    for world in worlds(policies, playing.env, playing.env_params) if playing.test else home:
         policy = policies.moved(world.played) if playing.test else policies
         _require_room(len(seeds), episodes(policy))
         if playing.episodes not in (None, episodes(policy)):

@@ -1,6 +1,5 @@
 """The environments that a policy is tested on."""
 
-import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,7 +11,6 @@ from common import select
 from envs.registry import pin
 from sweep import values
 from sweep.messages import UsageError, blaming, label
-from sweep.store.digest import Traced
 from sweep.store.policy import Policy
 from sweep.train import cells, evaluation, parameters
 
@@ -44,16 +42,6 @@ def worlds(policies: Policy, env: Any, env_params: Mapping[str, Any]) -> list[Wo
         with blaming(f"--env-params {name}"):
             evaluation.require_read(algorithm, base, name, own)
     return found
-
-
-def digest(policy: Policy, world: World) -> str:
-    """Of the environment as it comes, with its data, whichever algorithm plays it."""
-    made = policy.algorithm.envs.make(world.played.env, **world.played.env_params)
-    with contextlib.suppress(ValueError):  # an algorithm's wrapper may be what makes it readable
-        task, key = envs.Task(*made, "mlp", heads=True), jax.random.key(0)
-        traced = Traced(lambda *x: task.step(x[0], task.reset(x[0]), x[1]), key, task.any_action)
-        return str(traced.digest())
-    return ""
 
 
 def _shared(trained: Any, env: str) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def choose(
     cells = [pool.cells[place] for place in table["cell"]]
     table = table.assign(
         trials=table["best_of"],
-        settings=[cell.label(pool.swept(cell.method)) for cell in cells],
+        settings=[cell.label(pool.tuned(cell.method)) for cell in cells],
         tuned_over=[cell.label(pool.tuned_kinds(cell.method)) for cell in cells],
         folder=[str(cell.run.path) for cell in cells],
         cell=[cell.number for cell in cells],
@@ -74,7 +74,9 @@ def _on_all_tasks(pool: Pool, rows: pd.DataFrame, ranked: pd.DataFrame) -> list[
     for method, own in rows.drop_duplicates("cell").groupby("method", sort=False):
         names = pool.tuned(method)
         settings = [repr([*map(pool.cells[place].value, names)]) for place in own["cell"]]
-        places = own.assign(setting=settings).pivot_table("cell", "setting", "task", sort=False)
+        places = own.assign(setting=settings).pivot_table(
+            "cell", "setting", "task", "first", sort=False
+        )
         if (places := places.dropna().astype(int)).empty:
             raise UsageError(f"--one-setting: no setting of {method} was run on all of its tasks")
         scaled = across_envs(places.map(lambda place: worth.get(place, np.nan)).to_numpy())
@@ -123,7 +125,9 @@ def compared(table: pd.DataFrame, chosen: pd.DataFrame, first: str) -> pd.DataFr
 
 def curves(pool: Pool, chosen: pd.DataFrame, metric: str) -> pd.DataFrame:
     """The mean curves of the chosen runs, whose `score` is that metric."""
-    parts, longest = [], chosen.groupby("task")["steps"].max()
+    places = (pool.cells[place] for place in chosen["cell"])
+    is_rule = [cell.run.cells[cell.number].get("is_rule", False) for cell in places]
+    parts, longest = [], chosen["steps"].mask(is_rule).groupby(chosen["task"]).max().dropna()
     for (task, method), own in chosen.groupby(["task", "method"], sort=False):
         steps, stacked = None, []
         for folder, rows in own.groupby("folder")["row"]:
@@ -136,8 +140,9 @@ def curves(pool: Pool, chosen: pd.DataFrame, metric: str) -> pd.DataFrame:
                 values = np.array([np.interp(steps, its_steps, x, right=np.nan) for x in values])
             stacked.append(values)
         values = np.concatenate(stacked)
-        if run.cells[cells[0]].get("is_rule") and len(its_steps) > 1:  # it is one level all the way
-            steps, values = [0, longest[task]], np.tile(own[["score"]].to_numpy(), 2)
+        if run.cells[cells[0]].get("is_rule") and len(its_steps) > 1:  # a level beside the learners
+            steps = [0, int(longest.get(task, its_steps[-1]))]
+            values = np.tile(own[["score"]].to_numpy(), 2)
         mean, spread = stats.mean_interval(values)
         band = {"task": task, "method": method, "score": name, "steps": steps, "mean": mean}
         band |= {"low": mean - spread, "high": mean + spread, "seeds": np.isfinite(values).sum(0)}

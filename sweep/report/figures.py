@@ -117,6 +117,8 @@ def _against_value(axes: Any, panel: pd.DataFrame, lines: list[tuple]) -> None:
         x, mean, spread, failed = shown.to_numpy(float).T
         marker = "o" if len(line) <= MOST_MARKERS else ""
         plots.band(axes, x, mean, mean - spread, mean + spread, name, marker=marker, **style)
+        if len(line) == 1:  # its band has no width
+            axes.errorbar(x, mean, spread, color=style["color"])
         axes.plot(x[failed > 0], mean[failed > 0], "rx")
     axes.set(xlabel=panel["field"].iloc[0], ylabel=panel["metric"].iloc[0])
 
@@ -131,10 +133,14 @@ def sensitivity(points: pd.DataFrame, methods: list[str], look: Look) -> Drawn:
 
 
 def heat_map(points: pd.DataFrame, methods: list[str], look: Look) -> Drawn:
+    """The methods on one task share a scale, or the worse one would look as good."""
+    from matplotlib.colors import Normalize
+
     def draw(axes: Any, panel: pd.DataFrame, _: list) -> None:
         wide = panel.pivot(index="y", columns="x", values=["scored_mean", "failed"])
         grid, failed = wide["scored_mean"], wide["failed"]
-        picture = axes.imshow(grid, origin="lower", aspect="auto", interpolation="nearest")
+        scale = Normalize(panel["least"].iloc[0], panel["most"].iloc[0])
+        picture = axes.imshow(grid, norm=scale, origin="lower", aspect="auto", interpolation="none")
         axes.figure.colorbar(picture, ax=axes, label=panel["metric"].iloc[0])
         axes.plot(*np.nonzero(failed > 0)[::-1], "rx", markersize=4)
         for axis, values in ((axes.xaxis, grid.columns), (axes.yaxis, grid.index)):
@@ -142,6 +148,8 @@ def heat_map(points: pd.DataFrame, methods: list[str], look: Look) -> Drawn:
         axes.set(xlabel=panel["x_field"].iloc[0], ylabel=panel["y_field"].iloc[0])
         axes.grid(False)
 
+    means = points.groupby("task")["scored_mean"]
+    points = points.assign(least=means.transform("min"), most=means.transform("max"))
     points = points.assign(task=points["method"] + ": " + points["task"])
     return _panels(points, methods, draw, FAILED, look)
 
@@ -170,7 +178,6 @@ def trials(rows: pd.DataFrame, methods: list[str], field: str, look: Look) -> Dr
             axes.scatter(dots["x"], dots["score"], 12, colour, label=name)
             axes.plot(lost, [0.02] * len(lost), "x", c=colour, transform=axes.get_xaxis_transform())
         axes.set(xlabel=field, ylabel=panel["metric"].iloc[0])
-        axes.legend(frameon=True)  # or its dots would pass for trials
 
     rows = rows.dropna(subset=field).sort_values(["task", "steps"], ascending=[True, False])
     is_number = all(type(x) in (int, float) for x in rows[field].tolist())
@@ -190,10 +197,13 @@ def aggregate(rows: pd.DataFrame, methods: list[str], profiles: pd.DataFrame, lo
                 colour, place = f"C{methods.index(row.method)}", shown.index(row.method)
                 axes.plot([row.low, row.high], [place] * 2, color=colour, **BAR)
                 axes.plot(row.value, place, "|", color=colour, markersize=11, markeredgewidth=2)
-            axes.set_yticks(range(len(shown)), shown)
+            axes.set_yticks(range(len(shown)), [textwrap.fill(name, 24) for name in shown])
+            axes.tick_params(labelleft=axes.get_subplotspec().is_first_col())
+            axes.locator_params("x", nbins=4)
             axes.set(title=TITLES[str(statistic)], ylim=(len(shown) - 0.5, -0.5))
             is_chance = statistic == "p_improvement"
             axes.set_xlabel(f"over {shown[0]}" if is_chance else "normalised score")
+            axes.set_xlim((-0.05, 1.05) if is_chance else None)
         for line, name, style in _lines(profiles, methods):
             shares = line["value"], line["low"], line["high"]
             plots.band(panels[-1], line["threshold"], *shares, name, **style)
@@ -216,12 +226,24 @@ def _panels(rows: pd.DataFrame, methods: list[str], draw: Callable, key: str, lo
         for axes, (task, own) in zip(panels, shown, strict=True):
             axes.set_title(textwrap.fill(re.sub(r"(=\d+)\.0\b", r"\1", str(task)), 45))
             draw(axes, own, _lines(own, methods))
-            if axes.get_legend_handles_labels()[0] and not axes.get_legend():
-                axes.legend()
             for axis, text in ((axes.xaxis, look.xlabel), (axes.yaxis, look.ylabel)):
                 if text is not None:
                     axis.set_label_text(text)
+        _add_legend(panels)
     return Drawn(axes.figure, "; ".join(filter(notes.get, notes)))
+
+
+def _add_legend(panels: Sequence[Any]) -> None:
+    """Several panels share one, under them, where it hides nothing."""
+    entries: dict[str, Any] = {}
+    for axes in panels:
+        handles, names = axes.get_legend_handles_labels()
+        entries |= dict(zip(names, handles, strict=True))
+    if entries and len(panels) > 1:
+        place = {"loc": "outside lower center", "ncols": min(len(entries), 3)}
+        axes.figure.legend(entries.values(), entries.keys(), **place)
+    elif entries:
+        axes.legend(frameon=True, edgecolor="0.9")  # with no frame, its dots would pass for data
 
 
 def _failures(rows: pd.DataFrame) -> list[str]:

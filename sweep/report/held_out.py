@@ -74,7 +74,8 @@ class HeldOut:
                 if not (is_tested := own["seed"].isin(test.manifest.all_seeds)).all():
                     self.notes.append(f"{run.path} has more seeds than its tests; test it again")
                 if len(own := own[is_tested]):
-                    task = pool.task(test, test.cells[0]) | {"": "(test)"}
+                    task = pool.task(test, test.cells[0]) | pool.params(test, test.cells[0])
+                    task[""] = "(test)"
                     own = own.assign(row=own["seed"] - test.manifest.first_seed)
                     method = pool.cells[cell].method
                     tests.append(Test(test, own, task, method, cell, cell in picked))
@@ -126,7 +127,7 @@ class HeldOut:
 
         def kind(test: Test) -> tuple[int, int, int]:
             own = test.run.manifest.env_digests.get(TESTED, "")
-            same = (i for i, x in enumerate(worlds) if x == own or x and own and agree(x, own))
+            same = (i for i, x in enumerate(worlds) if agree(x, own))
             if (world := next(same, len(worlds))) == len(worlds):
                 worlds.append(own)
             return world, test.record["cap"], test.episodes
@@ -173,10 +174,11 @@ class HeldOut:
     def scored(self, metric: str) -> pd.DataFrame:
         """A row for each tested run that has that score. Its failures in training are kept."""
         parts, name = [], episode_score(metric)
+        column = "final_return" if name == "return" else f"{name}_final"
         for index, test in enumerate(self.tests):
             if name in ("return", *test.run.cells[0]["env_scores"]):
                 rows = test.seeds
-                score = scores_of(test.run, name)[rows["row"]]
+                score = scores_of(test.run, column)[rows["row"]]
                 diverged = np.maximum(
                     rows["diverged"], test.run.summary["diverged"].array[rows["row"]]
                 )
@@ -190,6 +192,9 @@ class HeldOut:
     def table(self, rows: pd.DataFrame, metric: str, training: pd.DataFrame) -> pd.DataFrame:
         """Of `scored` rows, as `training` is for the same cells, and each method less the first."""
         first = rows["method"].iloc[0]
+        self.notes.append(
+            f"for {metric}, a test has the mean {episode_score(metric)} of its episodes"
+        )
         table = choices.compared(choices.choose(self.pool, rows, BY)[1], rows, first)
         tuning = training.set_index(BY)[TUNING.split()]
         groups, lines = rows.groupby(BY), []
@@ -251,10 +256,11 @@ class HeldOut:
         tests, points = {(test.name, test.method): test for test in self.tests}, []
         for row in table[table["stage"] == "test"].to_dict("records"):
             test = tests[row["task"], row["method"]]
-            trained = self.pool.cells[test.cell].task
+            cell = self.pool.cells[test.cell]
+            trained = self.pool.params(cell.run, cell.run.cells[cell.number])
+            is_home = cell.task["env"] == test.task["env"]
             for field, value in test.task.items():
                 if type(value) in (int, float) and field != "total_steps":
-                    is_home = trained["env"] == test.task["env"]
                     ends = Draw.parse(str(trained[field])).values if is_home else [np.nan]
                     place = {"group": task_name(test.task, [field]), "field": field, "value": value}
                     place |= {"trained_low": min(ends), "trained_high": max(ends)}

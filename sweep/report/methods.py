@@ -89,10 +89,14 @@ class Pool:
     def task(self, run: Run, cell: dict[str, Any]) -> dict[str, Any]:
         env = self._name(run, cell["env"])
         steps = {"total_steps": _steps(run, cell)} if env in self._uneven else {}
-        params = self.defaults[env] | cell["env_params"]
+        params = self.params(run, cell)
         for name in self._split_params(cell):
             params.pop(name.removeprefix(ENV_PREFIX), None)
         return {"env": env, **params, **steps}
+
+    def params(self, run: Run, cell: dict[str, Any]) -> dict[str, Any]:
+        """With the default of each that any folder sets."""
+        return self.defaults[self._name(run, cell["env"])] | cell["env_params"]
 
     def _split_params(self, cell: dict[str, Any]) -> list[str]:
         """The environment's parameters that make methods, and so are no part of a task."""
@@ -102,7 +106,7 @@ class Pool:
         cells = []
         for run in runs:
             for number, own in enumerate(run.cells):
-                params = self.defaults[self._name(run, own["env"])] | own["env_params"]
+                params = self.params(run, own)
                 moved = {x: params.get(x.removeprefix(ENV_PREFIX)) for x in self._split_params(own)}
                 cells.append(Cell(label, self.task(run, own), _settings(own) | moved, run, number))
         return cells
@@ -155,6 +159,8 @@ class Pool:
 
     def _agree(self, one: Run, other: Run) -> bool:
         """By the digests of the programs that both ran. With none in common, by their sources."""
+        if not one.manifest.has_same_data(other.manifest):
+            return False
         envs = [[*run.manifest.env_digests.values()] for run in (one, other)]
         if len(envs[0]) != len(envs[1]) or not all(map(agree, *envs)):
             return False

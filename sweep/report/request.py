@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sweep.arguments import Parser
+from sweep.arguments import ASSIGNMENTS, Parser
 from sweep.store.run import Run, load
 
-SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
+SEVERAL: dict[str, Any] = ASSIGNMENTS | {"metavar": "NAME"}
 
 
 def add_arguments(parser: Parser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: Parser) -> None:
     add("--lower-is-better", action="store_true", help="for the first metric")
     add("--split-by", **SEVERAL, help="a method for each value, as booleans and names have")
     add("--tune-over", **SEVERAL, help="pick the best value of a boolean or a name instead")
-    add("--where", **SEVERAL | {"metavar": "NAME=VALUES"}, help="keep only those cells")
+    add("--where", **ASSIGNMENTS, help="keep only those cells")
     add("--one-setting", action="store_true", help="pick the same for all tasks")
 
 

@@ -30,17 +30,19 @@ class Cell(NamedTuple):
         return label({field: self.value(field) for field in fields})
 
     def sets_task(self, field: str) -> bool:
-        return field not in self.settings and field.removeprefix(ENV_PREFIX) in self.task
+        is_setting = field in self.settings and field != "total_steps"
+        return not is_setting and field.removeprefix(ENV_PREFIX) in self.task
 
 
 @dataclasses.dataclass
 class Selection:
-    """Each field is a flag of a report, and of a test, so that both pick the same cells."""
+    """Each field is a flag of a report. A test has those that pick, so that both pick alike."""
 
     split_by: Sequence[str] = ()
     tune_over: Sequence[str] = ()
     where: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     one_setting: bool = False
+    method_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.split_by, self.tune_over = _names(self.split_by), _names(self.tune_over)
@@ -59,8 +61,16 @@ class Selection:
                 fields += [x for x in kinds(cells) if x not in (*fields, *self.tune_over)]
             for cell in cells:
                 name = f"{cell.method} {cell.label(fields)}" if fields else cell.method
-                methods.setdefault(name, []).append(cell._replace(method=name))
-        return methods
+                methods.setdefault(name, []).append(cell)
+        return self._renamed(methods)
+
+    def _renamed(self, methods: dict[str, list[Cell]]) -> dict[str, list[Cell]]:
+        for name in self.method_names.keys() - methods.keys():
+            raise UsageError(f"--method-names: no method {name}; {hint(name, methods)}")
+        renamed = {self.method_names.get(name, name): cells for name, cells in methods.items()}
+        if len(renamed) < len(methods):
+            raise UsageError("--method-names: two methods would have one name")
+        return {name: [x._replace(method=name) for x in cells] for name, cells in renamed.items()}
 
     def _require_known(self, groups: Sequence[list[Cell]]) -> None:
         swept = [name for cells in groups for name in varied(cells)]
@@ -104,18 +114,25 @@ def varied(cells: Sequence[Cell]) -> list[str]:
 
 
 def tuned(cells: Sequence[Cell]) -> list[str]:
-    """Those of `swept` that a method's cells were picked or searched by."""
-    searches = filter(None, (run.manifest.search for run in {cell.run: 0 for cell in cells}))
-    names = varied(cells)
-    for search in searches:
-        first, *others = search.settings
-        names += [x for x in first if x != "env" and any(own[x] != first[x] for own in others)]
-    return list(dict.fromkeys(names))
+    """Those of `swept` that tell a method's cells apart, on any task, or that it searched."""
+    own = (x for x in swept(cells) if not any(cell.sets_task(x) for cell in cells))
+    names = [name for name in own if len({repr(cell.value(name)) for cell in cells}) > 1]
+    return list(dict.fromkeys(names + _searched(cells)))
 
 
 def kinds(cells: Sequence[Cell]) -> list[str]:
-    """Those of `tuned` that are booleans or names."""
-    return [x for x in tuned(cells) if any(type(cell.value(x)) in (bool, str) for cell in cells)]
+    """The booleans and names that compete on one task, or that were searched."""
+    names = dict.fromkeys(varied(cells) + _searched(cells))
+    return [x for x in names if any(type(cell.value(x)) in (bool, str) for cell in cells)]
+
+
+def _searched(cells: Sequence[Cell]) -> list[str]:
+    names = []
+    runs = dict.fromkeys(cell.run for cell in cells)
+    for search in filter(None, (run.manifest.search for run in runs)):
+        first, *others = search.settings
+        names += [x for x in first if x != "env" and any(own[x] != first[x] for own in others)]
+    return names
 
 
 def _differing(cells: Sequence[Cell]) -> list[str]:

@@ -38,7 +38,6 @@ class Report:
         reference: str | Path | None = None,
         diagnostics: Sequence[str] = (),
         task_names: Mapping[str, str] = {},
-        method_names: Mapping[str, str] = {},
         **options: Any,
     ) -> None:
         picking = [x.name for x in dataclasses.fields(Selection) if x.name in options]
@@ -60,7 +59,6 @@ class Report:
         told += [*self._tuned_kinds, *held_out.notes, *across, *pool.notes]
         self.notes = list(dict.fromkeys(told))
         self._rename(task_names)
-        self._rename_methods(method_names)
 
     def _add_training(self, pool: Pool, metrics: list[str]) -> pd.DataFrame:
         """Return the runs that score the picked cells."""
@@ -118,16 +116,6 @@ class Report:
         for frame in (getattr(self, name) for name in _TABLES.split()):
             for column in frame.columns.intersection(["task", "group"]):
                 frame[column] = [*map(renamed, frame[column])]
-
-    def _rename_methods(self, names: Mapping[str, str]) -> None:
-        for name in names.keys() - {*self.methods}:
-            raise UsageError(f"--method-names: no method {name}; {hint(name, self.methods)}")
-        self.methods = [names.get(method, method) for method in self.methods]
-        if len({*self.methods}) < len(self.methods):
-            raise UsageError("--method-names: two methods would have one name")
-        for frame in (getattr(self, name) for name in _TABLES.split()):
-            if len(frame):
-                frame["method"] = [names.get(method, method) for method in frame["method"]]
 
     def __repr__(self) -> str:
         return printing.text(self.table, self.aggregate, self.notes)

@@ -35,7 +35,6 @@ def plan(manifest: Manifest, cell: Cell) -> Plan | None:
 def evaluate(algorithm: Algorithm, plan: Any, updates: Any, inputs: Any, state: Any) -> Metrics:
     """On episodes of a key that no training has. A file with no `policy_step` can only sample."""
     config, seed = inputs
-    plan = Plan(plan, {}) if isinstance(plan, int) else plan
     key = jax.random.fold_in(jax.random.fold_in(jax.random.key(EVAL_KEY), seed), updates)
     policy = Policy(config, state, algorithm, algorithm.task(config))
     if plan.params:

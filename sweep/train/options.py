@@ -69,7 +69,7 @@ class Options(Running):
     first_seed: int = setting(0, "the first of them", at_least=0)
     log_points: int = setting(POINTS, "points in a curve", at_least=1, at_most=10**6)
     eval_episodes: int = setting(0, "to play greedily at each", at_least=0, at_most=10**6)
-    eval_params: dict | None = setting(None, "of the world to evaluate in, which then picks cells")
+    eval_params: dict | None = setting(None, "a validation world, whose return picks cells")
     init_from: Path | None = setting(None, "start from that run's policies")
     init_cell: int = setting(0, "of which of its cells", at_least=0)
     search: int | None = setting(None, "trials to draw from --sweep", at_least=1)
