@@ -128,7 +128,7 @@ def test_tests_on_other_data_are_kept_and_never_ranked_together(folders, tmp_pat
     sweep.play(swept, {"csv": str(csv)})
     rows = rows_of_tests(swept, rule)
     assert rows["mean"].tolist() == [55, 55, 1.5]
-    assert rows["task"].str.partition(" (")[2].tolist() == ["test)", "test)", "test, version 2)"]
+    assert rows["task"].str.partition(" (")[2].tolist() == ["test)", "test)", "test, version 1)"]
 
 
 def test_a_shorter_test_or_another_object_replaces_none(folders):

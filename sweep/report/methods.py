@@ -170,7 +170,7 @@ class Pool:
 
     def _digests(self, run: Run) -> dict[str, str]:
         """By all the settings but the floats."""
-        digests = {}
+        digests: dict[str, str] = {}
         for block in run.manifest.blocks:
             cell = run.cells[block.cells[0]]
             own = _settings(cell) | cell["env_params"] | {"env": self._name(run, cell["env"])}

@@ -13,6 +13,7 @@ from envs.errors import hint
 from sweep.messages import UsageError
 from sweep.report import aggregate, choices, figures, latex, notes, plots, printing, request
 from sweep.report.choices import BY
+from sweep.report.finals import Finals
 from sweep.report.held_out import HeldOut
 from sweep.report.methods import Pool, curve_of
 from sweep.report.selection import Selection
@@ -46,7 +47,9 @@ class Report:
         metrics = list(dict.fromkeys(request.listed(metric)))
         pool = Pool(request.folders(runs), metrics[0], -1 if lower_is_better else 1, selection)
         chosen = self._add_training(pool, metrics)
-        tested = self._add_tests(held_out := HeldOut(pool, chosen), metrics)
+        held_out = HeldOut(pool, chosen)
+        finals = Finals(pool, held_out.tests)
+        tested = self._add_tests(finals, metrics)
         self.methods = list(self.table["method"].unique())
         self._add_diagnostics(pool, chosen, metrics[1:], request.listed(diagnostics))
         self.sensitivity = choices.against(pool, {"value": "field"}, metrics[0])
@@ -56,7 +59,7 @@ class Report:
         self.aggregate, self.profiles, across = aggregate.by_stage(stages, reference, pool.sign)
         self._tuned_kinds = notes.on_tuned_kinds(pool)
         told = notes.on_scores(pool, self.table[self.table["metric"] == metrics[0]], metrics)
-        told += [*self._tuned_kinds, *held_out.notes, *across, *pool.notes]
+        told += [*self._tuned_kinds, *held_out.notes, *finals.notes, *across, *pool.notes]
         self.notes = list(dict.fromkeys(told))
         self._rename(task_names)
 
@@ -75,18 +78,18 @@ class Report:
         self.curves = choices.curves(pool, chosen, metrics[0])
         return chosen
 
-    def _add_tests(self, held_out: HeldOut, metrics: list[str]) -> pd.DataFrame:
+    def _add_tests(self, finals: Finals, metrics: list[str]) -> pd.DataFrame:
         """Return the tested runs, as the first metric scores them."""
         training = self.table[self.table["metric"] == metrics[0]]
-        scored = {metric: held_out.scored(metric) for metric in metrics}
+        scored = {metric: finals.scored(metric) for metric in metrics}
         parts, instances = [self.table], [pd.DataFrame()]
         for metric, rows in scored.items():
             if len(rows):
-                parts.append(held_out.table(rows, metric, training))
-                instances.append(held_out.instances(rows, metric))
+                parts.append(finals.table(rows, metric, training))
+                instances.append(finals.instances(rows, metric))
         self.table = pd.concat(parts, ignore_index=True)
         self.instances = pd.concat(instances, ignore_index=True)
-        self.tests = held_out.along(self.table)
+        self.tests = finals.along(self.table)
         return scored[metrics[0]]
 
     def _add_diagnostics(
