@@ -17,7 +17,7 @@ from sweep import launch
 from sweep.arguments import Parser
 from sweep.messages import UsageError, blaming, one_line_errors, say
 from sweep.report import overview
-from sweep.store import files, snapshot
+from sweep.store import changes, files, snapshot
 from sweep.store.manifest import Manifest
 from sweep.store.run import Run
 from sweep.train import devices, opening
@@ -42,7 +42,8 @@ def finish(path: Any, options: Running) -> Run:
         if manifest.x64 != jax.config.values["jax_enable_x64"]:
             raise UsageError(f"{path} ran with JAX_ENABLE_X64={int(manifest.x64)}; set that again")
         with blaming(f"cannot finish {path}"):
-            manifest.require_comparable([] if manifest.finished else manifest.uncompared)
+            changes.require_same_files(manifest, {})
+            changes.require_comparable(manifest, manifest.uncompared)
         return launch.train(Job(snapshot.stored_algorithm(manifest), manifest, options))
 
 

@@ -16,6 +16,7 @@ import sweep
 from sweep import finish, report
 from sweep.play import cli as play
 from sweep.store import migration
+from sweep.train.options import Running
 from tests.commands import refusal, train
 
 PPO = "--total-steps 2560 --hidden-size 4 --hidden-layers 1 --num-steps 16 --lr 0.01"
@@ -209,6 +210,24 @@ def test_format_4_finishes_as_it_would_have(released, name, tmp_path):
     assert sweep.load(folder).partial
     finish.main([str(folder)])
     assert_as_exported(sweep.load(folder), released / f"format-4-{name}", rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["market", pytest.param("ppo", marks=pytest.mark.slow)])
+def test_format_5_finishes_as_it_would_have(released, name, tmp_path):
+    folder = shutil.copytree(released / f"format-5-{name}-begun", tmp_path / "run")
+    shutil.copytree(released / "format-5-market-source", tmp_path / "format-5-market-source")
+    assert sweep.load(folder).partial
+    finish.main([str(folder)])
+    assert_as_exported(sweep.load(folder), released / f"format-5-{name}", rtol=1e-3)
+
+
+def test_format_5_refuses_changed_data(released, tmp_path):
+    for name in ("format-5-market-begun", "format-5-market-source"):
+        shutil.copytree(released / name, tmp_path / name)
+    prices = tmp_path / "format-5-market-source" / "prices.csv"
+    prices.write_text(prices.read_text().replace(",1\n", ",100\n"))
+    with pytest.raises(sweep.UsageError, match="prices.csv has changed"):
+        finish.finish(tmp_path / "format-5-market-begun", Running())
 
 
 def test_a_finished_run_stands_after_an_upgrade_but_does_not_grow(released, tmp_path, capsys):

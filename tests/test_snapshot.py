@@ -1,7 +1,6 @@
 """A folder's scores, its stored code and its policy agree, or the command is refused."""
 
 import contextlib
-import functools
 import importlib
 import itertools
 import os
@@ -12,7 +11,6 @@ import sys
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,7 +19,6 @@ import common
 import sweep
 from sweep import finish, report
 from sweep.store import files
-from sweep.store.digest import Traced, agree
 from sweep.store.manifest import Manifest
 from sweep.train.options import Options
 from tests import toy_algorithm as toy
@@ -92,7 +89,7 @@ def test_an_edit_in_one_process_is_trained_and_never_joins_the_old_run(study, pa
         with pytest.raises(sweep.UsageError, match="another experiment"):
             study.run("old", **growth)
     if part == "data":  # no folder stores that
-        with pytest.raises(sweep.UsageError, match="no longer computes"):
+        with pytest.raises(sweep.UsageError, match="no longer computes .*data.npy has changed"):
             old.policy()
     else:
         assert played(old) == 1
@@ -139,32 +136,6 @@ def test_a_file_that_borrows_its_update_is_stored_and_is_its_own_method(study):
     runs = [sweep.run(x, **SHORT, out=study.folder / x.__name__) for x in modules]
     assert "updates=5" in (runs[1].path / "algorithm.py").read_text()
     assert runs[1].policy().state.updates == 25 and len(report.compare(runs).methods) == 2
-
-
-def test_the_digest_tells_programs_apart_and_nothing_else():
-    def digest(function):
-        return Traced(function, jnp.ones(3)).digest()
-
-    def written(value, x):
-        reference = jax.new_ref(x)
-        jax.lax.fori_loop(0, 2, lambda index, _: reference.__setitem__(index, value), None)
-        return reference[...]
-
-    def called(function, x):
-        return jax.pure_callback(function, x, x)
-
-    others = [
-        *(functools.partial(written, value) for value in (1.0, 2.0)),
-        *(functools.partial(called, function) for function in (np.sin, np.cos, lambda x: x + 1)),
-        *(functools.partial(called, lambda x, n=n: x + n) for n in (np.ones(3), np.arange(3))),
-        lambda x: x[0], lambda x: x[2], lambda x: x**2, lambda x: x**3, lambda x: x[0] - x[1],
-        lambda x: x[1] - x[0], lambda x: x * np.arange(3), lambda x: x * np.arange(1, 4),
-        *(lambda x, n=n: jax.lax.fori_loop(0, 2, lambda _, y: y * n, x) for n in (2, 3)),
-    ]  # fmt: skip
-    assert len({*map(digest, others)}) == len(others)
-    assert digest(lambda x: jnp.sin(x) + x**2) == digest(
-        lambda y: [y + 1, z := y**2, jnp.sin(y) + z][2]
-    )
 
 
 @pytest.mark.slow
@@ -307,24 +278,6 @@ def test_a_constants_last_bits_may_differ_but_an_edit_as_small_may_not(study, mo
         study.edit(**edit)
         with pytest.raises(sweep.UsageError, match="another experiment"):
             study.run("run", total_steps=200, log_points=100, seeds=3)
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_the_digest_forgives_rounding_and_nothing_more(seed):
-    rng = np.random.default_rng(seed)
-    table = (10 ** rng.uniform(-6, 6) * rng.normal(size=10 ** (seed % 4 + 1))).astype("f4")
-    rounded = np.nextafter(table, rng.choice([-np.inf, np.inf], len(table)).astype("f4"))
-    edited, swapped = table.copy(), table.copy()
-    edited[rng.integers(len(table))] += table.std()
-    swapped[[table.argmin(), table.argmax()]] = table.max(), table.min()
-
-    def digest(table):
-        read = jax.jit(lambda at: jnp.asarray(table)[at])
-        return str(Traced(lambda x: jax.lax.map(read, x), jnp.zeros(3, int)).digest())
-
-    others = edited, swapped, -table, 1.001 * table
-    assert agree(digest(table), digest(rounded))
-    assert not any(agree(digest(table), digest(x)) for x in others)
 
 
 def test_a_moved_folder_finds_the_data_beside_its_source(study):

@@ -41,7 +41,7 @@ class Constant(NamedTuple):
     def of(cls, array: np.ndarray, is_table: bool = True) -> Self:
         flat, kept = array.ravel(), None
         content = hashlib.sha256(flat.dtype.name.encode())
-        content.update(flat.view(np.uint8).data)
+        content.update(flat.view(np.uint8).data if flat.nbytes else b"")
         name = content.hexdigest()[:32]
         if jnp.issubdtype(flat.dtype, jnp.inexact) and flat.nbytes <= MOST_BYTES:
             # A copy, since its owner may change it, but only one for all the programs.

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import inspect
 import os
 import sys
 import time
@@ -18,6 +19,7 @@ from sweep.store.installed import LIBRARIES, OURS, is_installed, is_standard
 _NOT_DATA = (".py", ".pyc", ".so")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
 _CLOCK_TICK = 2  # in seconds, of the coarsest file systems
+_RESUMES = inspect.CO_GENERATOR | inspect.CO_COROUTINE  # each step of these counts as a call
 _recordings: list[dict[str, bool]] = []  # whether each file was only read
 
 
@@ -79,23 +81,21 @@ def _listen() -> None:
 def _watching_calls() -> Iterator[None]:
     """Python cannot see a library such as h5py open a file from C, but sees it get the path."""
 
+    authors: dict[str, str] = {}
+
+    def author(frame: types.FrameType) -> str:
+        if (file := frame.f_code.co_filename) not in authors:
+            authors[file] = _author(file, str(frame.f_globals.get("__name__")))
+        return authors[file]
+
     def on_call(frame: types.FrameType, event: str, _: Any) -> None:
-        if event != "call" or not frame.f_back:
+        if event != "call" or not frame.f_back or frame.f_code.co_flags & _RESUMES:
             return
-        if _author(frame.f_back) == "user" and _author(frame) == "library":
-            for value in frame.f_locals.values():
+        if author(frame.f_back) == "user" and author(frame) == "library":
+            for value in _arguments(frame):
                 if isinstance(value, str | Path) and os.path.isfile(value):
                     _note(value)
 
-    def _author(frame: types.FrameType) -> str:
-        if (file := frame.f_code.co_filename) not in authors:
-            package = str(frame.f_globals.get("__name__")).partition(".")[0]
-            is_known = is_standard(file) or package in LIBRARIES  # they open files in Python
-            is_library = is_installed(file) and package not in OURS
-            authors[file] = "" if is_known else "library" if is_library else "user"
-        return authors[file]
-
-    authors: dict[str, str] = {}
     if sys.getprofile():  # a profiler's, or that of a recording around this one
         yield
         return
@@ -104,3 +104,17 @@ def _watching_calls() -> Iterator[None]:
         yield
     finally:
         sys.setprofile(None)
+
+
+def _author(file: str, module: str) -> str:
+    """Neither, if it is known to open files only through Python."""
+    package = module.partition(".")[0]
+    if is_standard(file) or package in LIBRARIES:
+        return ""
+    return "library" if is_installed(file) and package not in OURS else "user"
+
+
+def _arguments(frame: types.FrameType) -> list[Any]:
+    names, more, keywords, values = inspect.getargvalues(frame)
+    named = [values.get(name) for name in names]
+    return [*named, *values.get(more or "", ()), *values.get(keywords or "", {}).values()]

@@ -251,9 +251,9 @@ def _as_constants(arrays: list[np.ndarray]) -> list[Constant]:
     """The tables in their order, and then the single numbers of each type together."""
     singles, tables = collections.defaultdict(list), {}
     for array in arrays:
-        if array.size == 1:
+        if array.size == 1 and array.dtype != jax.float0:
             singles[array.dtype].append(array.item())
         elif id(array) not in tables:
             tables[id(array)] = Constant.of(array)
     gathered = [Constant.of(np.array(own, dtype), False) for dtype, own in singles.items()]
-    return [tables[id(array)] for array in arrays if array.size != 1] + gathered
+    return [tables[id(array)] for array in arrays if id(array) in tables] + gathered

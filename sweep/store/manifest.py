@@ -6,23 +6,21 @@ import importlib.metadata
 import json
 import os
 import platform
-import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
 import jax
 
 from envs.registry import suite_of
-from sweep.messages import UsageError, blaming
-from sweep.store import data, files, migration
+from sweep.messages import UsageError
+from sweep.store import files, migration
 from sweep.store.digest import Digest
 from sweep.store.installed import LIBRARIES
 from sweep.store.trials import Search
 
 FORMAT_VERSION = 6
 ENV_PREFIX = "env_params."  # only needed for a parameter that shares a name with a Config field
-SAME_DATA = "PUREPG_SAME_DATA"  # names a folder for whose data its user vouches
 # A cell holds these beside its settings: the last three only where they apply.
 _DERIVED = "steps_run", "updates", "continuing", "env_scores", "geometric_means", "is_rule", "test"
 
@@ -156,71 +154,20 @@ class Manifest:
         here, before_moving = (Path(os.path.abspath(Path(home, relative))) for home in homes)
         return before_moving if before_moving.parent.exists() and not here.exists() else here
 
-    def may_trace_otherwise(self) -> bool:
-        """Whether its code may give other operations here. A user's may ask for the backend."""
-        return (self.traced_on, self.backend) != (tracer(self.env_defaults), jax.default_backend())
-
     def require_same(self, algorithm: Any, block: Block) -> None:
-        """Refuse stored code that no longer computes what a block was trained with."""
-        if not self.traced_on:
-            return
-        with blaming(f"{self.path} no longer computes what was trained"):
-            self.require_same_files({})
-            now = algorithm.programs(algorithm.config(self.cells[block.cells[0]])).digest
-            if now.operations != block.digest.operations and not self.may_trace_otherwise():
-                raise ValueError("its copies, or data or a package that they use, have changed")
-            self.require_same_constants(block, now, {})
+        from sweep.store import changes
 
-    def require_same_files(self, read: Mapping[str, str]) -> None:
-        """Raise `ValueError` if a data file has changed. `read` has those that were just read."""
-        for path, then in (self.data or {}).items():
-            if then in read.values():
-                continue
-            file = self.locate(os.path.relpath(path, self.first_path))
-            file = Path(_namesake(path, read) or file)
-            if file.is_file() and data.digest(file) != then:
-                self._doubt(f"{file} has changed", "its numbers are the same")
-
-    def require_same_constants(self, block: Block, now: Digest, read: Mapping[str, str]) -> None:
-        """Raise `ValueError` unless they are a block's. If none were kept, its files must serve."""
-        if change := block.digest.change_to(now):
-            self._doubt(change, "only a device's arithmetic has changed")
-        if now == block.digest or block.digest.constants is not None:
-            return
-        if not self.may_trace_otherwise():
-            self._doubt("a constant has changed", "that is only rounding")
-        if unrecorded := [x for x, own in read.items() if own not in (self.data or {}).values()]:
-            self._doubt(f"it has no record of what {unrecorded[0]} held", "that is unchanged")
-
-    def require_comparable(self, uncompared: Iterable[str]) -> None:
-        """Raise `ValueError` if there are such types. They bar training on, but not playing."""
-        if uncompared:
-            cause = f"a callback uses a {min(uncompared)}, whose contents cannot be compared"
-            self._doubt(cause, "they are unchanged")
-
-    def _doubt(self, cause: str, unless: str) -> None:
-        if os.path.realpath(os.environ.get(SAME_DATA) or os.sep) != os.path.realpath(self.path):
-            raise ValueError(
-                f"{cause} (if {unless}, set {SAME_DATA}={shlex.quote(str(self.path))})"
-            )
+        changes.require_unchanged(self, algorithm, block)
 
     def has_same_data(self, other: Self) -> bool:
-        """As far as digests cannot tell: by the files of one name that both have read."""
-        if self.uncompared or other.uncompared:
-            return False
-        ours, theirs = self.data or {}, other.data or {}
-        return not any(x not in theirs.values() and _namesake(k, theirs) for k, x in ours.items())
+        from sweep.store import changes
+
+        return changes.have_same_data(self, other)
 
     def swept_values(self, cell: int) -> dict[str, Any]:
         own = self.cells[cell]
         params = self.env_defaults.get(own["env"], {}) | own["env_params"]
         return {x: own.get(x, params.get(x.removeprefix(ENV_PREFIX))) for x in self.swept}
-
-
-def _namesake(path: str, paths: Iterable[str]) -> str | None:
-    """That very path, or else one to a file of the same name."""
-    alike = [x for x in paths if os.path.basename(x) == os.path.basename(path)]
-    return path if path in alike else next(iter(alike), None)
 
 
 def versions(envs: Iterable[str]) -> dict[str, str]:

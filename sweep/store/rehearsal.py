@@ -23,7 +23,7 @@ from sweep.store.snapshot import LIBRARY, Snapshot
 
 # Python was running by then. The system's own record of its start may be hours early.
 RUNNING_SINCE = time.time() - time.thread_time()
-LONGEST_WAIT = 60  # in seconds, for the disk while importing, which that leaves out
+LONGEST_WAIT = 60  # in seconds: imports also wait for the disk, so it began a little earlier
 _READS_FILES = re.compile(rb"\b(open|load\w*|read_\w+|fromfile|genfromtxt|memmap|File)\(")
 
 
@@ -34,8 +34,6 @@ class Rehearsal:
         """`home` is the namespace that handed the algorithm over."""
         self.snapshot, self.manifest, self.home = snapshot, snapshot.manifest, home
         self.times = {x: x.stat().st_mtime for x in map(snapshot.origin, self.manifest.origins)}
-        earliest = max(psutil.Process().create_time(), RUNNING_SINCE - LONGEST_WAIT)
-        self.recent = {x for x, at in self.times.items() if at > min(earliest, RUNNING_SINCE)}
 
     def data_files(self) -> dict[str, str]:
         """Those that are read when the user's files are run, and their environments step."""
@@ -50,7 +48,8 @@ class Rehearsal:
     def is_what_runs(self) -> bool:
         """Whether it gives the digests of the manifest's blocks."""
         manifest, same = self.manifest, None
-        if self._is_command() and not self.recent:
+        earliest = max(psutil.Process().create_time(), RUNNING_SINCE - LONGEST_WAIT)
+        if self._is_command() and max(self.times.values()) < min(earliest, RUNNING_SINCE):
             return True  # it has only just read these very files
         with contextlib.suppress(Exception):
             configs = (self._algorithm.config(manifest.cells[x.cells[0]]) for x in manifest.blocks)
@@ -69,10 +68,7 @@ class Rehearsal:
 
     @functools.cached_property
     def _algorithm(self) -> Algorithm:
-        """The library is run again only if it was edited, or a user's environment is among it."""
-        library = {self.snapshot.origin(x) for x in self.manifest.origins if x.startswith(LIBRARY)}
-        is_inside = any(env.startswith("envs.") for env in self.manifest.env_defaults)
-        return (self.snapshot if is_inside or library & self.recent else self.snapshot.own()).run()
+        return self.snapshot.run()
 
     def _is_command(self) -> bool:
         if self.home.get("__name__") != "__main__" or "algorithm.py" not in self.manifest.origins:
@@ -81,12 +77,13 @@ class Rehearsal:
 
     def _has_users_code(self) -> bool:
         """A file among our algorithms is a user's work if it reads files, as none of ours does."""
-        ours, own = Path(common.__file__).parent / "algos", self.snapshot.own().texts
         if any(":" in env for env in self.manifest.env_defaults):
             return True
+        ours, snapshot = Path(common.__file__).parent / "algos", self.snapshot
         return any(
-            not self.snapshot.origin(name).is_relative_to(ours) or _READS_FILES.search(own[name])
-            for name in own.keys() & self.manifest.origins.keys()
+            not snapshot.origin(x).is_relative_to(ours) or _READS_FILES.search(snapshot.texts[x])
+            for x in self.manifest.origins
+            if not x.startswith(LIBRARY)
         )
 
 

@@ -27,7 +27,7 @@ _UNRUNNABLE = (SyntaxError, ImportError, OSError, ValueError, KeyError)
 _loads = itertools.count()
 # Finding the imports is many times quicker than parsing whole files.
 _IMPORT = re.compile(
-    r"(?:^|[;:])[ \t]*((?:from[ \t]+[\w.]+[ \t]+)?import\b[ \t]*"
+    r"(?:^|[;:])[ \t]*((?:from\b[\w. \t]+?)?import\b[ \t]*"
     r"(?:\((?:#.*\n|[^)#])*\)|(?:\\\n|[^\n;#])*))",
     re.MULTILINE,
 )
@@ -41,7 +41,7 @@ def stored_algorithm(manifest: Manifest) -> Algorithm:
         snapshot = Snapshot.read(manifest)
         # An unchanged library is kept, so that a policy's state has the caller's own classes.
         if snapshot.has_installed_library():
-            snapshot = snapshot.own()
+            snapshot.texts = {k: x for k, x in snapshot.texts.items() if not k.startswith(LIBRARY)}
         algorithm = snapshot.run()
     sys.meta_path.append(snapshot)  # for an import inside a function
     return algorithm
@@ -152,11 +152,6 @@ class Snapshot:
     def write(self, folder: Path, before: Mapping[str, str]) -> None:
         """In place of the files that have the digests `before`."""
         files.replace(folder, {**dict.fromkeys(before), **self.texts}, before)
-
-    def own(self) -> Self:
-        """Without the library, so that it runs on the one that is imported."""
-        texts = {name: text for name, text in self.texts.items() if not name.startswith(LIBRARY)}
-        return dataclasses.replace(self, texts=texts)
 
     def has_installed_library(self) -> bool:
         root, names = Path(common.__file__).parent, (x for x in self.texts if x.startswith(LIBRARY))

@@ -16,7 +16,7 @@ import jax
 import envs
 from envs.registry import suite_of
 from sweep.messages import UsageError, flag, say
-from sweep.store import checkpoint
+from sweep.store import changes, checkpoint
 from sweep.store.contract import Algorithm
 from sweep.store.digest import agree, environment_digest
 from sweep.store.manifest import Block, Cell, Manifest, settings_of, tracer, versions
@@ -65,9 +65,7 @@ def open_run(asked: Manifest, algorithm: Algorithm, home: Mapping, options: Opti
     more = [range(seeds.start, old.start), range(old.stop, seeds.stop)]
     runs = ((i, x) for i in range(len(asked.cells)) for x in (more if i in has else [seeds]))
     before = Manifest.find(asked.path, asked.within) if asked.within else saved
-    is_continued = asked.within and before and asked.has_same_data(before)
-    begun = before.blocks if before and is_continued else []
-    asked.blocks += make_blocks(algorithm, asked, runs, begun)
+    asked.blocks += make_blocks(algorithm, asked, runs, before.blocks if before else ())
     asked.has_source = rehearsal.is_what_runs()
     found = (name for block in asked.blocks for name in block.digest.uncompared)
     asked.uncompared = sorted({*asked.uncompared, *found})
@@ -89,7 +87,7 @@ def _kept_blocks(saved: Manifest, asked: Manifest, algorithm: Algorithm) -> list
         asked.cells[place]["env_params"] = cell["env_params"]  # whichever defaults it now names
         is_longer |= asked.cells[place]["updates"] > cell["updates"]
     with _prefixed("was another experiment"):
-        saved.require_same_files(asked.data or {})
+        changes.require_same_files(saved, asked.data or {})
     changed = [name for name, digest in asked.code.items() if saved.code.get(name) != digest]
     is_whole = saved.finished and sum(map(len, checkpoint.saved(saved))) == saved.runs == asked.runs
     is_only_ours = changed and all(name.startswith(LIBRARY) for name in changed)
@@ -103,7 +101,7 @@ def _kept_blocks(saved: Manifest, asked: Manifest, algorithm: Algorithm) -> list
         cell = saved.cells[block.cells[0]]
         now = algorithm.programs(algorithm.config(cell)).digest
         is_alike = now.operations == block.digest.operations
-        is_same = is_alike or saved.may_trace_otherwise()
+        is_same = is_alike or changes.may_trace_otherwise(saved)
         if is_same and now != block.digest and (not is_alike or changed and saved.has_source):
             # Only the libraries or rounding may differ. The stored code, traced here, settles it.
             is_same = now == stored().programs(stored().config(cell)).digest
@@ -111,7 +109,7 @@ def _kept_blocks(saved: Manifest, asked: Manifest, algorithm: Algorithm) -> list
             if not is_same:
                 cause = ", ".join(changed[:4]).replace("code/", "")
                 raise ValueError(f"{cause or 'data, a package or a value in memory'} changed")
-            saved.require_same_constants(block, now, asked.data or {})
+            changes.require_same_constants(saved, block, now, asked.data or {})
         asked.uncompared += now.uncompared
         # It keeps its digest where it can, so that rounding never adds up.
         digest = block.digest if agree(block.digest, now) else now
@@ -124,7 +122,7 @@ def _kept_blocks(saved: Manifest, asked: Manifest, algorithm: Algorithm) -> list
         return []
     if asked.runs > saved.runs or not is_whole:
         with _prefixed("may be another experiment"):
-            saved.require_comparable(asked.uncompared)
+            changes.require_comparable(saved, asked.uncompared)
     if asked.runs > saved.runs and saved.init_from != asked.init_from:
         raise ValueError("began from a parent that may have changed since")
     asked.compile_seconds = saved.compile_seconds

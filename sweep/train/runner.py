@@ -20,7 +20,7 @@ import numpy as np
 from common import SO_FAR, point_ends
 from envs.task import ENDLESS
 from sweep.messages import UsageError, say
-from sweep.store import checkpoint, files
+from sweep.store import changes, checkpoint, files
 from sweep.store.checkpoint import Wave
 from sweep.store.contract import Algorithm
 from sweep.store.digest import agree
@@ -46,16 +46,18 @@ def make_blocks(
 
     A block `before` lends its digest to one that differs by rounding, which so finds its files.
     """
-    known = {block.digest: None for block in before}
+    known = dict.fromkeys(block.digest for block in before)
+    data = sorted((manifest.data or {}).values())
     groups, blocks = collections.defaultdict(list), []
     for cell, seeds in runs:
         groups[jax.tree.structure(algorithm.config(manifest.cells[cell])), seeds].append(cell)
     for (_, seeds), numbers in groups.items():
         cells = [manifest.cells[number] for number in numbers]
         digest = algorithm.programs(algorithm.config(cells[0])).digest
-        digest = next((x for x in known if agree(x, digest)), digest)
+        if not digest.uncompared:
+            digest = next((x for x in known if agree(x, digest)), digest)
         own = cells, seeds, digest, manifest.init_from, manifest.search and manifest.search.round
-        waves = f"checkpoint/{files.digest(own)}"
+        waves = f"checkpoint/{files.digest((own, data))}"
         blocks.append(Block(numbers, seeds.start, len(seeds), digest, waves))
     return [block for block in blocks if block.runs]
 
@@ -101,7 +103,7 @@ class Job:
         manifest, config, start = self.manifest, self.algorithm.config(wave.cell), time.monotonic()
         size = max(len(wave), wave.block.wave_size or 0)
         if (key := (jax.tree.structure(config), size)) not in self._programs:
-            manifest.require_same(self.algorithm, wave.block)
+            changes.require_same_programs(manifest, self.algorithm, wave.block)
             say(f"compiling {manifest.blocks.index(wave.block) + 1} of {len(manifest.blocks)}")
             if len(self._programs) >= (SEARCH_PROGRAMS if manifest.search else 1):
                 self._programs.popitem()
