@@ -17,7 +17,8 @@ from envs.errors import hint
 from sweep.messages import UsageError
 from sweep.report import selection, stats
 from sweep.report.selection import Cell, Selection
-from sweep.store.digest import agree
+from sweep.store import changes
+from sweep.store.digest import Digest, agree
 from sweep.store.log import VALIDATION, point_scores
 from sweep.store.manifest import ENV_PREFIX, canonical_env, settings_of
 from sweep.store.run import Run, each_seed
@@ -159,7 +160,7 @@ class Pool:
 
     def _agree(self, one: Run, other: Run) -> bool:
         """By the digests of the programs that both ran. With none in common, by their sources."""
-        if not one.manifest.has_same_data(other.manifest):
+        if not changes.have_same_data(one.manifest, other.manifest):
             return False
         envs = [[*run.manifest.env_digests.values()] for run in (one, other)]
         if len(envs[0]) != len(envs[1]) or not all(map(agree, *envs)):
@@ -168,9 +169,9 @@ class Pool:
         same = [agree(ours[name], theirs[name]) for name in ours.keys() & theirs.keys()]
         return all(same) if same else one.manifest.code == other.manifest.code
 
-    def _digests(self, run: Run) -> dict[str, str]:
+    def _digests(self, run: Run) -> dict[str, Digest]:
         """By all the settings but the floats."""
-        digests: dict[str, str] = {}
+        digests = {}
         for block in run.manifest.blocks:
             cell = run.cells[block.cells[0]]
             own = _settings(cell) | cell["env_params"] | {"env": self._name(run, cell["env"])}

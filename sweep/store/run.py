@@ -15,7 +15,7 @@ import numpy as np
 
 from common import select
 from sweep.messages import UsageError, label, say
-from sweep.store import checkpoint, files, migration, snapshot
+from sweep.store import changes, checkpoint, files, migration, snapshot
 from sweep.store.contract import Algorithm
 from sweep.store.files import Arrays
 from sweep.store.log import COUNTS, score_columns, score_name
@@ -110,7 +110,7 @@ class Run:
     def policies(self, cell: int = 0, seeds: Sequence[int] | None = None) -> Policy:
         """A cell's final policies as one, whose `state` has a leading axis over the seeds."""
         arrays = self.final_arrays(cell, seeds := seeds or self.manifest.all_seeds)
-        self.manifest.require_same(self.algorithm, self.manifest.block_of(cell))
+        changes.require_unchanged(self.manifest, self.algorithm, self.manifest.block_of(cell))
         programs = self.algorithm.programs(config := self.algorithm.config(self.cells[cell]))
         # --policies-only keeps no more than acting reads.
         if lacking := programs.policy_leaves - files.under(arrays, "state/").keys():
