@@ -250,7 +250,7 @@ def test_a_damaged_checkpoint_is_named(copy, capsys):
 
 
 def test_a_newer_format_is_refused(copy):
-    (copy / "config.json").write_text('{"format_version": 6}')
+    (copy / "config.json").write_text('{"format_version": 7}')
     assert "newer purepg" in refusal(command, f"{SHORT} --resume --out {copy}")
 
 
