@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from tqdm import tqdm
 
 from sweep.messages import label, number, say
@@ -55,6 +54,8 @@ class Progress(contextlib.AbstractContextManager):
         mean = finite_mean(point[name := score_name(self._wave.cell)])
         self._score = f"{name} {number(mean)}" if np.isfinite(mean) else ""
         if self._loggers:
+            import pandas as pd
+
             means = pd.DataFrame(point, self._labels).where(np.isfinite).groupby(level=0).mean()
             by_cell = {cell: row.dropna().to_dict() for cell, row in means.iterrows()}
             self._each(lambda logger: logger.send((step, by_cell)))
