@@ -13,14 +13,15 @@ TRIAL_STEPS = 256
 def own_scores(task: Task) -> list[str]:
     """The names of its own scores, from a trace of one step."""
 
-    def one_step(key: jax.Array) -> Any:
+    def one_step() -> Any:
+        key = jax.random.key(0)
         episode = task.reset(key)
         task.mask(episode.obs)
         step = task.step(key, episode, task.any_action)[1]
         return (step.scores or {}) | (step.rates or {})
 
     try:
-        return list(jax.eval_shape(one_step, jax.random.key(0)))
+        return list(jax.eval_shape(one_step))
     except SettingError:
         raise
     except Exception as error:
@@ -33,7 +34,7 @@ def _heads(task: Task) -> int:
 
 def try_out(task: Task) -> None:
     """Act at random, to see that its observations can be acted on."""
-    obs = jax.eval_shape(task.reset, jax.random.key(0)).obs
+    obs = jax.eval_shape(lambda: task.reset(jax.random.key(0))).obs
     if jax.eval_shape(task.mask, obs) is None and not jax.eval_shape(task.strays, obs):
         return
 

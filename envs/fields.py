@@ -23,7 +23,7 @@ class Vector(NamedTuple):
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value := plain(value), tuple):
-            return tuple(map(self, value))
+            return tuple(map(self.__call__, value))
         if not isinstance(value, int | float):
             raise ValueError(f"{value!r} is not a number")
         return float(value) if self.element is float else value
@@ -126,7 +126,8 @@ def _named_parts(node: Any) -> dict[str, Any]:
 
 
 def _length(node: Any) -> int:
-    return len(node) if isinstance(node, list | tuple) or getattr(node, "ndim", 0) else 0
+    is_array = isinstance(node, _ARRAYS) and node.ndim > 0
+    return len(node) if is_array or isinstance(node, list | tuple) else 0
 
 
 def _is_row_of_numbers(node: Any) -> bool:

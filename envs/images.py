@@ -77,7 +77,12 @@ def is_picture(entry: Entry, values: Values) -> bool:
     """Whether it is large, and holds shades. The Nature CNN's strides would blur single cells."""
     if entry.kind == BOARD or entry.categories or min(entry.sides) < NATURE_SIDE:
         return False
-    if entry.kind == PICTURE or entry.levels:
-        return entry.kind == PICTURE or entry.levels.count > MOST_SYMBOLS
+    if entry.kind == PICTURE:
+        return True
+    count = entry.levels.count if entry.levels else None
+    if count and count <= MOST_SYMBOLS:
+        return False
+    if count == 256 and math.prod(entry.shape) == 3 * math.prod(entry.sides):  # bytes of colour
+        return True
     channel_axis = None if len(entry.shape) == 2 else -3 if entry.channels_first else -1
-    return values.least_span(entry.name, channel_axis) >= MOST_SYMBOLS
+    return values.fewest_symbols(entry.name, channel_axis) > MOST_SYMBOLS

@@ -1,6 +1,5 @@
 """Trying draws out, so that a parameter that cannot vary inside one program is refused by name."""
 
-import functools
 import itertools
 from typing import Any
 
@@ -72,7 +71,7 @@ def _bounds(spaces: Any) -> list:
 def _try_a_step(env: Randomised, params: Any, name: str) -> None:
     try:
         task = Task(env, params, "mlp", heads=True)
-        jax.eval_shape(functools.partial(_first_step, task), jax.random.key(0))
+        jax.eval_shape(lambda: _first_step(task, jax.random.key(0)))
     except (TypeError, ValueError) as error:
         if not getattr(fields.declaration(params, name), "metadata", {}).get("pytree_node", True):
             cause = "it is declared with pytree_node=False, as one that sets a shape is"

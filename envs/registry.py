@@ -178,7 +178,7 @@ def _import_gymnax() -> Any:
 
 # The first call of either may come inside a trace, and a cached tracer would outlive it.
 @functools.cache
-@jax.ensure_compile_time_eval()
+@jax.core.eval_context()
 def _build_known(name: str) -> tuple[Any, Any]:
     gymnax = _import_gymnax()
     if name in _OURS:
@@ -197,7 +197,7 @@ def _build_known(name: str) -> tuple[Any, Any]:
 
 
 @functools.cache
-@jax.ensure_compile_time_eval()
+@jax.core.eval_context()
 def _build(name: Pinned) -> tuple[Any, Any]:
     made = name.maker
     try:

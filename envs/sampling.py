@@ -34,9 +34,9 @@ class Values:
         """Whether no line along an axis has two numbers other than 0, and many have one."""
         return self._judged(_is_one_hot, name, axis)
 
-    def least_span(self, name: str, channel_axis: int | None) -> float:
-        """The narrowest range of a plane that varies and holds whole numbers, or infinity."""
-        return self._judged(_least_span, name, channel_axis)
+    def fewest_symbols(self, name: str, channel_axis: int | None) -> float:
+        """Of the planes that vary. One of shades has infinitely many."""
+        return self._judged(_fewest_symbols, name, channel_axis)
 
     def _judged(self, judge: Callable, name: str, *more: Any) -> Any:
         usual = fields.with_defaults(self._params, fields.defaults_of(self._env), _may_be_swept)
@@ -84,10 +84,18 @@ def _is_one_hot(x: np.ndarray, axis: int) -> bool:
     return bool(counts.max() == 1 and counts.mean() > LEAST_FILLED)
 
 
-def _least_span(x: np.ndarray, channel_axis: int | None) -> float:
+def _fewest_symbols(x: np.ndarray, channel_axis: int | None) -> float:
     planes = [x] if channel_axis is None else np.moveaxis(x, channel_axis, 0)
-    spans = [np.ptp(own) for own in planes if (own == own.round()).all()]
-    return min(filter(None, spans), default=np.inf)
+    return min(map(_symbols, planes))
+
+
+def _symbols(plane: np.ndarray) -> float:
+    low, high = plane.min(), plane.max()
+    if low == high:
+        return np.inf
+    if ((plane == low) | (plane == high)).all():
+        return 2
+    return high - low + 1 if (plane == plane.round()).all() else np.inf
 
 
 def _odds_of_first(x: np.ndarray) -> float:

@@ -208,8 +208,9 @@ class Observations:
             counts, first = whole
             return entry._replace(categories=int(counts.max()), first=first, counts=counts)
         if leaf.dtype == jnp.uint8:  # to [0, 1], by the space's own bound
-            high = jnp.max(jnp.asarray(getattr(space, "high", 255), float))
-            return entry._replace(scale=1 / jnp.clip(high, 1, 255))
+            xp: Any = jnp if _is_traced(space) else np
+            high = xp.max(xp.asarray(getattr(space, "high", 255), float))
+            return entry._replace(scale=1 / xp.clip(high, 1, 255))
         if _may_leave_out_zero(space, leaf.shape):  # such a feature goes to [−1, 1]
             centre, radius = centre_and_radius(space, leaf.shape)
             is_far = (space.low > 0) | (space.high < 0)

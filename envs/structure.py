@@ -14,11 +14,11 @@ from envs.actions import Actions
 from envs.errors import SettingError
 from envs.guess import Groups
 from envs.images import picks_cells, symbols
+from envs.items import FLAGS, Items, has_range_of, is_real, pointed_at
 from envs.spaces import BOARD, Entry, Observations
-from envs.statements import INDEX, LINKS, PADDING, PRESENT, STATEMENT
+from envs.statements import INDEX, STATEMENT
 
 OTHERS = "others"
-MOST_POINTERS = 4  # a longer list of indices is read as an order
 
 
 class Axis(NamedTuple):
@@ -45,8 +45,8 @@ class Structure:
         example: Any,
         distances: bool,
     ) -> None:
-        self.distances = distances
         self.observations, self.actions, self.groups = observations, actions, groups
+        self.sets = {x: Items(own, distances) for x, own in groups.items() if x != BOARD}
         self.network = "grid" if BOARD in groups else "set"
         if BOARD in groups and picks_cells(groups[BOARD][0], actions):
             self.actions = Actions(actions.space, heads=False)  # a row and a column are one choice
@@ -54,11 +54,7 @@ class Structure:
         self.picked = [axis for axis in self.axes if axis.group]
         marks = jax.eval_shape(self._marks, example)
         self.marks = {group: sum(x.shape[-1] for x in own) for group, own in marks.items()}
-        self.lines = {
-            group: sum(2 * x.size // x.shape[0] for x in own if _is_square(x))
-            for group, own in groups.items()
-            if group != BOARD
-        }
+        self.lines = {group: items.lines for group, items in self.sets.items()}
         self.shape = {group: x.shape for group, x in jax.eval_shape(self.features, example).items()}
 
     def places(self, group: str) -> tuple[int, ...]:
@@ -85,7 +81,8 @@ class Structure:
             if group == BOARD:
                 features[group] = jnp.concatenate(marks + [_channels(*x) for x in own], -1)
             else:
-                features[group] = self._items(own, marks)
+                flat = {entry.name: self._flat(entry, x) for entry, x in own}
+                features[group] = self.sets[group].features(flat, marks)
         others = [self._flat(entry, arrays[entry.name]) for entry in self._others]
         return features | ({OTHERS: jnp.concatenate(others, -1)} if others else {})
 
@@ -97,9 +94,9 @@ class Structure:
             marks[group] = [x.reshape(*batch, *places, 1) for x in self._legal(group, mask)]
             for entry, x in self.observations.arrays(obs):
                 if group in self._pointed_into(entry):
-                    marks[group].append(_pointed_at(entry, x, *places))
-                elif entry.kind in (PADDING, PRESENT) and entry.shape == places:
-                    marks[group].append(_is_real(entry, x).astype(float))
+                    marks[group].append(pointed_at(entry, x, *places))
+                elif entry.kind in FLAGS and entry.shape == places:
+                    marks[group].append(is_real(entry, x)[..., None].astype(float))
         return marks
 
     def strays(self, obs: Any) -> dict[str, jax.Array]:
@@ -119,24 +116,14 @@ class Structure:
         for group, entries in self.groups.items():
             picks = ", from which the action picks" * any(x.group == group for x in self.axes)
             for entry in entries:
-                own = _as_board(entry) if group == BOARD else self._as_items(entry)
+                own = _as_board(entry) if group == BOARD else self.sets[group].reading(entry)
                 found[entry.name] = own + picks
         for entry in self.observations.entries:
             for group in self._pointed_into(entry):
-                own = found.get(entry.name) or (None if entry.kind else "numbers")
+                own = found.get(entry.name, "" if entry.kind else "numbers")
                 index = f"an index into {self.places(group)[0]} items"
                 found[entry.name] = f"{own}; and {index}" if own else index
         return found
-
-    def _as_items(self, entry: Entry) -> str:
-        items = f"{entry.shape[0]} items"
-        if entry.kind in (PADDING, PRESENT):
-            return f"which of {items} are {entry.kind}"
-        if entry.kind == LINKS:
-            return f"links between {items}"
-        if _is_square(entry):
-            return f"a row and a column for each of {items}"
-        return f"a point for each of {items}" if self._has_points(entry) else items
 
     @property
     def _others(self) -> list[Entry]:
@@ -146,10 +133,10 @@ class Structure:
 
     def _pointed_into(self, entry: Entry) -> list[str]:
         """The sets whose items its values may name."""
-        sets = [group for group in self.groups if group != BOARD]
+        sets = list(self.sets)
         if entry.kind not in (None, INDEX) or not sets:
             return []
-        found = [group for group in sets if _has_range_of(entry, *self.places(group))]
+        found = [group for group in sets if has_range_of(entry, *self.places(group))]
         if entry.kind and not found and len(sets) > 1:
             cause = f"calls {entry.name} an index, but its space's bounds fit none of the sets"
             raise SettingError("env", f"its {STATEMENT} {cause}")
@@ -157,47 +144,12 @@ class Structure:
 
     def _flat(self, entry: Entry, x: jax.Array) -> jax.Array:
         """An index is also a magnitude, in case its range only happens to match the items."""
+        if entry.kind in FLAGS:  # even if its space is a Discrete
+            return x
         if not self._pointed_into(entry):
             return entry.read(x, as_image=False)
         share = entry.levels.of(x) / entry.levels.count
         return share.reshape(*x.shape[: x.ndim - len(entry.shape)], -1)
-
-    def _items(self, own: list[tuple[Entry, jax.Array]], marks: list[jax.Array]) -> jax.Array:
-        """[..., items, columns]. Padding is all zeros, whatever the observation holds there."""
-        flags = [_is_real(entry, x) for entry, x in own if entry.kind in (PADDING, PRESENT)]
-        is_real = jnp.stack(flags).all(0) if flags else None
-        marks = [_without_padding(mark, is_real) for mark in marks]
-        rest = [(entry, x) for entry, x in own if entry.kind not in (PADDING, PRESENT)]
-        columns = [self._columns(entry, x, marks, is_real) for entry, x in rest]
-        lines = [_lines(self._pairs(entry, x, is_real)) for entry, x in own if _is_square(entry)]
-        return _without_padding(jnp.concatenate(marks + columns + lines, -1), is_real)
-
-    def _columns(
-        self, entry: Entry, x: jax.Array, marks: list[jax.Array], is_real: jax.Array | None
-    ) -> jax.Array:
-        rows = self._rows(entry, x, is_real)
-        if entry.kind == LINKS or _is_square(entry):
-            pairs, means = self._pairs(entry, x, is_real), _means(marks, rows, is_real)
-            return jnp.concatenate([pairs[..., i] @ means for i in range(pairs.shape[-1])], -1)
-        if self._has_points(entry):
-            centres = _means(marks, rows, is_real).swapaxes(-1, -2) @ rows
-            gaps = [rows[..., [i]] - centres[..., None, :, i] for i in range(entry.shape[1])]
-            return jnp.concatenate([rows, jnp.sqrt(sum(gap**2 for gap in gaps))], -1)
-        return rows
-
-    def _rows(self, entry: Entry, x: jax.Array, is_real: jax.Array | None) -> jax.Array:
-        batch = x.shape[: x.ndim - len(entry.shape)]
-        return _without_padding(self._flat(entry, x).reshape(*batch, entry.shape[0], -1), is_real)
-
-    def _pairs(self, entry: Entry, x: jax.Array, is_real: jax.Array | None) -> jax.Array:
-        """[..., items, items, channels]."""
-        rows = self._rows(entry, x, is_real)
-        pairs = rows.reshape(*rows.shape[:-1], entry.shape[0], -1)
-        return pairs if is_real is None else jnp.where(is_real[..., None, :, :], pairs, 0)
-
-    def _has_points(self, entry: Entry) -> bool:
-        is_short = entry.shape[1:] in ((2,), (3,)) and entry.kind != LINKS
-        return self.distances and is_short and not entry.levels
 
     def _legal(self, group: str, mask: jax.Array | None) -> list[jax.Array]:
         """Columns [..., places, 1] that mark the places in some legal action."""
@@ -230,46 +182,3 @@ def _channels(entry: Entry, x: jax.Array) -> jax.Array:
 def _as_board(entry: Entry) -> str:
     holds = f", with {symbols(entry)} symbols" if symbols(entry) else ""
     return f"a board of {entry.described_sides}{holds}"
-
-
-def _is_square(entry: Entry) -> bool:
-    """Whether it may be links between the items, or a board whose rows or columns they are."""
-    return not entry.kind and entry.shape[1:2] == entry.shape[:1]
-
-
-def _lines(pairs: jax.Array) -> jax.Array:
-    """Each item's row, and then its column."""
-    return jnp.concatenate([pairs, pairs.swapaxes(-2, -3)], -2).reshape(*pairs.shape[:-2], -1)
-
-
-def _is_real(entry: Entry, x: jax.Array) -> jax.Array:
-    return (x == 0 if entry.kind == PADDING else x != 0)[..., None]
-
-
-def _without_padding(columns: jax.Array, is_real: jax.Array | None) -> jax.Array:
-    return columns if is_real is None else jnp.where(is_real, columns, 0)
-
-
-def _means(marks: list[jax.Array], columns: jax.Array, is_real: jax.Array | None) -> jax.Array:
-    """Weights [..., items, marks + 1] of a mean over each mark's items, and of one over all."""
-    every = _without_padding(jnp.ones_like(columns[..., :1]), is_real)
-    weights = jnp.concatenate([*marks, every], -1)
-    return weights / jnp.maximum(weights.sum(-2, keepdims=True), 1)
-
-
-def _has_range_of(entry: Entry, count: int) -> bool:
-    """Its values are those of an index, perhaps with −1 or `count` for no item."""
-    if not entry.levels or len(entry.shape) > 1:
-        return False
-    last = entry.levels.first + entry.levels.count - 1
-    return entry.levels.first in (-1, 0) and last in (count - 1, count)
-
-
-def _pointed_at(entry: Entry, x: jax.Array, count: int) -> jax.Array:
-    """[..., count, marks]: one for each index, or for a long list its first and all of it."""
-    index = x if entry.shape else x[..., None]
-    index = entry.levels.of(index) if entry.levels else index
-    is_at = (index[..., None, :] == jnp.arange(count)[:, None]).astype(float)
-    if index.shape[-1] <= MOST_POINTERS:
-        return is_at
-    return jnp.stack([is_at[..., 0], is_at.max(-1)], -1)

@@ -97,26 +97,12 @@ class Task:
             cause = f"it does not start as a gymnax environment does: {located(error)}"
             raise SettingError("env", cause) from error
         self.actions = actions_of(self.action_space, heads, obs)
-        may_find = network in ("set", "grid") or (structured and network == "auto")
-        is_dict = network in ("set", "grid", "named")
-        values = Values(env, params, functools.partial(Task, network="mlp", heads=True))
-
-        def settle(entries: list) -> list:
-            entries = statements.applied(statements.of(env, params, obs), entries)
-            if network in ("mlp", "named", "set"):
-                return entries
-            least_side = 0 if may_find or network == "cnn" else NATURE_SIDE
-            return [images.oriented(x, self.actions, least_side, values) for x in entries]
-
-        self.observations = Observations(obs, space, "mlp" if is_dict else network, settle=settle)
-        self.network = network if is_dict else self.observations.network
+        self.observations, groups = self._read(obs, space, network, structured)
+        self.network = network if network == "named" else self.observations.network
         self.feature_shape: Any = self.observations.shape
 
         self.structure: Any = None
-        entries, image = self.observations.entries, self.observations.image
-        groups = guess.find(entries, self.actions, network, values) if may_find else {}
-        for entry in groups.get(BOARD, [image] if image and not groups else []):
-            images.require_oriented(entry)
+        entries = self.observations.entries
         if groups:
             found = structure.Structure(groups, self.observations, self.actions, obs, distances)
             self.structure, self.actions = found, found.actions
@@ -142,6 +128,27 @@ class Task:
             getattr(type(stepped), name, None) is getattr(environment.Environment, name)
             for name in ("step", "is_truncated")
         )
+
+    def _read(
+        self, obs: Any, space: Any, network: str, structured: bool
+    ) -> tuple[Observations, guess.Groups]:
+        """The entries, as they are stated or guessed, and any board or sets among them."""
+        may_find = network in ("set", "grid") or (structured and network == "auto")
+        values = Values(self.env, self.params, functools.partial(Task, network="mlp", heads=True))
+
+        def settle(entries: list) -> list:
+            entries = statements.applied(statements.of(self.env, self.params, obs), entries)
+            if network in ("mlp", "named", "set"):
+                return entries
+            least_side = 0 if may_find or network == "cnn" else NATURE_SIDE
+            return [images.oriented(x, self.actions, least_side, values) for x in entries]
+
+        is_dict = network in ("set", "grid", "named")
+        found = Observations(obs, space, "mlp" if is_dict else network, settle=settle)
+        groups = guess.find(found.entries, self.actions, network, values) if may_find else {}
+        for entry in groups.get(BOARD, [found.image] if found.image and not groups else []):
+            images.require_oriented(entry)
+        return found, groups
 
     @property
     def time_limit(self) -> int:
@@ -299,8 +306,11 @@ class Task:
             later = step(key, now[1], self.actions.applied(self.any_action), self.params)[:2]
             return jax.tree.map(_widened, now, tuple(later))
 
-        key = jax.random.key(0)
-        types = jax.eval_shape(lambda: _strongly_typed(tuple(self.env.reset(key, self.params))))
+        def first(key: jax.Array) -> tuple:
+            return _strongly_typed(tuple(self.env.reset(key, self.params)))
+
+        key = jax.eval_shape(jax.random.key, 0)
+        types = jax.eval_shape(first, key)
         while True:
             wider = jax.eval_shape(after_step, key, types)
             if jax.tree.leaves(wider) == jax.tree.leaves(types):  # a state may define its own ==

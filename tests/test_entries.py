@@ -14,6 +14,8 @@ from experiments.structure.lookalikes import Quiz, crowd, walk
 from sweep import launch
 from tests.shown import Shown, normal, task_of
 
+BYTES = spaces.Box(0, 255, (40, 40, 2), np.uint8)
+
 
 def random_entry(rng, count):
     """A space whose sizes and bounds often happen to be `count`, and a way to draw from it."""
@@ -100,8 +102,8 @@ def test_shapes_and_actions_place_the_channels_with_no_play(shape, actions, boar
     assert board_of(Shown(normal(shape), actions)) == board
 
 
-def quiz(deal):
-    return Quiz(lambda key: (deal(key), jnp.ones(4)))
+def quiz(deal, space=None):
+    return Quiz(lambda key: (deal(key), jnp.ones(4)), space)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +118,8 @@ def quiz(deal):
         (walk((2, 36, 44), 0, bool), (36, 44, 2)),
         (quiz(lambda key: 1.0 * jax.random.bernoulli(key, shape=(40, 50))), (40, 50, 1)),
         (quiz(lambda key: jax.random.uniform(key, (40, 40, 2))), "nature"),
+        (Quiz(walk((40, 40, 2), 2, np.uint8).ask, BYTES), (40, 40, 2)),
+        (quiz(lambda key: jax.random.bits(key, (40, 40, 2), np.uint8), BYTES), "nature"),
     ],
 )
 def test_values_decide_what_shapes_leave_open(env, board):

@@ -22,7 +22,7 @@ SCRIPTS = sorted(
 )
 TABLE_ONLY = ("twins/applied", "twins/ordinary", "defaults", "memory", "unseen")
 TABLE_ONLY += ("departures", "reference", "ipg/reference", "ipg/tuning")
-TABLE_ONLY += ("yardsticks", "structure/ablation", "streaming/compare")
+TABLE_ONLY += ("yardsticks", "structure/ablation", "structure/readings", "streaming/compare")
 TABLE_ONLY += ("twins/ablation", "twins/umbrella", "iae/other_tasks")
 TABLE_ONLY += ("shac/compare", "shac/ablation", "worlds/lost_sales", "worlds/critic")
 
