@@ -18,7 +18,7 @@ import pandas as pd
 import psutil
 import pytest
 from jax.experimental import pallas as pl
-from scipy import interpolate, stats
+from scipy import interpolate, sparse, stats
 
 import sweep
 from sweep import finish
@@ -217,6 +217,26 @@ def test_a_callbacks_objects_are_known_by_their_values(name):
     assert agree(first, rounded) and not agree(first, other)
 
 
+POINTS = np.random.default_rng(0).random((30, 2))
+
+
+@pytest.mark.parametrize(
+    ("make", "use"),
+    [
+        (lambda y: interpolate.UnivariateSpline(range(30), y), lambda own: own(1)),
+        (lambda y: interpolate.LinearNDInterpolator(POINTS, y), lambda own: own(0.5, 0.5)),
+        (lambda y: interpolate.NearestNDInterpolator(POINTS, y), lambda own: own(0.5, 0.5)),
+        (lambda y: sparse.csr_array(np.diag(y)), lambda own: (own[1, 2], own.sum())),
+        (lambda y: pd.Series(y, pd.date_range("2020", periods=30)), lambda own: own["2020-01-02"]),
+    ],
+)
+def test_an_objects_caches_and_unset_memory_are_no_data(make, use):
+    fresh, used, other = (make(POINTS[:, column]) for column in (0, 0, 1))
+    use(used)
+    digests = [of_callback(lambda x, own=own: use(own)) for own in (fresh, used, other)]
+    assert digests[0] == digests[1] and not agree(digests[0], digests[2])
+
+
 def test_a_callbacks_generator_and_its_log_are_no_data(tmp_path):
     def noisy(name):
         with (tmp_path / name).open("w") as log:
@@ -394,6 +414,13 @@ def test_an_object_that_shows_no_values_plays_but_does_not_train_on(tmp_path, mo
         finish.finish(run.path, Options())
     monkeypatch.setenv(SAME_DATA, str(run.path))
     assert len(train(tmp_path, 2).summary) == 2
+
+
+def test_a_callback_may_reach_the_environment_and_our_library(tmp_path):
+    setup = "import common, envs, pandas\nUSED = envs.make, common.Task, pandas.Series([3.0]), HERE"
+    write_environment(tmp_path, CALLED.format("self and USED[2][0]"), setup)
+    run = train(tmp_path)
+    assert played(run) == 3 and not run.manifest.uncompared
 
 
 def test_a_copy_of_a_project_answers_for_its_own_data(tmp_path):

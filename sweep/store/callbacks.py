@@ -12,7 +12,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -29,6 +29,16 @@ _BY_TYPE = (
     *(type(threading.Lock()), type(threading.RLock()), threading.local, jax.core.Tracer),
     *(weakref.ref, jax.Device, types.GetSetDescriptorType),
 )
+# What `pickle` would save of these holds unset memory, or caches that fill as they are used.
+_CONTENTS: dict[tuple[str, str], Callable[[Any], list[Any]]] = {
+    ("pandas", "DataFrame"): lambda x: [x.index, x.columns, *(y.to_numpy() for _, y in x.items())],
+    ("pandas", "Series"): lambda x: [x.index, x.name, x.to_numpy()],
+    ("pandas", "Index"): lambda x: [x.to_numpy()],
+    ("scipy", "UnivariateSpline"): lambda x: [x.get_knots(), x.get_coeffs(), x.ext],
+    ("scipy", "Delaunay"): lambda x: [x.points, x.simplices],
+    ("scipy", "cKDTree"): lambda x: [x.data, x.boxsize],
+    ("scipy", "_spbase"): lambda x: [x.shape, (entries := x.tocoo()).coords, entries.data],
+}
 
 
 class Reach:
@@ -110,7 +120,7 @@ class Reach:
 
 def _is_plain_array(value: Any) -> bool:
     is_whole = type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic)
-    return is_whole and value.dtype.kind in "biufc"
+    return is_whole and value.dtype.kind in "biufcmM"
 
 
 def _file_name(path: PurePath | str) -> str:
@@ -125,6 +135,9 @@ def _is_output(value: Any) -> bool:
 
 
 def _state(value: Any) -> list[Any]:
+    for kind in type(value).__mro__:
+        if contents := _CONTENTS.get((kind.__module__.partition(".")[0], kind.__name__)):
+            return contents(value)
     reduce = copyreg.dispatch_table.get(type(value))
     reduced = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(reduced, str):  # it is known by that name
@@ -154,7 +167,11 @@ def _of_function(function: types.FunctionType) -> list[Any]:
     if not _is_users(function.__globals__):
         home = getattr(sys.modules.get(function.__module__), "__dict__", {})
         is_exported = home.get(function.__name__) is function and not _is_users(home)
-        return [function.__name__] if is_exported else [function.__code__.co_qualname, enclosed]
+        return [
+            function.__name__,
+            function.__code__.co_qualname,
+            *(() if is_exported else enclosed),
+        ]
     names = sorted(_names(function.__code__))
     reached = [function.__globals__[name] for name in names if name in function.__globals__]
     modules = [x for x in (*reached, *enclosed) if isinstance(x, types.ModuleType)]

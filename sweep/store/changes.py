@@ -40,7 +40,8 @@ def require_same_programs(run: Manifest, algorithm: Algorithm, block: Block) -> 
 
 def may_trace_otherwise(run: Manifest) -> bool:
     """Whether its code may give other operations here. A user's may ask for the backend."""
-    return (run.traced_on, run.backend) != (tracer(run.env_defaults), jax.default_backend())
+    here = tracer(run.env_defaults), jax.default_backend()
+    return (run.traced_on, run.backend) != here or _is_vouched_for(run)
 
 
 def require_same_files(run: Manifest, read: Mapping[str, str]) -> None:
@@ -87,9 +88,13 @@ def _refusing(run: Manifest) -> AbstractContextManager:
 
 
 def _doubt(run: Manifest, cause: str, unless: str) -> None:
-    vouched = os.environ.get(SAME_DATA)
-    if not vouched or os.path.realpath(vouched) != os.path.realpath(run.path):
+    if not _is_vouched_for(run):
         raise ValueError(f"{cause} (if {unless}, set {SAME_DATA}={shlex.quote(str(run.path))})")
+
+
+def _is_vouched_for(run: Manifest) -> bool:
+    named = os.environ.get(SAME_DATA, "")
+    return bool(named) and os.path.realpath(named) == os.path.realpath(run.path)
 
 
 def _namesake(path: str, paths: Iterable[str]) -> str | None:

@@ -154,16 +154,6 @@ class Manifest:
         here, before_moving = (Path(os.path.abspath(Path(home, relative))) for home in homes)
         return before_moving if before_moving.parent.exists() and not here.exists() else here
 
-    def require_same(self, algorithm: Any, block: Block) -> None:
-        from sweep.store import changes
-
-        changes.require_unchanged(self, algorithm, block)
-
-    def has_same_data(self, other: Self) -> bool:
-        from sweep.store import changes
-
-        return changes.have_same_data(self, other)
-
     def swept_values(self, cell: int) -> dict[str, Any]:
         own = self.cells[cell]
         params = self.env_defaults.get(own["env"], {}) | own["env_params"]
