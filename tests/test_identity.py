@@ -416,9 +416,11 @@ def test_an_object_that_shows_no_values_plays_but_does_not_train_on(tmp_path, mo
     assert len(train(tmp_path, 2).summary) == 2
 
 
-def test_a_callback_may_reach_the_environment_and_our_library(tmp_path):
-    setup = "import common, envs, pandas\nUSED = envs.make, common.Task, pandas.Series([3.0]), HERE"
-    write_environment(tmp_path, CALLED.format("self and USED[2][0]"), setup)
+def test_a_callback_may_reach_the_environment_our_library_and_a_memo(tmp_path):
+    setup = "import common, envs, pandas\nUSED = envs.make, common.Task, pandas.Series([3.0]), {}"
+    write_environment(
+        tmp_path, CALLED.format("self and HERE and USED[3].setdefault(0, USED[2][0])"), setup
+    )
     run = train(tmp_path)
     assert played(run) == 3 and not run.manifest.uncompared
 

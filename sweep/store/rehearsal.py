@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import re
 import time
 from collections.abc import Mapping
@@ -41,8 +40,13 @@ class Rehearsal:
             return {}
         # Whether it can run at all is for `is_what_runs` to say.
         with data.reading() as digests, contextlib.suppress(Exception):
+            algorithm = self._algorithm
             for cell in _worlds(self.manifest.cells):
-                _step(self._algorithm.task(self._algorithm.config(cell)))
+                step = _first_step(algorithm.task(algorithm.config(cell)))
+                # A trace reads all that a step does, except in a callback.
+                if not step.program.effects and _has_callback(step.program.jaxpr):
+                    vars(self).pop("_algorithm", None)  # which the callback may now change
+                    jax.block_until_ready(jax.jit(step)(jax.random.key(0)))
         return digests
 
     def is_what_runs(self) -> bool:
@@ -57,12 +61,10 @@ class Rehearsal:
             same = all(map(agree, digests, (block.digest for block in manifest.blocks)))
         if same:
             return True
-        edited = [file for file, at in self.times.items() if at > RUNNING_SINCE]
+        edited = [(at, file) for file, at in self.times.items() if at > RUNNING_SINCE]
         if edited and (same is False or len(manifest.origins) == len(manifest.code)):
-            cause = (
-                f"{max(edited, key=os.path.getmtime)} may have been edited after it was imported"
-            )
-            raise UsageError(f"{cause}; reload it, or restart Python")
+            cause = "may have been edited after it was imported"
+            raise UsageError(f"{max(edited)[1]} {cause}; reload it, or restart Python")
         say("note: this run will not play: the source of what it trains could not be recovered")
         return False
 
@@ -97,12 +99,9 @@ def _worlds(cells: list[Cell]) -> list[Cell]:
     return list(worlds.values())
 
 
-def _step(task: common.Task) -> None:
-    """A trace reads all that a step does, except in a callback."""
+def _first_step(task: common.Task) -> Traced:
     key = jax.eval_shape(jax.random.key, 0)
-    traced = Traced(lambda key: task.step(key, task.reset(key), task.any_action), key)
-    if not traced.program.effects and _has_callback(traced.program.jaxpr):
-        jax.block_until_ready(jax.jit(traced)(jax.random.key(0)))
+    return Traced(lambda key: task.step(key, task.reset(key), task.any_action), key)
 
 
 def _has_callback(program: core.Jaxpr) -> bool:
