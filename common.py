@@ -196,7 +196,6 @@ class BatchConfig(BaseConfig):
     num_envs: int
     num_steps: int
     num_minibatches: int
-    norm_adv: bool
 
     @property
     def steps_per_update(self) -> int:
@@ -207,7 +206,7 @@ class BatchConfig(BaseConfig):
         if self.steps_per_update % self.num_minibatches:
             cause = f"{self.num_minibatches} does not divide the batch of {self.steps_per_update}"
             raise SettingError("num_minibatches", cause)
-        if self.norm_adv and self.steps_per_update == self.num_minibatches:
+        if getattr(self, "norm_adv", False) and self.steps_per_update == self.num_minibatches:
             cause = "a minibatch of one step cannot be standardised; add --no-norm-adv"
             raise SettingError("num_minibatches", cause)
 
@@ -225,9 +224,14 @@ COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     # Loops go inside CUDA graphs, or each turn of one of unknown length would wait for the host.
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
-    # A loop that holds this pass's copies cannot go inside a graph.
-    "xla_disable_hlo_passes": "fusion-dynamic-memcpy-rewriter",
+    # This pass draws an online step's whole update into a softmax's kernel, which then reads the
+    # weights again for each of its results.
+    "xla_disable_hlo_passes": "triton-softmax-rewriter",
 }
+if jax.__version_info__ < (0, 11):  # a loop that holds this pass's copies cannot go inside a graph
+    COMPILER_OPTIONS["xla_disable_hlo_passes"] += ",fusion-dynamic-memcpy-rewriter"
+else:  # this tuning only lengthens the compiling
+    COMPILER_OPTIONS["xla_gpu_experimental_enable_fusion_autotuner"] = False
 
 
 def compiler_options(more: Mapping[str, Any] = {}) -> dict[str, Any]:
@@ -516,12 +520,16 @@ def init_dense(key: jax.Array, inputs: int, outputs: int, scale: float = math.sq
         # reduced reads uninitialised memory (jaxlib 0.10.2 and 0.11.2).
         return {"w": 0 * jax.random.uniform(key, (inputs, outputs)), "b": jnp.zeros(outputs)}
 
+    return {"w": scale * _orthogonal(key, (inputs, outputs)), "b": jnp.zeros(outputs)}
+
+
+@functools.partial(jax.jit, static_argnums=1)  # so that layers of one shape share a trace
+def _orthogonal(key: jax.Array, shape: tuple[int, int]) -> jax.Array:
     # One seed at a time: on CPU a batched QR waits for the thread pool that it runs on, and a
     # few of them at once hang the process.
-    orthogonal = functools.partial(jax.nn.initializers.orthogonal(scale), shape=(inputs, outputs))
+    orthogonal = functools.partial(jax.nn.initializers.orthogonal(), shape=shape)
     in_turn = jax.custom_batching.sequential_vmap(lambda key: orthogonal(key))
-    weights = jax.lax.platform_dependent(key, cpu=in_turn, default=orthogonal)
-    return {"w": weights, "b": jnp.zeros(outputs)}
+    return jax.lax.platform_dependent(key, cpu=in_turn, default=orthogonal)
 
 
 def dense(layer: Params, x: jax.Array) -> jax.Array:
@@ -604,6 +612,7 @@ def convolve_by_patches(x: jax.Array, weights: jax.Array, stride: int) -> jax.Ar
 
 Places = dict[str, jax.Array]  # [..., places, features] for each group
 PLACE_WAVES = 7
+LINE_WEIGHT = 0.1  # of an item's row and column of a square, which in a graph are mostly noise
 
 
 class Encoder(NamedTuple):
@@ -697,6 +706,10 @@ def _init_sets(encoder: Encoder, keys: Iterator[jax.Array], shape: dict) -> tupl
 def _encode_sets(encoder: Encoder, params: Params, features: dict) -> tuple[jax.Array, Places]:
     """Two layers for each item. Before each, every item is shown what all the sets pool to."""
     marks = encoder.structure.marks
+    for group, count in encoder.structure.lines.items():
+        if count:
+            is_line = np.arange(features[group].shape[-1])[::-1] < count
+            features[group] *= jnp.where(is_line, LINE_WEIGHT * encoder.place, 1)
     shares = {group: _shares(features[group][..., :count]) for group, count in marks.items()}
 
     def pooled(items: Places) -> jax.Array:
@@ -742,7 +755,8 @@ def _encode_board(encoder: Encoder, params: Params, features: dict) -> tuple[jax
     where_is = np.stack([2 * row / (rows - 1) - 1, 2 * column / (columns - 1) - 1], -1)
     constants = jnp.column_stack([encoder.place * where_is, np.ones(rows * columns)])
     constants = jnp.broadcast_to(constants.reshape(rows, columns, 3), (batch, rows, columns, 3))
-    cells = jax.nn.relu(_each(_patches(board, constants), params["convolution"]))
+    cells = convolve_board(_with_edges(board), constants, params["convolution"])
+    cells = jax.nn.relu(cells.reshape(batch, rows * columns, -1))
 
     shares = _shares(board.reshape(batch, -1, channels))
     lines = np.hstack([np.eye(rows)[row], np.eye(columns)[column]])
@@ -750,19 +764,29 @@ def _encode_board(encoder: Encoder, params: Params, features: dict) -> tuple[jax
     pooled = [_pool(shares, cells), profiles.reshape(batch, -1)]
     pooled += [features[OTHERS]] if OTHERS in features else []
     summary = jax.nn.standardize(dense(params["summary"], jnp.hstack(pooled)))
-    return jax.nn.relu(summary), {BOARD: _patches(cells.reshape(batch, rows, columns, -1))}
+    around = _patches(_with_edges(cells.reshape(batch, rows, columns, -1)))
+    return jax.nn.relu(summary), {BOARD: around.reshape(batch, rows * columns, -1)}
 
 
-def _patches(board: jax.Array, *more: jax.Array) -> jax.Array:
-    """Each cell's 3×3 neighbourhood, with zeros past the edge, as [batch, cells, features]."""
-    batch, rows, columns, _ = board.shape
-    for axis in (1, 2):  # not `jnp.pad`, which jax2onnx cannot take of a batch
+def convolve_board(padded: jax.Array, constants: jax.Array, weights: jax.Array) -> jax.Array:
+    """[batch × cells, filters], from each cell's neighbourhood and its own constants."""
+    return _patches(padded, constants).reshape(-1, len(weights)) @ weights
+
+
+def _with_edges(board: jax.Array) -> jax.Array:
+    """Zeros all around. It is not `jnp.pad`, which jax2onnx cannot take of a batch."""
+    for axis in (1, 2):
         edge = jnp.zeros_like(jax.lax.slice_in_dim(board, 0, 1, axis=axis))
         board = jnp.concatenate([edge, jnp.concatenate([board, edge], axis)], axis)
-    padded = _stored(board)
+    return board
+
+
+def _patches(padded: jax.Array, *more: jax.Array) -> jax.Array:
+    """Each cell's 3×3 neighbourhood, as [batch, rows, columns, features]."""
+    rows, columns = padded.shape[1] - 2, padded.shape[2] - 2
+    padded = _stored(padded)
     strips = _stored(jnp.concatenate([padded[:, :, j : j + columns] for j in range(3)], -1))
-    patches = jnp.concatenate([*(strips[:, i : i + rows] for i in range(3)), *more], -1)
-    return patches.reshape(batch, rows * columns, -1)
+    return jnp.concatenate([*(strips[:, i : i + rows] for i in range(3)), *more], -1)
 
 
 def _shares(marks: jax.Array) -> jax.Array:

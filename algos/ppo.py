@@ -213,7 +213,7 @@ def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, tuple]
         return state, (step, seen, reward)
 
     draws = (common.action_noise(noise_key, task, shape), jax.random.split(env_key, shape))
-    state, history = jax.lax.scan(step, state, draws)
+    state, history = common.scan(step, state, draws)
     return state, jax.tree.map(lambda x: x.swapaxes(0, 1), history)
 
 

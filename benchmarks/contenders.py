@@ -1,10 +1,9 @@
 """The programs that `speed.py` times. Each is built for some seeds, and returns one timed call."""
 
-import functools
 import math
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +16,21 @@ from sweep.store.contract import Algorithm
 from sweep.train import devices, program
 
 Call = Callable[[], Any]
+
+
+class Peer(NamedTuple):
+    """Another's algorithm, for one seed."""
+
+    init: Callable  # of a key
+    update: Callable  # of a state
+
+    def trainer(self, updates: int, options: Any = None) -> Any:
+        """So many updates of all the seeds' states."""
+
+        def train(state: Any) -> Any:
+            return jax.lax.scan(lambda x, _: (self.update(x), None), state, length=updates)[0]
+
+        return jax.jit(jax.vmap(train), donate_argnums=0, compiler_options=options)
 
 
 def ours(module: ModuleType, config: Any, seeds: int, updates: int) -> Call:
@@ -52,10 +66,8 @@ def with_tile(tile: Callable[..., int], *arguments: Any) -> Call:
     return ours(*arguments)
 
 
-def rejax_ppo(tuned: bool, _: ModuleType, config: Any, seeds: int, updates: int) -> Call:
+def rejax_ppo(config: Any) -> Peer:
     """rejax's PPO with the same networks, batch and epochs, and no evaluation."""
-    if tuned:
-        devices.start()
     import gymnax
     import rejax
     from five_values import FiveValues
@@ -75,13 +87,11 @@ def rejax_ppo(tuned: bool, _: ModuleType, config: Any, seeds: int, updates: int)
         normalize_observations=config.norm_obs,
         normalize_rewards=config.norm_reward,
     )
-    return _vmapped(peer.init_state, peer.train_iteration, config, seeds, updates, tuned)
+    return Peer(peer.init_state, peer.train_iteration)
 
 
-def plain_ipg(tuned: bool, _: ModuleType, config: Any, seeds: int, updates: int) -> Call:
+def plain_ipg(config: Any) -> Peer:
     """IPG as one would first write it: `jit(vmap(scan))` of `jax.grad` on `gymnax.step`."""
-    if tuned:
-        devices.start()
     import gymnax
 
     env, params = gymnax.make("CartPole-v1")
@@ -111,22 +121,20 @@ def plain_ipg(tuned: bool, _: ModuleType, config: Any, seeds: int, updates: int)
         trace = jax.tree.map(lambda e: jnp.where(terminated | truncated, 0, e), trace)
         return layers, trace, obs, state, key
 
-    return _vmapped(init, step, config, seeds, updates, tuned)
+    return Peer(init, step)
 
 
-def _vmapped(
-    init: Callable, update: Callable, config: Any, seeds: int, updates: int, tuned: bool
+def theirs(
+    make_peer: Callable, tuned: bool, _: ModuleType, config: Any, seeds: int, updates: int
 ) -> Call:
+    if tuned:
+        devices.start()
+    peer = make_peer(config)
     local = jax.local_devices()[: np.gcd(seeds, jax.local_device_count())]
     by_seed = jax.NamedSharding(jax.sharding.Mesh(local, "seeds"), jax.P("seeds"))
     keys = jax.random.split(jax.random.key(0), seeds)
-    states = jax.device_put(jax.jit(jax.vmap(init))(keys), by_seed)
-    options = program.compiler_options(config) if tuned else None
-
-    @functools.partial(jax.jit, donate_argnums=0, compiler_options=options)
-    @jax.vmap
-    def train(state: Any) -> Any:
-        return jax.lax.scan(lambda state, _: (update(state), None), state, length=updates)[0]
+    states = jax.device_put(jax.jit(jax.vmap(peer.init))(keys), by_seed)
+    train = peer.trainer(updates, program.compiler_options(config) if tuned else None)
 
     def call() -> Any:
         nonlocal states

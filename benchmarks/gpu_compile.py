@@ -1,13 +1,16 @@
-"""Compile every algorithm for one H100 and for four, with no card, and check the programs.
+"""Compile every algorithm for one H100 and for four, with no card. Check them, and estimate times.
 
     pip install 'jax[cuda13]'
-    python benchmarks/gpu_compile.py [CASE ...]
+    python benchmarks/gpu_compile.py [CASE ...] [--cards 1] [--costliest 20]
 
 It fails if a loop of training or evaluation waits for the host, if the seeds communicate, if seeds
-are initialised one by one, if a convolution is grouped, or if a step pays for a costly reset.
-`steps` is the work of a step, in steps of the bare simulator. It shows no times. With no card to
-tune on, the matrix products' kernels may differ from those of a real run. Suites need their extras.
-A suite whose physics factorises a matrix is only marked, since no CUDA graph can hold cuSOLVER.
+are initialised one by one, if a convolution is grouped, if a step pays for a costly reset, or if an
+MLP that should be fused is not. Suites need their extras. A suite whose physics factorises a matrix
+is only marked, since no CUDA graph can hold cuSOLVER.
+
+`kernels` is how many there are to compile. `launches` and `MB` are of one update, and `M steps/s`
+is estimated from them, not measured. With no card to tune on, the matrix products' kernels may
+differ from those of a real run. `steps` is the work of a step, in steps of the bare simulator.
 """
 
 import functools
@@ -15,36 +18,59 @@ import importlib
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
+import contenders
 import jax
+from gpu_estimate import Estimate
 from jax.experimental import topologies
 
 import common
 from envs.resets import COSTLY, operations
+from sweep.arguments import Parser, argument
+from sweep.card import compiling
+from sweep.messages import UsageError, one_line_errors
 from sweep.store.contract import Algorithm
-from sweep.train import program
+from sweep.train import evaluation, program
+
+
+class Case(NamedTuple):
+    file: str
+    seeds: int
+    settings: dict[str, Any] = {}
+    episodes: int = 0  # of evaluation
+    peer: Callable | None = None  # which runs in the file's place
+    is_fused: bool = False  # it must be, under jax 0.11
+
 
 FILES = "ipg ipg_omega reinforce ac_lambda stream_ac stream_ipg ppo_gae ppo_twins ppo_gru".split()  # noqa: SIM905
 FILES += ["ppo", "ppo_iae", "ipg_average", "shac"]
 SUITES = ["craftax/Craftax-Classic-Symbolic-v1", "pgx/2048", "navix/Navix-Empty-8x8-v0"]
 SUITES += ["jumanji/Snake-v1", "brax/inverted_pendulum", "playground/CartpoleBalance"]
-# A file, its environment, its seeds, and its episodes of evaluation.
-CASES: dict[str, tuple] = {name: (name, None, 1024, 0) for name in FILES}
-CASES |= {"pixels": ("ppo_iae", "PixelGrid", 16, 0), "evaluation": ("ppo_gae", None, 1024, 16)}
-CASES |= {f"round-{n + 1}": ("ppo_gae", None, 128 >> n, 0) for n in range(4)}  # of --search 64
-CASES |= {env.partition("/")[0]: ("ppo_gae", env, 64, 0) for env in SUITES}
-CASES |= {
-    "set": ("ppo_gae", "jumanji/TSP-v1", 64, 0),
-    "grid": ("ppo_gae", "Asterix-MinAtar", 64, 0),
+RACE = {"env": "CartPole-v1", "total_steps": 10**7}  # as in speed.py
+CASES = {
+    "main": Case("ppo_iae", 64, is_fused=True),
+    "race-gae": Case("ppo_gae", 2048, RACE, is_fused=True),
+    "race-ppo": Case("ppo", 2048, RACE, is_fused=True),
+    "rejax": Case("ppo_gae", 2048, RACE, peer=contenders.rejax_ppo),
+    "race-ipg": Case("ipg", 16_384),
+    "plain-ipg": Case("ipg", 16_384, peer=contenders.plain_ipg),
+    "breakout": Case("ppo_gae", 256, {"env": "Breakout-MinAtar"}, is_fused=True),
+    "pixels": Case("ppo_iae", 4, {"env": "PixelGrid"}),
+    **{file: Case(file, 2048) for file in FILES},
+    "evaluation": Case("ppo_gae", 1024, episodes=16),
+    **{f"round-{n + 1}": Case("ppo_gae", 128 >> n) for n in range(4)},  # of --search 64
+    **{env.partition("/")[0]: Case("ppo_gae", 64, {"env": env}) for env in SUITES},
+    "set": Case("ppo_gae", 64, {"env": "jumanji/TSP-v1"}),
+    "cells": Case("ppo_gae", 64, {"env": "jumanji/Minesweeper-v0"}),
+    "pairs": Case("ppo_gae", 64, {"env": "jumanji/JobShop-v0"}),
+    "cheetah": Case("ppo_gae", 64, {"env": "playground/CheetahRun"}),
+    "online-brax": Case("ipg", 64, {"env": "brax/inverted_pendulum"}),
 }
-CASES |= {"cells": ("ppo_gae", "jumanji/Minesweeper-v0", 64, 0)}
-CASES |= {"pairs": ("ppo_gae", "jumanji/JobShop-v0", 64, 0)}
-CASES |= {"cheetah": ("ppo_gae", "playground/CheetahRun", 64, 0)}
-CASES |= {"online-brax": ("ipg", "brax/inverted_pendulum", 64, 0)}
+HEADINGS = "cards  seeds  kernels  launches        MB  M steps/s   kB a seed  steps"
 KIB, VERSION = 1024, '"13.0.0"'
 H100: dict[str, Any] = {
     "core_count": 132,
@@ -68,7 +94,6 @@ H100: dict[str, Any] = {
     "dnn_version": '"9.12.0"',
 }
 COLLECTIVE = re.compile(r" (all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)")
-LAUNCH = re.compile(r" (fusion|custom-call|sort|copy)\(")
 
 
 def cards(count: int) -> list[Any]:
@@ -78,29 +103,6 @@ def cards(count: int) -> list[Any]:
         "h100", "cuda", target_config=card, topology=f"1x1x{count}"
     )
     return found.devices
-
-
-def launches(hlo: str) -> int:
-    """The kernels of one turn of the outermost loops, and all turns of the loops inside."""
-    bodies = dict(
-        re.findall(r"^(?:ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}", hlo, re.MULTILINE | re.DOTALL)
-    )
-
-    @functools.cache
-    def count(name: str) -> int:
-        total = 0
-        for line in bodies[name].splitlines():
-            if body := re.search(r" while\(.*body=%([\w.-]+)", line):
-                turns = re.search(r'known_trip_count":\{"n":"(\d+)"', line)
-                total += int(turns[1] if turns else 1) * count(body[1])
-            elif call := re.search(r" call\(.*to_apply=%([\w.-]+)", line):
-                total += count(call[1])
-            else:
-                total += bool(LAUNCH.search(line))
-        return total
-
-    entry = re.findall(r"^ENTRY %(\S+)", hlo, re.MULTILINE)[0]
-    return max(map(count, re.findall(r"body=%([\w.-]+)", bodies[entry])), default=count(entry))
 
 
 def host_loops(thunks: str) -> int:
@@ -134,38 +136,75 @@ def has_costly_reset(task: common.Task) -> bool:
     return operations(jax.make_jaxpr(task.reset)(jax.random.key(0)).jaxpr) >= COSTLY
 
 
-def check(name: str, count: int) -> Iterator[str]:
+def row(name: str, config: Any, count: int, estimate: Estimate, updates: int = 1) -> str:
+    """The estimate is of so many updates, on each of `count` cards."""
+    seeds = CASES[name].seeds
+    speed = seeds * updates * config.steps_per_update / estimate.seconds
+    return (
+        f"{name:15}{config.env[:19]:20}{count:5}{seeds:7}{estimate.to_compile:9,}"
+        f"{estimate.launches / updates:10,.0f}{estimate.bytes / updates / 1e6:10,.0f}"
+        f"{speed / 1e6:11.3g}"
+    )
+
+
+def print_costliest(estimate: Estimate, count: int) -> None:
+    for name, launches, moved, seconds in sorted(estimate.kernels, key=lambda x: -x.seconds)[
+        :count
+    ]:
+        print(f"{seconds / estimate.seconds:8.1%}{launches:6} × {moved / 1e6:10,.1f} MB  {name}")
+
+
+def of_peer(make_peer: Callable, config: Any, seeds: int) -> Estimate:
+    peer, on_card = make_peer(config), jax.sharding.SingleDeviceSharding(cards(1)[0])
+    keys = jax.random.split(jax.random.key(0), seeds)
+    settled = jax.eval_shape(jax.vmap(lambda key: peer.update(peer.init(key))), keys)
+    states = jax.tree.map(lambda x: x.update(sharding=on_card), settled)
+    return Estimate(peer.trainer(100).lower(states).compile().as_text())
+
+
+def check(name: str, count: int, costliest: int) -> Iterator[str]:
     """Print a row, and yield each fault."""
-    file, env, seeds, episodes = CASES[name]
-    module, gpus = importlib.import_module(f"algos.{file}"), cards(count)
-    algorithm = Algorithm.of(vars(module))
-    config = module.Config(env=env or module.Config.env)
+    case, seeds = CASES[name], CASES[name].seeds
+    module, gpus = importlib.import_module(f"algos.{case.file}"), cards(count)
+    algorithm, config = Algorithm.of(vars(module)), module.Config(**case.settings)
+    if case.peer:
+        if count == 1:
+            print(row(name, config, 1, estimate := of_peer(case.peer, config, seeds)), flush=True)
+            print_costliest(estimate, costliest)
+        return
 
     with (
         tempfile.TemporaryDirectory() as dump,
         mock.patch.object(jax, "local_devices", lambda: gpus),
         mock.patch.object(jax, "default_backend", lambda: "gpu"),
+        mock.patch.object(compiling, "compare", lambda *_: None),  # it compiles, but cannot run
         mock.patch.dict(common.COMPILER_OPTIONS, xla_dump_to=dump),
     ):
-        compiled = program.Program(algorithm, config, seeds, episodes)
+        scoring = evaluation.Plan(case.episodes, {}) if case.episodes else None
+        compiled = program.Program(algorithm, config, seeds, scoring)
         dumps = Path(dump).glob("*after_thunk_passes.txt")
-        thunks = "\n".join(file.read_text() for file in dumps if "jit_first" not in file.name)
+        loops = (file for file in dumps if not re.search("jit_(first|one_seed)", file.name))
+        thunks = "\n".join(file.read_text() for file in loops)
     hlo, start = compiled._advance.as_text() or "", compiled._init.as_text() or ""
-    state, outside = program.state_bytes(algorithm, config), host_loops(thunks)
+    estimate, outside, is_fused = Estimate(hlo), host_loops(thunks), "mosaic_gpu" in hlo
     factorises = "/" in config.env and "cusolver" in hlo
     steps = simulator_steps(algorithm.task(config))
     print(
-        f"{name:15}{config.env[:19]:20}{count:5}{seeds:7}{launches(hlo):10,}"
-        f"{compiled.memory / seeds / 1e3:12,.0f}{compiled.memory / seeds / state:9.1f}"
-        f"{steps:7.1f}{'  outside a graph' * bool(outside)}",
+        row(name, config, count, estimate, compiled.updates_a_turn),
+        f"{compiled.memory / seeds / 1e3:11,.0f}{steps:7.1f}",
+        *[" fused"] * is_fused,
+        *[" outside a graph"] * bool(outside),
         flush=True,
     )
+    print_costliest(estimate, costliest)
+    should_be_fused = case.is_fused and count == 1 and jax.__version_info__ >= (0, 11)
     faults = {
         "a loop waits for the host": outside and not factorises,
         "the seeds communicate": COLLECTIVE.search(hlo + start),
-        "seeds are initialised one by one": f'"n":"{seeds // count}"' in start and seeds == 1024,
+        "seeds are initialised one by one": f'"n":"{seeds // count}"' in start and seeds == 2048,
         "a convolution is grouped": "feature_group_count" in hlo,
         "a step pays for a costly reset": steps > 1.5 and has_costly_reset(algorithm.task(config)),
+        "its MLP is not fused": should_be_fused and not is_fused,
     }
     if config.steps_per_update == 1 and count == 1:
         on_card = jax.sharding.SingleDeviceSharding(gpus[0])
@@ -176,14 +215,24 @@ def check(name: str, count: int) -> Iterator[str]:
 
 
 def main() -> None:
-    if set(sys.argv[1:]) - CASES.keys():
-        sys.exit(f"{__doc__}\nCases: {', '.join(CASES)}")
+    parser = Parser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=[*CASES])
+    parser.add_argument("--cards", type=argument(int, at_least=1), nargs="+", default=[1, 4])
+    listed = "list so many kernels, with their shares of the time"
+    parser.add_argument("--costliest", type=argument(int, at_least=0), default=0, help=listed)
+    args = parser.parse(None)
+    if unknown := set(args.cases) - CASES.keys():
+        raise UsageError(f"{unknown.pop()}: the cases are {', '.join(CASES)}")
     jax.config.update("jax_platforms", "cpu")
-    print(f"{'file':15}{'environment':20}cards  seeds  launches   kB a seed  ÷ state  steps")
-    names = sys.argv[1:] or CASES
-    faults = [fault for name in names for count in (1, 4) for fault in check(name, count)]
+    jax.config.update("jax_enable_compilation_cache", False)
+    print(f"{'case':15}{'environment':20}{HEADINGS}")
+    faults = []
+    for name in args.cases:
+        for count in args.cards:
+            faults += check(name, count, args.costliest)
     sys.exit("\n".join(faults) or 0)
 
 
 if __name__ == "__main__":
-    main()
+    with one_line_errors():
+        main()

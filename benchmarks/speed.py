@@ -51,11 +51,11 @@ class Workload(NamedTuple):
 
 
 def beside(module: Any, env: str, name: str, peer: Callable) -> dict[str, Entry]:
-    config = module.Config(env=env)
+    config = module.Config(env=env, total_steps=10**7)  # long enough to repay some unrolling
     return {
         "purepg": Entry(contenders.ours, module, config),
-        name: Entry(partial(peer, False), module, config),
-        f"{name}, tuned": Entry(partial(peer, True), module, config),
+        name: Entry(partial(contenders.theirs, peer, False), module, config),
+        f"{name}, tuned": Entry(partial(contenders.theirs, peer, True), module, config),
     }
 
 

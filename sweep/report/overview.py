@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 from common import BaseConfig
-from sweep.messages import label, number
+from sweep.messages import MOST_ROWS, label, number
 from sweep.report import plots, stats
-from sweep.report.printing import MOST_ROWS
 from sweep.store.log import finite_mean, score_columns, score_name
 from sweep.store.policy import ENDLESS_STEPS
 from sweep.store.run import Run, each_seed

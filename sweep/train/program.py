@@ -9,28 +9,38 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import common
 from common import BaseConfig, Metrics, select
+from sweep.card import compiling
+from sweep.card.rewrite import Plan
 from sweep.store.contract import Algorithm
 from sweep.store.digest import joined
-from sweep.train import devices, evaluation
+from sweep.train import cache, devices, evaluation
 
 TILE_BYTES = 2**20  # a core trains this much state at a time, so that it stays in its cache
 ONLINE_TILE_BYTES = 2**23  # an update of one step is so small that launching it costs more
 MAX_TILE = 256
 CPU_WAVE_BYTES = 2**27  # for each core; a larger wave is no faster, and slower to checkpoint
 MAX_CPU_WAVE = 1024  # for each core, so that a signal is answered within seconds
-# On CPU these compile what runs once in a third of the time. jaxlib 0.11 lost the second.
-HASTY: dict[str, Any] = {"xla_backend_optimization_level": 0}
-HASTY |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# On CPU these compile in two thirds of the time, and run slower by half. jaxlib 0.11 lost them.
+OLD_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+HASTY = {"xla_backend_optimization_level": 0} | OLD_EMITTERS  # in a third, for what runs once
+# Work is the bytes of a state, times the steps of all runs. These train for a second or a few.
+SHORT_WORK_ON_CPU, SHORT_WORK_ON_A_CARD = 3e10, 5e13
 
 
-def compiler_options(config: BaseConfig) -> dict[str, Any]:
-    """On CPU, LLVM's first level compiles in little over half the time. It slows online loops."""
-    is_free = devices.on_cpu() and config.steps_per_update > 1
-    return common.compiler_options({"xla_backend_optimization_level": 1} if is_free else {})
+def compiler_options(config: BaseConfig, work: float = math.inf) -> dict[str, Any]:
+    """A short run is not worth a long compilation."""
+    if not devices.on_cpu():
+        return common.compiler_options(compiling.UNTUNED if work < SHORT_WORK_ON_A_CARD else {})
+    if config.steps_per_update == 1:
+        return common.compiler_options()
+    # LLVM's first level compiles in little over half the time. It slows only online loops.
+    sooner = OLD_EMITTERS if work < SHORT_WORK_ON_CPU else {}
+    return common.compiler_options({"xla_backend_optimization_level": 1} | sooner)
 
 
 class Lanes:
@@ -73,44 +83,86 @@ class Lanes:
         mesh, by_run = self.sharding.mesh, self.sharding.spec
         specs: Any = {"in_specs": (PartitionSpec(), by_run), "out_specs": by_run}
         sharded = jax.shard_map(on_one_device, mesh=mesh, check_vma=False, **specs)
-        return lambda shared, *lanes: sharded(shared, lanes)
+
+        def on_all(shared: Any, *lanes: Any) -> Any:
+            return sharded(shared, lanes)
+
+        on_all.__name__ = getattr(function, "__name__", "on_all")  # which names the program
+        return on_all
 
 
 class Program:
-    """Traced programs, compiled for up to `size` runs and so many `episodes` of evaluation.
+    """Traced programs, compiled for up to `size` runs, and for any evaluation that is planned.
 
     Its `inputs` and `states` are lists, with an entry for each turn of its lanes.
     """
 
-    def __init__(self, algorithm: Algorithm, config: Any, size: int, episodes: int = 0) -> None:
+    def __init__(
+        self, algorithm: Algorithm, config: Any, size: int, scoring: evaluation.Plan | None = None
+    ) -> None:
         self.algorithm, self.config, self.size = algorithm, config, size
-        self.lanes = Lanes(size, functools.partial(tile_size, algorithm, config))
-        traced, lanes, options = algorithm.programs(config), self.lanes, compiler_options(config)
+        self.lanes = lanes = Lanes(size, functools.partial(tile_size, algorithm, config))
+        self._traced = traced = algorithm.programs(config)
         self._outcome = jax.tree.structure(traced.advance.shapes[1:])
-
-        def advance(updates: jax.Array, inputs: tuple, state: Any) -> tuple:
-            state, *outcome = traced.advance(updates, inputs[0], state)
-            return state, jnp.array(jax.tree.leaves(outcome), float)  # one array is one transfer
-
-        init = lanes.spread(lambda _, inputs: traced.init(inputs[0], jax.random.key(inputs[1])))
-        init.__name__ = "first_states"
+        self.updates_a_turn = 1  # of its loop, if it has just been compiled
+        work = size * config.num_updates * config.steps_per_update * state_bytes(algorithm, config)
+        options = compiler_options(config, work)
         inputs = lanes.shaped(jax.eval_shape(lambda: select(_stacked([config], [0]), 0)))
         self.state_shapes = lanes.shaped(traced.init.shapes)
-        shapes = np.int32(1), inputs, self.state_shapes
+        self._shapes = np.int32(1), inputs, self.state_shapes
+        plan = Plan(lanes.tile, config.num_updates, compiling.takes_kernels(lanes.devices[0]))
+        # A digest leaves out what a program prints.
+        prints = traced.init.program.effects or traced.advance.program.effects
+        known = None if prints else (str(traced.digest), len(lanes.devices), plan)
+        first = cache.Lowering(known and ("init", known), (None, inputs), self.state_shapes)
+        later = cache.Lowering(known, self._shapes, (self.state_shapes, 0), donated=(2,))
         with ThreadPoolExecutor(1) as background:
-            hasty = common.compiler_options(HASTY if devices.on_cpu() else {})
-            compiling = background.submit(jax.jit(init).lower(None, inputs).compile, hasty)
-            lowered = jax.jit(lanes.spread(advance), donate_argnums=2).lower(*shapes)
-            self._advance, self._init = lowered.compile(options), compiling.result()
+            hasty = common.compiler_options(HASTY if devices.on_cpu() else compiling.UNTUNED)
+            init = background.submit(self._first_states(first).compile, hasty)
+            self._advance = self._advancing(later, plan, options)
+            self._init = init.result()
         usage: list[Any] = [self._advance.memory_analysis()]
-        if episodes:
-            play = functools.partial(evaluation.evaluate, algorithm, episodes)
-            evaluate = jax.jit(lanes.spread(play))
-            self._evaluate = evaluate.lower(*shapes).compile(options)
+        if scoring:
+            evaluate = lanes.spread(functools.partial(evaluation.evaluate, algorithm, scoring))
+            self._evaluate = jax.jit(evaluate).lower(*self._shapes).compile(options)
             usage.append(self._evaluate.memory_analysis())
         copies = 2 * len(lanes.turns(size))  # twice the state, since a checkpoint copies it
         most = max(copies * x.argument_size_in_bytes + x.temp_size_in_bytes for x in usage)
         self.memory = len(lanes.devices) * most
+
+    def _first_states(self, lowering: cache.Lowering) -> Any:
+        """Lowered."""
+
+        def first_states(_: None, inputs: tuple) -> Any:
+            return self._traced.init(inputs[0], jax.random.key(inputs[1]))
+
+        lowered = lowering.kept() or lowering.of(self.lanes.spread(first_states))
+        lowering.keep()
+        return lowered
+
+    def _advancing(self, lowering: cache.Lowering, plan: Plan, options: dict[str, Any]) -> Any:
+        """Compiled."""
+        traced = self._traced.advance
+
+        def lower(program: Any) -> Any:
+            def advance(updates: jax.Array, inputs: tuple, state: Any) -> tuple:
+                leaves = core.jaxpr_as_fun(program)(*jax.tree.leaves((updates, inputs[0], state)))
+                state, *outcome = jax.tree.unflatten(jax.tree.structure(traced.shapes), leaves)
+                return state, jnp.array(jax.tree.leaves(outcome), float)  # for one transfer
+
+            return lowering.of(self.lanes.spread(advance))
+
+        if kept := lowering.kept():
+            return kept.compile(options)
+        if devices.on_cpu():
+            compiled = lower(traced.program).compile(options)
+        else:
+            made = compiling.compiled(traced.program, plan, lower, options, self.lanes.devices[0])
+            compiled, self.updates_a_turn = made.compiled, made.updates_a_turn
+            if made.plan != plan:  # the kernels failed their check, which the next start repeats
+                return compiled
+        lowering.keep()
+        return compiled
 
     def inputs(self, configs: Sequence[BaseConfig], seeds: Any) -> list:
         return self.lanes.split(_stacked(configs, seeds))
