@@ -215,6 +215,12 @@ class BatchConfig(BaseConfig):
 
 POINTS = 100
 SO_FAR = "return_so_far"  # of the episodes under way; it scores a run that has stopped ending them
+# A loop that holds this pass's copies cannot go inside a CUDA graph.
+_COPYING_PASS = (
+    "fusion-dynamic-memcpy-rewriter"
+    if jax.__version_info__ < (0, 11)
+    else "dynamic-slice-annotator"
+)
 COMPILER_OPTIONS: dict[str, Any] = {
     # Without it, XLA copies the parameters and the trace at every step of an online loop.
     "xla_cpu_copy_insertion_use_region_analysis": True,
@@ -224,13 +230,11 @@ COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     # Loops go inside CUDA graphs, or each turn of one of unknown length would wait for the host.
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
-    # This pass draws an online step's whole update into a softmax's kernel, which then reads the
-    # weights again for each of its results.
-    "xla_disable_hlo_passes": "triton-softmax-rewriter",
+    # The softmax's pass draws an online step's whole update into its kernels, which then read the
+    # weights again for each result.
+    "xla_disable_hlo_passes": f"{_COPYING_PASS},triton-softmax-rewriter",
 }
-if jax.__version_info__ < (0, 11):  # a loop that holds this pass's copies cannot go inside a graph
-    COMPILER_OPTIONS["xla_disable_hlo_passes"] += ",fusion-dynamic-memcpy-rewriter"
-else:  # this tuning only lengthens the compiling
+if jax.__version_info__ >= (0, 11):  # this tuning only lengthens the compiling
     COMPILER_OPTIONS["xla_gpu_experimental_enable_fusion_autotuner"] = False
 
 

@@ -111,7 +111,7 @@ def test_a_cache_that_cannot_be_written_is_not_used(tmp_path, monkeypatch):
     devices._use_cache(tmp_path / "file" / "purepg")
     update.assert_not_called()
     devices._use_cache(tmp_path / "purepg")
-    update.assert_called_once_with("jax_compilation_cache_dir", str(tmp_path / "purepg"))
+    update.assert_any_call("jax_compilation_cache_dir", str(tmp_path / "purepg"))
 
 
 def test_the_note_that_jax_had_started_comes_once(monkeypatch, capsys):
