@@ -17,7 +17,7 @@ BYTES_A_SECOND = 2.64e12
 ROW_SECONDS = 54e-12  # forward; the backward kernel takes three times as long
 PRODUCTS_A_SECOND = {4: 1e14, 2: 2e14}  # multiply-adds, by the bytes of an operand's number
 
-_LAUNCHES = ("fusion", "custom-call", "sort", "copy")
+_LAUNCHES = ("fusion", "fusion-start", "custom-call", "sort", "copy")
 _READS_A_PART = ("slice", "dynamic-slice", "gather")
 _BYTES = {"pred": 1, "token": 0}
 _INSTRUCTION = re.compile(r"\s*(?:ROOT )?%(\S+) = (.*?) ([a-z-]+)\((.*?)\)(?:, (.*))?$")
@@ -95,7 +95,7 @@ class Estimate:
 
     def _work(self, step: Instruction, computation: Computation) -> tuple[int, float]:
         """The bytes that a launch moves, and the seconds of its products."""
-        if step.operation == "fusion":
+        if step.operation.startswith("fusion"):
             fused = self._computations[step.called("calls")]
             return _fused_bytes(fused), sum(_product_seconds(x, fused) for x in fused.values())
         moved = _results_bytes(step) + sum(computation[name].bytes for name in step.operands)

@@ -14,7 +14,8 @@ MAY_IMPORT = {
     "algos": ("common", "envs", "sweep"),
     "sweep/store": (*BELOW_SWEEP, "sweep.store"),
     "sweep/report": (*BELOW_SWEEP, "sweep.store", "sweep.report"),
-    "sweep/train": (*BELOW_SWEEP, "sweep.store", "sweep.train"),
+    "sweep/card": (*BELOW_SWEEP, "sweep.card"),
+    "sweep/train": (*BELOW_SWEEP, "sweep.store", "sweep.card", "sweep.train"),
 }
 
 

@@ -34,7 +34,7 @@ class Programs(NamedTuple):
     init: Traced  # of a config and a key
     advance: Traced  # of a number of updates, a config and a state
     policy_leaves: set[str]  # of the state, those that acting reads
-    digest: str
+    digest: Digest
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -135,7 +135,7 @@ class Algorithm:
         _, is_read = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))
         leaves = itertools.compress(named_leaves(init.shapes), is_read[floats:])
         digest = Digest.of_all([traced.digest() for traced in (init, step, acting)])
-        return Programs(init, step, set(leaves), str(digest))
+        return Programs(init, step, set(leaves), digest)
 
 
 def homes(names: Mapping[str, Any]) -> list[dict[str, Any]]:
