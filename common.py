@@ -461,11 +461,14 @@ def _in_parallel(decay: jax.Array, drive: jax.Array, first: jax.Array) -> jax.Ar
 
 
 def scan(step: Callable, carry: Any, inputs: Any, unroll: int = 16) -> tuple[Any, Any]:
-    """`jax.lax.scan`. On an accelerator, so many turns of a small step share their launches."""
+    """`jax.lax.scan`. On an accelerator, so many turns of a small step share their launches.
+
+    The command line lowers that number for a run that is too short to repay the compiling.
+    """
     if jax.default_backend() == "cpu":
         return jax.lax.scan(step, carry, inputs)
-    step = jax.jit(step, inline=True)  # so that it is traced once
-    is_small = operations(jax.make_jaxpr(step)(carry, select(inputs, 0)).jaxpr) < COSTLY
+    loop = jax.make_jaxpr(lambda: jax.lax.scan(step, carry, inputs))()  # JAX reuses this trace
+    is_small = operations(loop.jaxpr) < COSTLY * len(jax.tree.leaves(inputs)[0])
     return jax.lax.scan(step, carry, inputs, unroll=unroll if is_small else 1)
 
 

@@ -5,8 +5,8 @@
 
 It fails if a loop of training or evaluation waits for the host, if the seeds communicate, if seeds
 are initialised one by one, if a convolution is grouped, if a step pays for a costly reset, or if an
-MLP that should be fused is not. Suites need their extras. A suite whose physics factorises a matrix
-is only marked, since no CUDA graph can hold cuSOLVER.
+MLP that should be fused is not. Suites need their extras. A program that calls cuSOLVER, as physics
+does, or cuDNN's convolutions is only marked, since XLA leaves those outside its CUDA graphs.
 
 `kernels` is how many there are to compile. `launches` and `MB` are of one update, and `M steps/s`
 is estimated from them, not measured. With no card to tune on, the matrix products' kernels may
@@ -187,7 +187,7 @@ def check(name: str, count: int, costliest: int) -> Iterator[str]:
         thunks = "\n".join(file.read_text() for file in loops)
     hlo, start = compiled._advance.as_text() or "", compiled._init.as_text() or ""
     estimate, outside, is_fused = Estimate(hlo), host_loops(thunks), "mosaic_gpu" in hlo
-    factorises = "/" in config.env and "cusolver" in hlo
+    calls_a_library = "/" in config.env and "cusolver" in hlo or "__cudnn$conv" in hlo
     steps = simulator_steps(algorithm.task(config))
     print(
         row(name, config, count, estimate, compiled.updates_a_turn),
@@ -199,7 +199,7 @@ def check(name: str, count: int, costliest: int) -> Iterator[str]:
     print_costliest(estimate, costliest)
     should_be_fused = case.is_fused and count == 1 and jax.__version_info__ >= (0, 11)
     faults = {
-        "a loop waits for the host": outside and not factorises,
+        "a loop waits for the host": outside and not calls_a_library,
         "the seeds communicate": COLLECTIVE.search(hlo + start),
         "seeds are initialised one by one": f'"n":"{seeds // count}"' in start and seeds == 2048,
         "a convolution is grouped": "feature_group_count" in hlo,
@@ -226,7 +226,7 @@ def main() -> None:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_compilation_cache", False)
     print(f"{'case':15}{'environment':20}{HEADINGS}")
-    faults = []
+    faults: list[str] = []
     for name in args.cases:
         for count in args.cards:
             faults += check(name, count, args.costliest)

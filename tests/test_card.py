@@ -354,6 +354,14 @@ def as_on_a_card(emulated, monkeypatch):
     return use
 
 
+@pytest.mark.parametrize("file", ["ppo", "shac", "ipg"])
+def test_a_program_has_one_digest_on_every_device(as_on_a_card, monkeypatch, file):
+    module = importlib.import_module(f"algos.{file}")
+    on_cpu = Algorithm.of(vars(module)).programs(module.Config()).digest
+    as_on_a_card(monkeypatch)
+    assert Algorithm.of(vars(module)).programs(module.Config()).digest == on_cpu
+
+
 def test_an_update_with_every_rewriting_is_the_plain_one(as_on_a_card, monkeypatch):
     config = ppo.Config(num_steps=32, num_minibatches=2, update_epochs=2)
 

@@ -57,7 +57,7 @@ def _seed_by_seed(function: Callable, *arguments: jax.Array) -> Any:
 
     @each.def_vmap
     def _(seeds: int, is_batched: list[bool], *arrays: jax.Array) -> tuple[Any, Any]:
-        def one_seed(_: None, seed: jax.Array) -> tuple[None, Any]:
+        def one_seed(_: None, seed: Any) -> tuple[None, Any]:
             pairs = zip(arrays, is_batched, strict=True)
             return None, function(*(x[seed] if has_seeds else x for x, has_seeds in pairs))
 

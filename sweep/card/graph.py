@@ -68,11 +68,13 @@ class Graph:
                 return [forward, Substitute(backward, [dy, *block.inputs], found[1:])]
         return []
 
-    def _slopes(self, product: core.JaxprEqn) -> list[Any]:
+    def _slopes(self, product: Any) -> list[Any]:
         """What may be the gradient of a product's result: it is multiplied by the same operand."""
         readers = self._readers[id(product.invars[0])]
-        others = [step.invars[0] for step in readers if step.primitive.name == "dot_general"]
-        shape = product.outvars[0].aval.shape  # type: ignore[attr-defined]
+        others: list[Any] = [
+            step.invars[0] for step in readers if step.primitive.name == "dot_general"
+        ]
+        shape = product.outvars[0].aval.shape
         return [x for x in others if x is not product.invars[0] and x.aval.shape == shape]
 
     def _find_whole(self, function: Callable, inputs: Sequence[Any]) -> list[Any]:
@@ -106,11 +108,10 @@ def _is_same_operand(one: Any, other: Any) -> bool:
     return one is other
 
 
-def is_plain_product(step: core.JaxprEqn) -> bool:
+def is_plain_product(step: Any) -> bool:
     """Whether it is x·w for a matrix w, at the default precision."""
-    if step.primitive.name != "dot_general":
+    if step.primitive.name != "dot_general" or step.params["precision"] is not None:
         return False
     x, w = (operand.aval for operand in step.invars)
-    over_last = (((x.ndim - 1,), (0,)), ((), ()))  # type: ignore[attr-defined]
-    is_plain = step.params["dimension_numbers"] == over_last and w.ndim == 2  # type: ignore[attr-defined]
-    return is_plain and step.params["precision"] is None
+    over_the_last_axis = (((x.ndim - 1,), (0,)), ((), ()))
+    return w.ndim == 2 and step.params["dimension_numbers"] == over_the_last_axis

@@ -25,25 +25,18 @@ def forward(x: jax.Array, w1: jax.Array, w2: jax.Array, b2: jax.Array, w3: jax.A
     return _kernel(_forward, y, [w1.shape, w2.shape, w3.shape])(x, w1, w2, b2, w3)
 
 
-def backward(
-    dy: jax.Array,
-    x: jax.Array,
-    w1: jax.Array,
-    w2: jax.Array,
-    b2: jax.Array,
-    w3: jax.Array,
-    with_dx: bool,
-) -> list[jax.Array]:
+def backward(with_dx: bool, dy: jax.Array, *operands: jax.Array) -> list[jax.Array]:
     """The gradients of w1, w2, b2 (in the column of x's ones) and w3, and perhaps that of x.
 
     Those that tanh bounds are written in float16, since Adam then reads half as much.
     """
+    x, w1, w2, _, w3 = operands
     gradients = [jax.ShapeDtypeStruct(w1.shape, jnp.float32)]
     gradients += [jax.ShapeDtypeStruct(like.shape, HALF) for like in (w2, w1, w3)]
     gradients += [jax.ShapeDtypeStruct(x.shape, jnp.float32)] if with_dx else []
     tiles = [(TILE, x.shape[1]), (TILE, dy.shape[1]), (TILE, len(w2)), (TILE, len(w2))]
     kernel = _kernel(_backward, gradients, [w1.shape, w2.shape, w3.shape, *tiles])
-    return kernel(dy, x, w1, w2, b2, w3)
+    return kernel(dy, *operands)
 
 
 def _kernel(body: Any, results: Any, shared_shapes: list[tuple[int, ...]]) -> Any:
@@ -58,7 +51,7 @@ def _kernel(body: Any, results: Any, shared_shapes: list[tuple[int, ...]]) -> An
 def _forward(x: Any, w1: Any, w2: Any, b2: Any, w3: Any, y: Any, *weights: Any) -> None:
     _share(weights, [_load(w1), _load(w2), _load(w3)])
     own_w1, own_w2, own_w3 = weights
-    bias = _load_bias(b2)
+    bias = _load(b2)
 
     @pl.loop(0, x.shape[0] // TILE)
     def _(tile: Any) -> None:
@@ -71,7 +64,7 @@ def _backward(dy: Any, x: Any, w1: Any, w2: Any, b2: Any, w3: Any, *rest: Any) -
     gradients, dx = rest[:4], rest[4:-7]
     own_w1, own_w2, own_w3, own_x, own_dy, left, right = rest[-7:]
     _share([own_w1, own_w2, own_w3], [_load(w1), _load(w2), _load(w3)])
-    bias = _load_bias(b2)
+    bias = _load(b2)
     zeros = [jnp.zeros(gradient.shape, jnp.float32) for gradient in gradients]
     zeros = [plgpu.layout_cast(zero, plgpu.Layout.WGMMA) for zero in zeros]
 
@@ -122,8 +115,6 @@ def _share(places: Any, values: list[jax.Array]) -> None:
 
 
 def _load(place: Any) -> jax.Array:
-    return plgpu.load(place, layout=plgpu.Layout.WGMMA, optimized=False)
-
-
-def _load_bias(place: Any) -> jax.Array:
-    return plgpu.load(place, layout=plgpu.Layout.WGMMA.reduce(0), optimized=False)
+    """A matrix as the products take it, or a bias as one of its rows."""
+    layout = plgpu.Layout.WGMMA if len(place.shape) == 2 else plgpu.Layout.WGMMA.reduce(0)
+    return plgpu.load(place, layout=layout, optimized=False)  # type: ignore[call-arg]  # jax 0.10

@@ -123,7 +123,7 @@ def backward(with_dx: bool, dy: Any, x: Any, *weights: Any) -> list[Any]:
     # With this total, and no weight of w3 over 1, no sum over the rows can overflow.
     slope_unit = _never_zero(jnp.abs(dy).sum()) / SLOPE_TOTAL
     slopes = _padded(dy / slope_unit, kernels.TILE)
-    results = kernels.backward(slopes, *operands.arrays, with_dx=with_dx)
+    results = kernels.backward(with_dx, slopes, *operands.arrays)
     dw1, dw2, db2, dw3, *dx = (result.astype(jnp.float32) for result in results)
 
     unit, features, bias_shape = slope_unit * operands.last_unit, x.shape[-1], weights[1].shape
