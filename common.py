@@ -375,7 +375,7 @@ def trainer(init: Callable, update: Update) -> Callable[[Any, jax.Array], tuple[
 def _with_gradients(function: Callable, *arguments: Any) -> Any:
     """The call, which `jax.grad` can pass through though its loops have no fixed length.
 
-    Its derivatives are taken forward, a float at a time, so memory does not grow with the steps.
+    Its derivatives are taken forward, a leaf at a time, so memory does not grow with the steps.
     """
     leaves, structure = jax.tree.flatten(arguments)
     traced = {i: x for i, x in enumerate(leaves) if isinstance(x, jax.core.Tracer)}
@@ -384,25 +384,26 @@ def _with_gradients(function: Callable, *arguments: Any) -> Any:
         now = [traced.get(index, leaf) for index, leaf in enumerate(leaves)]
         return function(*jax.tree.unflatten(structure, now))
 
-    def add(a: Any, b: Any) -> Any:
-        return a if a.dtype == jax.float0 else a + b
+    def is_float(x: Any) -> bool:
+        return jnp.issubdtype(x.dtype, jnp.floating)
+
+    def along(x: jax.Array, index: int, traced: dict) -> tuple[list, Any]:
+        result = plain(traced | {index: x})
+        return [*filter(is_float, jax.tree.leaves(result))], result
 
     def derivative(primals: tuple, tangents: tuple) -> tuple:
-        still = jax.custom_derivatives.SymbolicZero
-        moved = {index: x for index, x in tangents[0].items() if not isinstance(x, still)}
-        total = None
-        for index, change in moved.items():
-            at = primals[0][index]
-            along = functools.partial(lambda i, x: plain(primals[0] | {i: x}), index)
-            result, slope = jax.jvp(along, (at,), (jnp.ones_like(at),))
-            slope = jax.tree.map(lambda x, by=change: x if x.dtype == jax.float0 else x * by, slope)
-            total = jax.tree.map(add, total, slope) if total else slope
-        return result, total
+        terms = []
+        for index, change in tangents[0].items():
+            if not isinstance(change, jax.custom_derivatives.SymbolicZero):
+                at, own_axes = primals[0][index], tuple(range(-change.ndim, 0))
+                jacobians, result = jax.jacfwd(along, has_aux=True)(at, index, primals[0])
+                terms.append([(x * change).sum(own_axes) for x in jacobians])
+        totals, zero = map(sum, zip(*terms, strict=True)), jax.custom_derivatives.zero_from_primal
+        return result, jax.tree.map(lambda x: next(totals) if is_float(x) else zero(x), result)
 
     call = jax.custom_jvp(plain)
     call.defjvp(derivative, symbolic_zeros=True)
-    has_floats = any(jnp.issubdtype(x.dtype, jnp.floating) for x in traced.values())
-    return call(traced) if has_floats else plain(traced)
+    return call(traced) if any(map(is_float, traced.values())) else plain(traced)
 
 
 @jax.custom_jvp
@@ -1179,18 +1180,60 @@ class RewardCentre(NamedTuple):
         return cls(Moments.start((2,)), jnp.int32(0))
 
     def including(self, steps: Step, gamma: Any, rate: Any, endless: bool) -> tuple[Self, Any]:
-        """Also each step's span: 1, and its discounted padding, which is for ever if `endless`."""
-        longest = jnp.maximum(self.longest, steps.age.max() + 1)
-        left = MAX_STEPS * steps.terminated if endless else (longest - steps.age - 1) * steps.done
-        padding = gamma * (1 - gamma ** left.astype(float)) / jnp.where(gamma < 1, 1 - gamma, 1)
-        span = 1 + jnp.where(gamma < 1, padding, left)
+        """Also each step's span."""
+        self = self._replace(longest=jnp.maximum(self.longest, steps.age.max() + 1))
+        span = self.span(steps, gamma, endless)
         pairs = jnp.stack([steps.reward, span], -1)
         recent = self.recent.including(pairs, jnp.minimum(rate * span.size, 1))
-        return self._replace(recent=recent, longest=longest), span
+        return self._replace(recent=recent), span
+
+    def span(self, steps: Step, gamma: Any, endless: bool) -> jax.Array:
+        """What each step counts for: 1, and its discounted padding, for ever if `endless`."""
+        steps_left = self.longest - steps.age - 1
+        left = MAX_STEPS * steps.terminated if endless else steps_left * steps.done
+        padding = gamma * (1 - gamma ** left.astype(float)) / jnp.where(gamma < 1, 1 - gamma, 1)
+        return 1 + jnp.where(gamma < 1, padding, left)
 
     @property
     def level(self) -> jax.Array:
         return self.recent.mean[0] / self.recent.mean[1]
+
+
+class RewardScale(NamedTuple):
+    """Centres rewards and then scales them, so that they have no offset or unit of their own."""
+
+    centre: RewardCentre
+    returns: ReturnScale  # of the centred rewards
+
+    @classmethod
+    def start(cls, num_envs: int) -> Self:
+        return cls(RewardCentre.start(), ReturnScale.start(num_envs))
+
+    def including(
+        self,
+        steps: Step,
+        gamma: Any,
+        endless: bool,
+        unit_gamma: Any = 0.95,
+        centring: Any = 1.0,
+        rate: Any = 5e-4,
+    ) -> tuple["RewardScale", jax.Array]:
+        """Also each step's offset, for `scale(reward - offset)`. `steps` is [envs, time].
+
+        The unit is the size of a return at `unit_gamma`, so it holds still while `gamma` rises.
+        """
+        centre, span = self.centre.including(steps, gamma, rate, endless)
+        offset = centring * centre.level * span
+        returns = self.returns.including(steps._replace(reward=steps.reward - offset), unit_gamma)
+        return RewardScale(centre, returns), offset
+
+    def scale(self, reward: Any) -> jax.Array:
+        return self.returns.scale(reward)
+
+    def converted(self, x: jax.Array, earlier: "RewardScale") -> jax.Array:
+        """x, which is in the unit of `earlier`, in this one's."""
+        change = self.scale(1.0) * inverse_root(earlier.scale(1.0) ** 2)
+        return x * jnp.where(change > 0, change, 1)
 
 
 class Tails(NamedTuple):

@@ -113,7 +113,9 @@ def network(config: Config, params: Params, obs: Any) -> jax.Array:
 
 def make_optimizer(config: Config, lr: float) -> optax.GradientTransformation:
     """Negating the step size turns descent into ascent."""
-    return {"sgd": optax.sgd, "adam": optax.adam}[config.optimizer](-lr)
+    if config.optimizer == "sgd":
+        return optax.sgd(-lr)
+    return optax.adam(-lr, eps_root=1e-24)  # √0 has no derivative
 
 
 def policy(config: Config, params: Params, obs: jax.Array) -> distrax.Distribution:

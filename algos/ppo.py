@@ -79,7 +79,8 @@ def ppo_loss(
     """The clipped objective (PPO paper, equation 9), negated, on a minibatch [B]."""
     advantage, clip = batch.advantage, config.clip_coef
     if config.norm_adv:
-        advantage = (advantage - advantage.mean()) / (advantage.std(ddof=1) + 1e-8)
+        advantage -= advantage.mean()
+        advantage /= jnp.sqrt(advantage.var(ddof=1) + 1e-24) + 1e-8  # √0 has no derivative
     log_ratio = policy.log_prob(batch.action) - batch.log_prob
     ratio = jnp.exp(log_ratio)
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
@@ -153,26 +154,25 @@ def observe(config: Config, state: State, obs: Any) -> tuple[jax.Array, jax.Arra
 
 
 def scale_reward(config: Config, state: State, step: common.Step) -> tuple[State, jax.Array]:
-    """One step's rewards [envs], over the deviation of u ← γu + R."""
+    """One step's rewards [envs], over the deviation of u ← γu + R. Only a termination clears u."""
     if not config.norm_reward:
         return state, step.reward
-    total = config.gamma * state.discounted_sum + step.reward
+    total = config.gamma * state.discounted_sum * ~step.terminated + step.reward
     moments = state.return_moments.including(total)
-    state = state._replace(return_moments=moments, discounted_sum=total * ~step.done)
+    state = state._replace(return_moments=moments, discounted_sum=total)
     return state, jnp.clip(step.reward / jnp.sqrt(moments.variance + 1e-8), -10, 10)
 
 
 def actor_critic(config: Config, params: Params, features: jax.Array, mask: Any) -> tuple[Any, Any]:
     """The policy and the value. A Gaussian is in the action's own units."""
     outputs, value = network(config, params, features)
-    task = make_task(config)
-    span = task.actions.span(half_ranges=False)
+    span = make_task(config).actions.span(half_ranges=False)
     return common.action_distribution(outputs, params, mask, span), value
 
 
 def make_optimizer(config: Config, lr: Any) -> optax.GradientTransformation:
-    clip = optax.clip_by_global_norm(config.max_grad_norm)
-    return optax.flatten(optax.chain(clip, optax.adam(lr, eps=1e-5)))
+    adam = optax.adam(lr, eps=1e-5, eps_root=1e-24)  # √0 has no derivative
+    return optax.flatten(optax.chain(optax.clip_by_global_norm(config.max_grad_norm), adam))
 
 
 def init(config: Config, key: jax.Array) -> State:

@@ -2,7 +2,8 @@
 
 The departures are `gamma`, and the flags from `max_grad_norm` to `critic_pull`. docs/defaults.md
 has what each is worth, and docs/networks.md has the networks that follow an observation's sets or
-grid. With all of them off this is ppo.py. `--gae-lambda 1` is Monte Carlo.
+grid. With them off, and given the settings of ppo.py, it makes that file's updates; the two files
+scale observations and rewards in different ways. `--gae-lambda 1` is Monte Carlo.
 
 Papers: Schulman et al., arXiv:1707.06347 (PPO) and arXiv:1506.02438 (GAE); Naik et al.,
 arXiv:2405.09999 (centred rewards); Agarwal et al., arXiv:1908.00261 (the log barrier).
@@ -42,8 +43,8 @@ class Config(common.BatchConfig):
     norm_adv: bool = setting(True, "standardise the advantages")
     ent_coef: float = setting(0.12, "first weight of the pull toward uniform play", at_least=0)
     vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
+    adam_eps: float = setting(1e-5, "Adam's ε; a smaller gradient takes a smaller step", above=0)
     max_grad_norm: float = setting(5.0, "largest norm of a gradient", above=0)
-    adam_eps: float = setting(1e-3, "Adam's ε; a smaller gradient takes a smaller step", above=0)
     first_gamma: float = setting(0.95, "the discount rises from this", at_least=0, at_most=1)
     norm_reward: bool = setting(True, "centre and scale rewards")
     centring: float = setting(1.0, "share of the mean reward to take off", at_least=0, at_most=1)
@@ -77,7 +78,7 @@ class Config(common.BatchConfig):
     tuned = {
         "PixelGrid-mini": {"total_steps": 50_000},
         "PixelGrid": {
-            "total_steps": 2_048_000, "lr": 5e-4, "adam_eps": 1e-5, "anneal_lr": False,
+            "total_steps": 2_048_000, "lr": 5e-4, "anneal_lr": False,
             "gamma": 0.85, "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5,
             "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False,
             "norm_reward": False, "shared_torso": True, "ent_decay": 0.0,
@@ -124,7 +125,8 @@ class Batch(NamedTuple):
 
 def standardise_advantages(config: Config, advantage: jax.Array, running: jax.Array) -> jax.Array:
     """By a running deviation: a minibatch's own would shrink a rare, large loss to the usual."""
-    deviation = jnp.where(config.adv_memory > 0, running, advantage.std(ddof=1))
+    own = jnp.sqrt(advantage.var(ddof=1) + 1e-24)  # √0 has no derivative
+    deviation = jnp.where(config.adv_memory > 0, running, own)
     return (advantage - advantage.mean()) / (deviation + 1e-8)
 
 
@@ -171,9 +173,9 @@ class State(NamedTuple):
     params: Params
     opt_state: optax.OptState
     episodes: common.Episode  # [envs]
+    first_length: jax.Array  # of the longest of their first episodes
     obs_scale: common.FeatureScale
-    reward_centre: common.RewardCentre
-    return_scale: common.ReturnScale
+    reward_scale: common.RewardScale
     reward_tails: common.Tails
     adv_deviation: jax.Array
     updates: jax.Array
@@ -186,51 +188,40 @@ def make_task(config: Config) -> common.Task:
     return common.Task(env, params, config.network, privileged=config.privileged, **reading)
 
 
-def encoder(config: Config) -> common.Encoder:
-    """The layers that the items of a set, or the cells of a grid, share. A flat task has none."""
-    return common.Encoder(make_task(config).structure, config.encoder_size, config.place)
-
-
-def torso(config: Config) -> common.Torso:
-    """The network between the encoder and a head. A convolution is (kernel, stride, channels)."""
+def layers(config: Config) -> tuple[common.Encoder, common.Torso]:
+    """What the items of a set or the cells of a grid share, and the torso after it."""
+    task = make_task(config)
+    encoder = common.Encoder(task.structure, config.encoder_size, config.place)
     mlp = common.Torso((), (config.hidden_size,) * config.hidden_layers, config.activation)
-    return {
-        "cnn": common.Torso(((3, 1, 16),), (128,), "relu"),
-        "nature": common.Torso(((8, 4, 32), (4, 2, 64), (3, 1, 64)), (512,), "relu"),
-    }.get(make_task(config).network, mlp)
-
-
-def for_critic(config: Config, summary: jax.Array) -> jax.Array:
-    """The same values, with a smaller gradient: a long return's would drown the policy's."""
-    if not make_task(config).structure:
-        return summary
-    return config.critic_pull * summary + (1 - config.critic_pull) * common.constant(summary)
+    cnn = common.Torso(((3, 1, 16),), (128,), "relu")  # a convolution's kernel, stride and channels
+    return encoder, {"cnn": cnn, "nature": common.NATURE}.get(task.network, mlp)
 
 
 def init_network(config: Config, key: jax.Array) -> Params:
     """To use a network of your own, replace this and `network`."""
     task, keys = make_task(config), jax.random.split(key, 4)
-    shared, shape = encoder(config).init(jax.random.fold_in(key, 4), task.feature_shape)
-    layers, size = torso(config).init(keys[0], shape)
-    params = {
-        "encoder": shared,
-        "torso": layers,
-        "actor": encoder(config).init_actor(keys[1], size, task.action_size),
-        "critic": common.init_dense(keys[2], size, 1, scale=1.0),
-    }
+    encoder, torso = layers(config)
+    params = {}
+    params["encoder"], shape = encoder.init(jax.random.fold_in(key, 4), task.feature_shape)
+    params["torso"], size = torso.init(keys[0], shape)
+    params["actor"] = encoder.init_actor(keys[1], size, task.action_size)
+    params["critic"] = common.init_dense(keys[2], size, 1, scale=1.0)
     if not config.shared_torso:
-        params["critic_torso"], _ = torso(config).init(keys[3], shape)
+        params["critic_torso"], _ = torso.init(keys[3], shape)
     return params
 
 
 def network(config: Config, params: Params, features: Any) -> tuple[jax.Array, jax.Array]:
     """Logits or means [..., actions], and the value [...]."""
-    summary, places = encoder(config).apply(params["encoder"], features)
-    hidden = torso(config).apply(params["torso"], summary, config.compute_dtype)
-    outputs = encoder(config).outputs(params["actor"], hidden, places)
+    encoder, torso = layers(config)
+    summary, places = encoder.apply(params["encoder"], features)
+    hidden = torso.apply(params["torso"], summary, config.compute_dtype)
+    outputs = encoder.outputs(params["actor"], hidden, places)
     if not config.shared_torso:
-        summary = for_critic(config, summary)
-        hidden = torso(config).apply(params["critic_torso"], summary, config.compute_dtype)
+        if encoder.structure:  # a long return's gradient would drown the policy's
+            pull = config.critic_pull
+            summary = pull * summary + (1 - pull) * common.constant(summary)
+        hidden = torso.apply(params["critic_torso"], summary, config.compute_dtype)
     return outputs, common.dense(params["critic"], hidden)[..., 0]
 
 
@@ -264,9 +255,9 @@ def init(config: Config, key: jax.Array) -> State:
         params=params,
         opt_state=make_optimizer(config, config.lr).init(params),
         episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
+        first_length=jnp.int32(0),
         obs_scale=common.FeatureScale.start(task.feature_shape if config.norm_obs else ()),
-        reward_centre=common.RewardCentre.start(),
-        return_scale=common.ReturnScale.start(config.num_envs),
+        reward_scale=common.RewardScale.start(config.num_envs),
         reward_tails=common.Tails.start(),
         adv_deviation=jnp.zeros(()),
         updates=jnp.int32(0),
@@ -293,18 +284,33 @@ def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common
     return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
 
 
-def stagger(config: Config, state: State, key: jax.Array) -> State:
-    """Once an episode's length is known, restart each environment at its own point of the next.
+def stagger(config: Config, state: State, steps: common.Step, key: jax.Array) -> State:
+    """Once the first episodes are over, restart each environment once, at a point of its own.
 
     Environments that stay in step fill each batch with one phase of a long episode. The points
     follow the golden ratio, so that they share no period with the task.
     """
-    length, keys = state.reward_centre.longest, jax.random.split(key, config.num_envs)
+    is_first = steps.age == state.updates * config.num_steps + jnp.arange(config.num_steps)
+    length = jnp.maximum(state.first_length, (is_first * (steps.age + 1)).max())
     phases = config.stagger * (jnp.arange(config.num_envs) * 0.618 % 1)
     is_due = length * (1 + phases) // config.num_steps == state.updates
     restarts = is_due & (phases > 0) & (length > config.num_steps)
+    keys = jax.random.split(key, config.num_envs)
     episodes = jax.vmap(make_task(config).reset_if)(restarts, keys, state.episodes)
-    return state._replace(episodes=episodes)
+    return state._replace(episodes=episodes, first_length=length)
+
+
+def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[State, jax.Array]:
+    """Rewards [envs, T] with no offset or unit of their own, and with the same best policy."""
+    first_gamma, endless = jnp.minimum(config.first_gamma, config.gamma), config.bootstrap_limit
+    scale, offset = state.reward_scale.including(
+        steps, config.gamma, endless, first_gamma, config.centring, config.centre_rate
+    )
+    if not config.norm_reward:
+        return state._replace(reward_scale=scale), steps.reward
+    deviation = scale.converted(state.adv_deviation, state.reward_scale)
+    state = state._replace(reward_scale=scale, adv_deviation=deviation)
+    return state, scale.scale(steps.reward - offset)
 
 
 def novelty_bonus(config: Config, state: State, steps: common.Step) -> jax.Array:
@@ -317,26 +323,9 @@ def novelty_bonus(config: Config, state: State, steps: common.Step) -> jax.Array
     squares = [(x**2).reshape(*steps.reward.shape, -1) for x in scores]
     unusual = jnp.log1p(sum(x.sum(-1) for x in squares) / sum(x.shape[-1] for x in squares))
     weight = config.novelty * jax.nn.relu(1 - 10 * state.updates / config.num_updates)
-    return weight * jnp.where(steps.done, 0, unusual)  # a guard may have ended it on a NaN
-
-
-def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[State, jax.Array]:
-    """Rewards [envs, T] with no offset or unit of their own, and with the same best policy."""
-    reward, endless = steps.reward, config.bootstrap_limit
-    centre, span = state.reward_centre.including(steps, config.gamma, config.centre_rate, endless)
-    state = state._replace(reward_centre=centre, reward_tails=state.reward_tails.including(reward))
-    if config.norm_reward:
-        reward -= config.centring * centre.level * span
-        first_gamma = jnp.minimum(config.first_gamma, config.gamma)  # so that the unit holds still
-        scale = state.return_scale.including(steps._replace(reward=reward), first_gamma)
-        reward = scale.scale(reward)
-        change = scale.scale(1.0) * inverse_root(state.return_scale.scale(1.0) ** 2)
-        in_new_unit = state.adv_deviation * jnp.where(change > 0, change, 1)
-        state = state._replace(return_scale=scale, adv_deviation=in_new_unit)
-    if config.norm_obs:
-        bonus = novelty_bonus(config, state, steps)
-        reward += bonus - span * bonus.sum() / span.sum()
-    return state, reward
+    bonus = weight * jnp.where(steps.done, 0, unusual)  # a guard may have ended it on a NaN
+    span = state.reward_scale.centre.span(steps, config.gamma, config.bootstrap_limit)
+    return bonus - span * bonus.sum() / span.sum()  # centred as the rewards are
 
 
 def time_limit_value(config: Config, state: State, steps: common.Step) -> jax.Array:
@@ -381,7 +370,10 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     state, steps = rollout(config, state, rollout_key)
 
     config = replace(config, gamma=rising_discount(config, state.updates))
+    state = state._replace(reward_tails=state.reward_tails.including(steps.reward))
     state, reward = scale_rewards(config, state, steps)
+    if config.norm_obs:
+        reward += novelty_bonus(config, state, steps)
     if config.bootstrap_limit:
         reward += config.gamma * jax.vmap(lambda own: time_limit_value(config, state, own))(steps)
 
@@ -397,7 +389,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
         features = make_task(config).features(steps.obs)
         state = state._replace(obs_scale=state.obs_scale.including(features))
     state, metrics = improve_policy(config, state, batch, shuffle_key)
-    state = stagger(config, state, jax.random.fold_in(rollout_key, 2))
+    state = stagger(config, state, steps, jax.random.fold_in(rollout_key, 2))
     state = state._replace(updates=state.updates + 1, key=key)
     return state, common.episode_metrics(steps) | metrics
 

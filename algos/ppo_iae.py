@@ -29,7 +29,7 @@ from common import Params, inverse_root, setting
 
 # The paper's experiment, whose PPO has none of the departures of ppo_gae.py.
 PAPER: dict[str, Any] = {
-    "total_steps": 2_048_000, "lr": 2.5e-4, "adam_eps": 1e-5, "gamma": 0.999, "gae_lambda": 0.95,
+    "total_steps": 2_048_000, "lr": 2.5e-4, "anneal_lr": True, "gamma": 0.999, "gae_lambda": 0.95,
     "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
     "norm_obs": False, "norm_reward": False, "shared_torso": True, "first_gamma": 1.0,
     "adv_memory": 0.0, "barrier": 0.0, "ent_decay": 0.0, "stagger": 0.0, "max_grad_norm": 0.5,
@@ -54,8 +54,8 @@ class Config(common.BatchConfig):
     norm_adv: bool = setting(True, "standardise the advantages")
     ent_coef: float = setting(0.12, "first weight of the pull toward uniform play", at_least=0)
     vf_coef: float = setting(0.5, "weight of the critic's loss", at_least=0)
+    adam_eps: float = setting(1e-5, "Adam's ε; a smaller gradient takes a smaller step", above=0)
     max_grad_norm: float = setting(5.0, "largest norm of a gradient", above=0)
-    adam_eps: float = setting(1e-3, "Adam's ε; a smaller gradient takes a smaller step", above=0)
     first_gamma: float = setting(0.95, "the discount rises from this", at_least=0, at_most=1)
     norm_reward: bool = setting(True, "centre and scale rewards")
     centring: float = setting(1.0, "share of the mean reward to take off", at_least=0, at_most=1)
@@ -84,10 +84,16 @@ class Config(common.BatchConfig):
     compute_dtype: Literal["float32", "bfloat16"] = setting("float32", "precision in the torsos")
     hindsight: float = setting(1.0, "0 is the placebo, in which C is unused", at_least=0)
     centre: bool = setting(True, "centre the importance-sampled rewards")
-    keep_near: float = setting(0.98, "this^k stays Monte Carlo", at_least=0, at_most=1)
-    first_keep_near: float = setting(0.85, "it rises from this", at_least=0, at_most=1)
-    keep_ends: float = setting(1.0, "so does this share of an early end", at_least=0, at_most=1)
-    mc_decay: float = setting(0.85, "this^k of P's target is aₜ", at_least=0, at_most=1)
+    keep_near: float = setting(
+        0.98, "ρ: a share ρ^k of the reward k steps later stays Monte Carlo", at_least=0, at_most=1
+    )
+    first_keep_near: float = setting(0.85, "ρ rises from this", at_least=0, at_most=1)
+    keep_ends: float = setting(
+        1.0, "share of the reward at an early end that stays Monte Carlo", at_least=0, at_most=1
+    )
+    mc_decay: float = setting(
+        0.85, "weight of the true action in P's target, to the power k", at_least=0, at_most=1
+    )
     variance_coef: float = setting(0.1, "weight of IAE's other losses beside P's", at_least=0)
     model_lr: float = setting(3e-3, "Adam's step size for IAE's models", at_least=0)
     model_steps: int = setting(4, "their gradient steps in each update", at_least=1)
@@ -95,7 +101,11 @@ class Config(common.BatchConfig):
     pair_width: int = setting(16, "features of a state in a pair", at_least=1)
 
     # The banner lists what a row has set.
-    tuned = {"PixelGrid": PAPER, "PixelGrid-mini": {"total_steps": 50_000}}
+    tuned = {
+        "PixelGrid-mini": {"total_steps": 50_000},
+        "PixelGrid": PAPER,
+        "*-MinAtar": {"total_steps": 2_000_000},
+    }
     alarms = {"reward_kurtosis": (500, "a few rewards drown the rest; see docs/not-learning.md")}
 
 
@@ -253,7 +263,8 @@ class Batch(NamedTuple):
 
 def standardise_advantages(config: Config, advantage: jax.Array, running: jax.Array) -> jax.Array:
     """By a running deviation: a minibatch's own would shrink a rare, large loss to the usual."""
-    deviation = jnp.where(config.adv_memory > 0, running, advantage.std(ddof=1))
+    own = jnp.sqrt(advantage.var(ddof=1) + 1e-24)  # √0 has no derivative
+    deviation = jnp.where(config.adv_memory > 0, running, own)
     return (advantage - advantage.mean()) / (deviation + 1e-8)
 
 
@@ -302,9 +313,10 @@ class State(NamedTuple):
     models: Params
     models_opt_state: optax.OptState
     episodes: common.Episode  # [envs]
+    first_length: jax.Array  # of the longest of their first episodes
+    longest: jax.Array  # of all episodes in earlier slices
     obs_scale: common.FeatureScale
-    reward_centre: common.RewardCentre
-    return_scale: common.ReturnScale
+    reward_scale: common.RewardScale
     reward_tails: common.Tails
     adv_deviation: jax.Array
     updates: jax.Array
@@ -321,51 +333,40 @@ def make_task(config: Config) -> common.Task:
     return task
 
 
-def encoder(config: Config) -> common.Encoder:
-    """The layers that the items of a set, or the cells of a grid, share. A flat task has none."""
-    return common.Encoder(make_task(config).structure, config.encoder_size, config.place)
-
-
-def torso(config: Config) -> common.Torso:
-    """The network between the encoder and a head. A convolution is (kernel, stride, channels)."""
+def layers(config: Config) -> tuple[common.Encoder, common.Torso]:
+    """What the items of a set or the cells of a grid share, and the torso after it."""
+    task = make_task(config)
+    encoder = common.Encoder(task.structure, config.encoder_size, config.place)
     mlp = common.Torso((), (config.hidden_size,) * config.hidden_layers, config.activation)
-    return {
-        "cnn": common.Torso(((3, 1, 16),), (128,), "relu"),
-        "nature": common.Torso(((8, 4, 32), (4, 2, 64), (3, 1, 64)), (512,), "relu"),
-    }.get(make_task(config).network, mlp)
-
-
-def for_critic(config: Config, summary: jax.Array) -> jax.Array:
-    """The same values, with a smaller gradient: a long return's would drown the policy's."""
-    if not make_task(config).structure:
-        return summary
-    return config.critic_pull * summary + (1 - config.critic_pull) * common.constant(summary)
+    cnn = common.Torso(((3, 1, 16),), (128,), "relu")  # a convolution's kernel, stride and channels
+    return encoder, {"cnn": cnn, "nature": common.NATURE}.get(task.network, mlp)
 
 
 def init_network(config: Config, key: jax.Array) -> Params:
     """To use a network of your own, replace this and `network`."""
     task, keys = make_task(config), jax.random.split(key, 4)
-    shared, shape = encoder(config).init(jax.random.fold_in(key, 4), task.feature_shape)
-    layers, size = torso(config).init(keys[0], shape)
-    params = {
-        "encoder": shared,
-        "torso": layers,
-        "actor": encoder(config).init_actor(keys[1], size, task.action_size),
-        "critic": common.init_dense(keys[2], size, 1, scale=1.0),
-    }
+    encoder, torso = layers(config)
+    params = {}
+    params["encoder"], shape = encoder.init(jax.random.fold_in(key, 4), task.feature_shape)
+    params["torso"], size = torso.init(keys[0], shape)
+    params["actor"] = encoder.init_actor(keys[1], size, task.action_size)
+    params["critic"] = common.init_dense(keys[2], size, 1, scale=1.0)
     if not config.shared_torso:
-        params["critic_torso"], _ = torso(config).init(keys[3], shape)
+        params["critic_torso"], _ = torso.init(keys[3], shape)
     return params
 
 
 def network(config: Config, params: Params, features: Any) -> tuple[jax.Array, jax.Array]:
     """Logits or means [..., actions], and the value [...]."""
-    summary, places = encoder(config).apply(params["encoder"], features)
-    hidden = torso(config).apply(params["torso"], summary, config.compute_dtype)
-    outputs = encoder(config).outputs(params["actor"], hidden, places)
+    encoder, torso = layers(config)
+    summary, places = encoder.apply(params["encoder"], features)
+    hidden = torso.apply(params["torso"], summary, config.compute_dtype)
+    outputs = encoder.outputs(params["actor"], hidden, places)
     if not config.shared_torso:
-        summary = for_critic(config, summary)
-        hidden = torso(config).apply(params["critic_torso"], summary, config.compute_dtype)
+        if encoder.structure:  # a long return's gradient would drown the policy's
+            pull = config.critic_pull
+            summary = pull * summary + (1 - pull) * common.constant(summary)
+        hidden = torso.apply(params["critic_torso"], summary, config.compute_dtype)
     return outputs, common.dense(params["critic"], hidden)[..., 0]
 
 
@@ -413,11 +414,12 @@ def head_sizes(config: Config) -> dict[str, int]:
 def init_models(config: Config, key: jax.Array) -> Params:
     """Every output starts at zero, so that C = 0 and the first estimate is Monte Carlo."""
     encoder_key, torso_key, head_key = jax.random.split(key, 3)
-    shared, shape = encoder(config).init(encoder_key, make_task(config).feature_shape)
-    layers, size = torso(config).init(torso_key, shape)
+    encoder, torso = layers(config)
+    shared, shape = encoder.init(encoder_key, make_task(config).feature_shape)
+    own, size = torso.init(torso_key, shape)
     return {
         "encoder": shared,
-        "torso": layers,
+        "torso": own,
         "now": common.init_dense(head_key, size, sum(head_sizes(config).values()), scale=0),
         "later": common.init_dense(head_key, size, 2 * config.pair_width, scale=1.0),
         "ended": jnp.zeros(config.pair_width),  # stands for the later state once an episode is over
@@ -430,8 +432,9 @@ def encode(config: Config, state: State, obs: Any) -> tuple[dict[str, jax.Array]
     features = make_task(config).features(obs)
     if config.norm_obs:
         features = state.obs_scale.standardise(features, config.detail, config.fade_in)
-    summary, _ = encoder(config).apply(state.models["encoder"], features)
-    hidden = torso(config).apply(state.models["torso"], summary, config.compute_dtype)
+    encoder, torso = layers(config)
+    summary, _ = encoder.apply(state.models["encoder"], features)
+    hidden = torso.apply(state.models["torso"], summary, config.compute_dtype)
     sizes = head_sizes(config)
     now = jnp.split(common.dense(state.models["now"], hidden[:-1]), np.cumsum([*sizes.values()]), 1)
     later = jnp.split(1 + common.dense(state.models["later"], hidden[1:]), 2, 1)
@@ -544,7 +547,7 @@ def make_slices(
         reward=jnp.column_stack([reward, last_value]),
         action=steps.action,
         done=steps.done,
-        steps_left=jnp.maximum(state.reward_centre.longest, oldest + 1) - steps.age,
+        steps_left=jnp.maximum(state.longest, oldest + 1) - steps.age,
         log_policy=policy.logits.swapaxes(1, 2),
     )
 
@@ -560,9 +563,10 @@ def init(config: Config, key: jax.Array) -> State:
         models=models,
         models_opt_state=make_optimizer(config, config.model_lr).init(models),
         episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
+        first_length=jnp.int32(0),
+        longest=jnp.int32(0),
         obs_scale=common.FeatureScale.start(task.feature_shape if config.norm_obs else ()),
-        reward_centre=common.RewardCentre.start(),
-        return_scale=common.ReturnScale.start(config.num_envs),
+        reward_scale=common.RewardScale.start(config.num_envs),
         reward_tails=common.Tails.start(),
         adv_deviation=jnp.zeros(()),
         updates=jnp.int32(0),
@@ -589,18 +593,33 @@ def rollout(config: Config, state: State, key: jax.Array) -> tuple[State, common
     return state._replace(episodes=episodes), jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
 
 
-def stagger(config: Config, state: State, key: jax.Array) -> State:
-    """Once an episode's length is known, restart each environment at its own point of the next.
+def stagger(config: Config, state: State, steps: common.Step, key: jax.Array) -> State:
+    """Once the first episodes are over, restart each environment once, at a point of its own.
 
     Environments that stay in step fill each batch with one phase of a long episode. The points
     follow the golden ratio, so that they share no period with the task.
     """
-    length, keys = state.reward_centre.longest, jax.random.split(key, config.num_envs)
+    is_first = steps.age == state.updates * config.num_steps + jnp.arange(config.num_steps)
+    length = jnp.maximum(state.first_length, (is_first * (steps.age + 1)).max())
     phases = config.stagger * (jnp.arange(config.num_envs) * 0.618 % 1)
     is_due = length * (1 + phases) // config.num_steps == state.updates
     restarts = is_due & (phases > 0) & (length > config.num_steps)
+    keys = jax.random.split(key, config.num_envs)
     episodes = jax.vmap(make_task(config).reset_if)(restarts, keys, state.episodes)
-    return state._replace(episodes=episodes)
+    return state._replace(episodes=episodes, first_length=length)
+
+
+def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[State, jax.Array]:
+    """Rewards [envs, T] with no offset or unit of their own, and with the same best policy."""
+    first_gamma, endless = jnp.minimum(config.first_gamma, config.gamma), config.bootstrap_limit
+    scale, offset = state.reward_scale.including(
+        steps, config.gamma, endless, first_gamma, config.centring, config.centre_rate
+    )
+    if not config.norm_reward:
+        return state._replace(reward_scale=scale), steps.reward
+    deviation = scale.converted(state.adv_deviation, state.reward_scale)
+    state = state._replace(reward_scale=scale, adv_deviation=deviation)
+    return state, scale.scale(steps.reward - offset)
 
 
 def novelty_bonus(config: Config, state: State, steps: common.Step) -> jax.Array:
@@ -613,26 +632,9 @@ def novelty_bonus(config: Config, state: State, steps: common.Step) -> jax.Array
     squares = [(x**2).reshape(*steps.reward.shape, -1) for x in scores]
     unusual = jnp.log1p(sum(x.sum(-1) for x in squares) / sum(x.shape[-1] for x in squares))
     weight = config.novelty * jax.nn.relu(1 - 10 * state.updates / config.num_updates)
-    return weight * jnp.where(steps.done, 0, unusual)  # a guard may have ended it on a NaN
-
-
-def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[State, jax.Array]:
-    """Rewards [envs, T] with no offset or unit of their own, and with the same best policy."""
-    reward, endless = steps.reward, config.bootstrap_limit
-    centre, span = state.reward_centre.including(steps, config.gamma, config.centre_rate, endless)
-    state = state._replace(reward_centre=centre, reward_tails=state.reward_tails.including(reward))
-    if config.norm_reward:
-        reward -= config.centring * centre.level * span
-        first_gamma = jnp.minimum(config.first_gamma, config.gamma)  # so that the unit holds still
-        scale = state.return_scale.including(steps._replace(reward=reward), first_gamma)
-        reward = scale.scale(reward)
-        change = scale.scale(1.0) * inverse_root(state.return_scale.scale(1.0) ** 2)
-        in_new_unit = state.adv_deviation * jnp.where(change > 0, change, 1)
-        state = state._replace(return_scale=scale, adv_deviation=in_new_unit)
-    if config.norm_obs:
-        bonus = novelty_bonus(config, state, steps)
-        reward += bonus - span * bonus.sum() / span.sum()
-    return state, reward
+    bonus = weight * jnp.where(steps.done, 0, unusual)  # a guard may have ended it on a NaN
+    span = state.reward_scale.centre.span(steps, config.gamma, config.bootstrap_limit)
+    return bonus - span * bonus.sum() / span.sum()  # centred as the rewards are
 
 
 def time_limit_value(config: Config, state: State, steps: common.Step) -> jax.Array:
@@ -678,7 +680,10 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
 
     config = replace(config, gamma=rising_discount(config, state.updates))
     config = replace(config, keep_near=rising_keep_near(config, state.updates))
+    state = state._replace(reward_tails=state.reward_tails.including(steps.reward))
     state, reward = scale_rewards(config, state, steps)
+    if config.norm_obs:
+        reward += novelty_bonus(config, state, steps)
     if config.bootstrap_limit:
         reward += config.gamma * jax.vmap(lambda own: time_limit_value(config, state, own))(steps)
 
@@ -691,6 +696,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     slices = make_slices(config, state, steps, reward, value[:, -1], policy)
     state, model_metrics = improve_models(config, state, slices, jax.random.fold_in(shuffle_key, 1))
     advantage = jax.vmap(lambda data: iae(config, state, data))(slices)
+    state = state._replace(longest=jnp.maximum(state.longest, steps.age.max() + 1))
 
     log_prob = policy.log_prob(steps.action)
     batch = Batch(steps.obs, steps.action, log_prob, value[:, :-1], advantage, value_target)
@@ -698,7 +704,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
         features = make_task(config).features(steps.obs)
         state = state._replace(obs_scale=state.obs_scale.including(features))
     state, metrics = improve_policy(config, state, batch, shuffle_key)
-    state = stagger(config, state, jax.random.fold_in(rollout_key, 2))
+    state = stagger(config, state, steps, jax.random.fold_in(rollout_key, 2))
     state = state._replace(updates=state.updates + 1, key=key)
     return state, common.episode_metrics(steps) | metrics | model_metrics
 

@@ -130,8 +130,7 @@ class State(NamedTuple):
     critic_opt_state: optax.OptState
     episodes: common.Episode  # [envs]
     obs_scale: common.FeatureScale
-    reward_centre: common.RewardCentre
-    return_scale: common.ReturnScale
+    reward_scale: common.RewardScale
     misfit: jax.Array  # the recent checks' sums
     updates: jax.Array
     key: jax.Array
@@ -215,8 +214,7 @@ def init(config: Config, key: jax.Array) -> State:
         critic_opt_state=make_optimizer(config.critic_lr).init(critic),
         episodes=jax.vmap(task.reset)(jax.random.split(reset_key, config.num_envs)),
         obs_scale=common.FeatureScale.start(task.feature_shape),
-        reward_centre=common.RewardCentre.start(),
-        return_scale=common.ReturnScale.start(config.num_envs),
+        reward_scale=common.RewardScale.start(config.num_envs),
         misfit=jnp.zeros(2),
         updates=jnp.int32(0),
         key=key,
@@ -232,11 +230,8 @@ def scale_rewards(config: Config, state: State, steps: common.Step) -> tuple[Sta
     if not config.norm_reward:
         return state, steps.reward
     seen = jax.tree.map(lambda x: common.constant(x).swapaxes(0, 1), steps)
-    centre, span = state.reward_centre.including(seen, config.gamma, 5e-4, config.bootstrap_limit)
-    centred = seen._replace(reward=seen.reward - centre.level * span)
-    scale = state.return_scale.including(centred, 0.95)
-    state = state._replace(reward_centre=centre, return_scale=scale)
-    return state, scale.scale(steps.reward - centre.level * span.T)
+    scale, offset = state.reward_scale.including(seen, config.gamma, config.bootstrap_limit)
+    return state._replace(reward_scale=scale), scale.scale(steps.reward - offset.T)
 
 
 def gains(config: Config, state: State, keys: jax.Array, noise: jax.Array) -> tuple[Any, tuple]:

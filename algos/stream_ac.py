@@ -88,7 +88,7 @@ def torso(config: Config) -> common.Torso:
     convolutions, widths = {
         "mlp": ((), (config.hidden_size,) * config.hidden_layers),
         "cnn": (((3, 1, 16),), (128,)),
-        "nature": (((8, 4, 32), (4, 2, 64), (3, 1, 64)), (512,)),
+        "nature": (common.NATURE.convolutions, common.NATURE.widths),
     }[make_task(config).network]
     return common.Torso(convolutions, widths, "leaky_relu", config.layer_norm)
 

@@ -83,6 +83,7 @@ class State(NamedTuple):
     baseline: jax.Array
     outcomes: jax.Array
     last_reward: jax.Array
+    longest: jax.Array  # episode so far
     obs_scale: common.FeatureScale
     reward_centre: common.RewardCentre
     return_moments: common.Moments
@@ -100,7 +101,7 @@ def torso(config: Config) -> common.Torso:
     convolutions, widths = {
         "mlp": ((), (config.hidden_size,) * config.hidden_layers),
         "cnn": (((3, 1, 16),), (128,)),
-        "nature": (((8, 4, 32), (4, 2, 64), (3, 1, 64)), (512,)),
+        "nature": (common.NATURE.convolutions, common.NATURE.widths),
     }[make_task(config).network]
     return common.Torso(convolutions, widths, "leaky_relu", config.layer_norm)
 
@@ -164,12 +165,13 @@ def wander(
     if not task.discrete:  # a fixed δ would drive a Gaussian's spread away
         return state, td_error, config.ent_coef
     has_begun = state.peak > 0
-    is_outcome = step.done & (step.age + 1 != state.reward_centre.longest)
+    is_outcome = step.done & (step.age + 1 < state.longest)
     is_outcome |= has_begun & (step.reward != state.last_reward)
     outcomes = state.outcomes + is_outcome
+    longest = jnp.maximum(state.longest, step.age + 1)
     is_wandering = outcomes < config.wander_outcomes
     return (
-        state._replace(outcomes=outcomes, last_reward=step.reward),
+        state._replace(outcomes=outcomes, last_reward=step.reward, longest=longest),
         jnp.where(is_wandering & ~is_outcome, -config.wander_error, td_error),
         jnp.where(is_wandering, config.wander_ent_coef, config.ent_coef),
     )
@@ -210,6 +212,7 @@ def init(config: Config, key: jax.Array) -> State:
         baseline=jnp.zeros(()),
         outcomes=jnp.zeros(()),
         last_reward=jnp.zeros(()),
+        longest=jnp.int32(0),
         obs_scale=common.FeatureScale.start(task.feature_shape),
         reward_centre=common.RewardCentre.start(),
         return_moments=common.Moments.start(()),

@@ -41,7 +41,6 @@ OFF: dict[str, Any] = {
     "barrier": 0.0,
     "ent_decay": 0.0,
     "stagger": 0.0,
-    "adam_eps": 1e-5,
     "max_grad_norm": 0.5,
 }
 SWITCHES = {

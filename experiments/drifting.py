@@ -73,17 +73,3 @@ class Stock(Drifting):
 
     def move(self, obs: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
         return obs.at[0].add(action[0]), -abs(obs[0] - obs[1]) / 100
-
-
-class Drone(Drifting):
-    """Hover at the origin with two rotors. It sees its place, tilt and their rates, in cm and °."""
-
-    def start(self, key: jax.Array) -> jax.Array:
-        return jax.random.uniform(key, (6,), minval=-50, maxval=50).at[2:].set(0)
-
-    def move(self, obs: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
-        tilt, thrust = jnp.deg2rad(obs[2]), 981 * (1 + action.mean() / 2)
-        spin = 400 * (action[0] - action[1]) - 8 * obs[5] - 16 * obs[2]  # it rights itself
-        push = jnp.array([thrust * jnp.sin(tilt), thrust * jnp.cos(tilt) - 981, spin])
-        rates = obs[3:] + 0.02 * push
-        return jnp.hstack([obs[:3] + 0.02 * rates, rates]), jnp.exp(-jnp.hypot(*obs[:2]) / 50)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gymnasium.envs.toy_text.taxi import TaxiEnv
 from jax.flatten_util import ravel_pytree
-from scipy import stats
+from scipy import signal, stats
 
 import common
 import envs
@@ -21,6 +21,7 @@ from experiments.traps.game import State
 from tests.commands import train
 
 TINY = {"hidden_size": 4, "hidden_layers": 1, "num_envs": 4, "num_steps": 8}
+STAGGER = jax.jit(ppo_gae.stagger)
 
 
 def test_each_departure_changes_what_is_learned():
@@ -122,15 +123,53 @@ def test_only_environments_whose_episodes_outlast_a_slice_are_staggered(module, 
     assert not any(own[ages == 0].any() for own in memory.values())
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_each_environment_restarts_once_however_long_later_episodes_grow(seed):
+    config = ppo_gae.Config(env="tests.probes:Clock", **TINY)
+    state, key = ppo_gae.init(config, jax.random.key(0)), jax.random.key(1)
+    running = state.episodes._replace(age=np.ones(4, np.int32))  # so that a restart shows
+    rng, size = np.random.default_rng(seed), config.num_steps
+    lengths = rng.integers(9, 40, (4, 1)) * np.cumprod(rng.uniform(1, 3, (4, 6)), 1)
+    lengths = np.minimum(lengths, 200).astype(int)
+    ages = np.array([np.hstack([*map(np.arange, [*own, 240])])[:240] for own in lengths], np.int32)
+
+    restarts = []
+    for update, age in enumerate(np.split(ages, 240 // size, axis=1)):
+        state = state._replace(episodes=running, updates=jnp.int32(update))
+        state = STAGGER(config, state, common.Step(*[None] * 6, age, None), key)
+        restarts += [(env, update) for env in np.flatnonzero(state.episodes.age == 0)]
+    due = [lengths[:, 0].max() * (1 + 0.618 * env % 1) // size for env in range(4)]
+    assert sorted(restarts) == [(env, due[env]) for env in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_reward_scale_takes_away_the_offset_and_the_unit(float64, seed):
+    rng = np.random.default_rng(seed)
+    age, reward = np.tile(np.arange(5), (3, 2)), rng.normal(size=(3, 10))
+
+    def scaled(reward):
+        steps = common.Step(None, None, reward, age < 0, jnp.array(age == 4), None, age, None)
+        scale, offset = common.RewardScale.start(3).including(steps, 0.99, False, unit_gamma=0.5)
+        return scale, scale.scale(reward - offset)
+
+    centred = reward - reward.mean()
+    sums = signal.lfilter([1], [1, -0.5], centred.reshape(6, 5))
+    (small, usual), (large, moved) = scaled(reward), scaled(100 * reward + 7)
+    np.testing.assert_allclose([usual, moved], [centred / np.sqrt((sums**2).mean())] * 2)
+    assert large.converted(3.0, small) == pytest.approx(0.03)
+
+
 def test_novelty_pays_early_for_the_unusual_and_ignores_a_last_observation():
-    config = ppo_gae.Config(env="tests.probes:Clock", total_steps=51_200, novelty=2.0)
+    config = ppo_gae.Config(env="tests.probes:Clock", total_steps=6400, novelty=2.0, num_envs=1)
     state = ppo_gae.init(config, jax.random.key(0))
     state = state._replace(obs_scale=state.obs_scale.including(jnp.array([4.0, 6.0])))
-    seen, ends = jnp.array([[5.0], [8.0], [jnp.nan]]), jnp.array([False, False, True])
-    steps = common.Step(None, None, jnp.zeros(3), ends, ends, seen, None, None)
+    seen, ends = jnp.array([[[5.0], [8.0], [jnp.nan]]]), jnp.array([[False, False, True]])
+    steps = common.Step(None, None, jnp.zeros((1, 3)), ends, ends, seen, jnp.arange(3)[None], None)
+    state, _ = ppo_gae.scale_rewards(config, state, steps)
     for updates, weight in ((0, 2), (5, 1), (10, 0), (99, 0)):
-        found = ppo_gae.novelty_bonus(config, state._replace(updates=updates), steps)
-        np.testing.assert_allclose(found, [0, weight * np.log(10), 0], atol=1e-5)
+        found = ppo_gae.novelty_bonus(config, state._replace(updates=updates), steps)[0]
+        paid = np.array([0, weight * np.log(10), 0])
+        np.testing.assert_allclose(found, paid - paid.mean(), atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -15,6 +15,7 @@ import envs
 import sweep
 from algos import ppo_gae, ppo_gru, ppo_iae, ppo_twins
 from experiments import bed
+from experiments.iae import figure4
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -141,12 +142,33 @@ def test_a_sibling_differs_in_its_one_idea(sibling, differing):
     assert changed == {"Config", "State", "init", "update", *differing.split()}
 
 
+def shared_settings(config):
+    names = ppo_gae.Config.field_types().keys() & ppo_iae.Config.field_types().keys()
+    return {name: getattr(config, name) for name in [*names, "env_params"]}
+
+
 @pytest.mark.parametrize("env", [*ppo_gae.Config.tuned, "CartPole-v1"])
 @pytest.mark.parametrize("sibling", [ppo_twins, ppo_gru])
 def test_the_siblings_share_their_tuned_rows(sibling, env):
     config = sibling.Config(env=env)
     config.check()
     assert vars(ppo_gae.Config(env=env)).items() <= vars(config).items()
+    assert sibling.Config.tuned == ppo_gae.Config.tuned
+
+
+def test_iae_shares_them_too_but_for_the_papers_experiment():
+    """It has no row for Brax, whose actions it cannot take."""
+    rows = {env: row for env, row in ppo_gae.Config.tuned.items() if env != "brax/*"}
+    assert ppo_iae.Config.tuned == rows | {"PixelGrid": ppo_iae.PAPER}
+    for env in ("CartPole-v1", "Breakout-MinAtar"):
+        assert shared_settings(ppo_iae.Config(env=env)) == shared_settings(ppo_gae.Config(env=env))
+
+
+@pytest.mark.parametrize("size", figure4.SIZES)
+def test_figure_4_gives_both_files_the_same_ppo(size):
+    settings = figure4.SIZES[size]
+    theirs = ppo_gae.Config(**figure4.for_gae(settings))
+    assert shared_settings(theirs) == shared_settings(ppo_iae.Config(**settings))
 
 
 @pytest.mark.parametrize("module", [ppo_gae, ppo_twins, ppo_gru, ppo_iae])

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -84,9 +85,9 @@ class NaivePPO:
             self.episodes, step = self.step(keys, self.episodes, actions)
             self.seen.add(np.array(self.episodes.obs))
             reward, done = np.array(step.reward), np.array(step.terminated | step.truncated)
+            self.discounted[np.array(step.terminated)] = 0
             self.discounted = config.gamma * self.discounted + reward
             self.returns.add(self.discounted)
-            self.discounted[done] = 0
             self.ends += done.sum()
             if config.norm_reward:
                 reward = np.clip(reward / np.sqrt(self.returns.variance + 1e-8), -10, 10)
@@ -166,6 +167,23 @@ def test_its_updates_are_those_of_a_naive_ppo(float64, env, scales):
     assert min(naive.ends, naive.ratio_clips, naive.value_clips, naive.gradient_clips) > 0
 
 
+def test_its_rewards_are_scaled_as_gymnasium_scales_them(float64):
+    rng = np.random.default_rng(0)
+    script = [(rng.normal(1), *(rng.random(2) < 0.1)) for _ in range(60)]
+
+    class Scripted(gymnasium.Env):
+        def step(self, action):
+            return None, *script[action], {}
+
+    config = ppo.Config(num_envs=1, norm_reward=True, hidden_size=1)
+    theirs = gymnasium.wrappers.NormalizeReward(Scripted(), gamma=config.gamma)
+    state = jax.jit(ppo.init)(config, jax.random.key(0))
+    for index, outcome in enumerate(script):
+        step = common.Step(None, None, *(np.array([x]) for x in outcome), None, None, None)
+        state, reward = ppo.scale_reward(config, state, step)
+        assert reward[0] == pytest.approx(np.clip(theirs.step(index)[1], -10, 10), rel=1e-5)
+
+
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_with_every_departure_off_ppo_gae_is_ppo(float64, env):
     plain = ppo.Config(env=env, env_params=SHORT, **SMALL)
@@ -196,7 +214,7 @@ def test_every_departure_has_a_row_in_the_ablation():
     own = ppo_gae.Config.field_types().keys() - ppo.Config.field_types().keys()
     networks = {"encoder_size", "hidden_layers", "activation", "shared_torso", "compute_dtype"}
     structured = {name for _, changes in CHANGES.values() for change in changes for name in change}
-    at_rest = {"init_std", "bootstrap_limit"}  # their defaults are what ppo.py does
+    at_rest = {"adam_eps", "init_std", "bootstrap_limit"}  # their defaults are what ppo.py does
     ablated = OFF.keys() | SWITCHES.keys() | structured | critic.ABLATED.keys()
     assert own - networks - at_rest - {"centre_rate"} <= ablated
 

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import re
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -193,7 +194,7 @@ def test_calm_multiplies_the_step_of_log_std_and_no_other():
 
 def test_the_critics_target_loses_its_luck_only_as_far_as_the_run_is_calm():
     config, advantage = ppo_twins.Config(), jnp.array([[4.0, -2.0], [2.0, 0.0]])
-    state = ppo_twins.State(*[None] * 11)._replace(luck=ppo_twins.Luck(1, 1), adv_deviation=9.0)
+    state = SimpleNamespace(luck=ppo_twins.Luck(1, 1), adv_deviation=9.0)
     for calm, expected in ((0, advantage), (0.5, [[3.5, -1.5], [0.5, 1.5]])):
         found = ppo_twins.critic_errors(config, state, advantage, calm)
         np.testing.assert_allclose(found, expected)
@@ -204,7 +205,7 @@ def test_the_reward_model_updates_its_normalisers():
     state = jax.jit(lambda key: reward_model.update(config, reward_model.init(config, key))[0])(
         jax.random.key(0)
     )
-    assert state.agent.obs_scale.overall.seen == state.agent.return_scale.moments.seen == 96
+    assert state.agent.obs_scale.overall.seen == state.agent.reward_scale.returns.moments.seen == 96
 
 
 @pytest.mark.slow

@@ -24,16 +24,24 @@ SIZES: dict[str, dict[str, Any]] = {
 }
 
 
+def for_gae(settings: dict[str, Any]) -> dict[str, Any]:
+    """Every setting that the two files share, as IAE has it, so that no tuned row parts them."""
+    config = ppo_iae.Config(**settings)
+    own = ppo_gae.Config.field_types()
+    return {name: x for name, x in vars(config).items() if name in own or name == "env_params"}
+
+
 def draw_size(args: argparse.Namespace, size: str) -> None:
-    settings = SIZES[size] | harness.fresh_seeds(args) | (shared.QUICK if args.quick else {})
+    settings, seeds = SIZES[size] | (shared.QUICK if args.quick else {}), harness.fresh_seeds(args)
     if size == "frames":
-        settings["seeds"] = max(args.seeds // 2, 2)
-    ppo_settings = {name: x for name, x in settings.items() if name not in shared.MODELS}
+        seeds["seeds"] = max(args.seeds // 2, 2)
+    ppo_settings = for_gae(settings)
     lam = ppo_settings.pop("gae_lambda")
     grids = {"hindsight": [1] if size == "frames" else [1, 0]}, {"gae_lambda": [lam, 1]}
     both = {"step_penalty": PENALTIES}
-    ours = harness.train(ppo_iae, args.out / size / "iae", settings, sweep=both | grids[0])
-    theirs = harness.train(ppo_gae, args.out / size / "gae", ppo_settings, sweep=both | grids[1])
+    out = args.out / size
+    ours = harness.train(ppo_iae, out / "iae", settings, seeds, sweep=both | grids[0])
+    theirs = harness.train(ppo_gae, out / "gae", ppo_settings, seeds, sweep=both | grids[1])
 
     rows = []
     with harness.figure(args, f"iae_figure4_{size}", panels=2) as panels:
@@ -45,7 +53,7 @@ def draw_size(args: argparse.Namespace, size: str) -> None:
             if placebo:
                 lines["IAE's placebo"] = ours, placebo[0]
             rows += [{"step_penalty": penalty} | row for row in comparing.compare(axes, lines)]
-            axes.set_title(f"Step penalty {penalty:g}: {settings['seeds']} seeds, 95% band")
+            axes.set_title(f"Step penalty {penalty:g}: {seeds['seeds']} seeds, 95% band")
     harness.save_table(args, f"iae_figure4_{size}", rows)
 
 

@@ -18,7 +18,6 @@ SCALED = iae.PAPER | {"total_steps": 300_000, "lr": 1e-3, "anneal_lr": False, "m
 SCALED |= {"network": "mlp", "hidden_size": 128, "activation": "relu"}
 MINI = SCALED | {"total_steps": 50_000, "num_steps": 48, "hidden_size": 64, "keep_near": 0.7}
 SETTINGS = {"PixelGrid": iae.PAPER, "PixelGrid-lowres": SCALED, "PixelGrid-mini": MINI}
-MODELS = ("keep_near", "model_lr", "model_steps", "model_minibatches")
 
 
 def paper_settings(args: argparse.Namespace) -> dict[str, Any]:

@@ -59,7 +59,11 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     model, opt_state, _ = common.descend(loss, optimizer, state.model, state.opt_state, data, order)
 
     config = dataclasses.replace(config, gamma=ppo.rising_discount(config, agent.updates))
-    agent, reward = ppo.scale_rewards(config, agent, steps._replace(reward=predict(model, inputs)))
+    predicted = steps._replace(reward=predict(model, inputs))
+    agent = agent._replace(reward_tails=agent.reward_tails.including(predicted.reward))
+    agent, reward = ppo.scale_rewards(config, agent, predicted)
+    if config.norm_obs:
+        reward += ppo.novelty_bonus(config, agent, steps)
     if config.bootstrap_limit:
         at_limit = jax.vmap(lambda steps: ppo.time_limit_value(config, agent, steps))(steps)
         reward += config.gamma * at_limit
@@ -70,7 +74,7 @@ def update(config: Config, state: State) -> tuple[State, common.Metrics]:
     batch = ppo.Batch(steps.obs, steps.action, log_prob, value, advantage, advantage + value)
     agent = agent._replace(obs_scale=obs_scale)
     agent, metrics = ppo.improve_policy(config, agent, batch, shuffle_key)
-    agent = ppo.stagger(config, agent, jax.random.fold_in(rollout_key, 2))
+    agent = ppo.stagger(config, agent, steps, jax.random.fold_in(rollout_key, 2))
     agent = agent._replace(updates=agent.updates + 1, key=key)
     return State(agent, model, opt_state), common.episode_metrics(steps) | metrics
 
