@@ -23,7 +23,10 @@ class Vector(NamedTuple):
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value := plain(value), tuple):
-            return tuple(map(self.__call__, value))
+            rows = tuple(map(self.__call__, value))
+            if len({np.shape(row) for row in rows}) > 1:
+                raise ValueError(f"the rows of {value} differ in length")
+            return rows
         if not isinstance(value, int | float):
             raise ValueError(f"{value!r} is not a number")
         return float(value) if self.element is float else value

@@ -19,9 +19,10 @@ BYTES = spaces.Box(0, 255, (40, 40, 2), np.uint8)
 
 def random_entry(rng, count):
     """A space whose sizes and bounds often happen to be `count`, and a way to draw from it."""
-    sizes = [count, count, count + 1, 2, 3, 5, 12]
-    shape = tuple(rng.choice(sizes, rng.choice([0, 1, 1, 1, 2, 2, 2, 3])).tolist())
-    low, high = int(rng.integers(-1, 1)), int(rng.choice([1, 4, count - 1, count]))
+    a, b, c = rng.choice([2, 3, 5, 7, 12, count + 1], 3).tolist()
+    shapes = [(), (a,), (a + 4,), (count,), (count, 3), (count, count), (count, count, a)]
+    shape = [*shapes, (a, b), (a, b, c)][rng.integers(9)]
+    low, high = int(rng.integers(-1, 1)), int(rng.choice([1, 4, count - 1, count, count]))
     return [
         (spaces.Box(-9, 9, shape), lambda: rng.integers(-2, 3, shape).astype(np.float32)),
         (spaces.Box(0, 1, shape, bool), lambda: np.asarray(rng.random(shape) < 0.5)),
@@ -46,11 +47,11 @@ def look_alikes(rng, x, other):
 @pytest.mark.parametrize("seed", range(60))
 def test_observations_that_differ_never_get_the_same_features(seed):
     rng = np.random.default_rng(seed)
-    count = int(rng.choice([3, 6, 8, 10]))
-    entries = {name: random_entry(rng, count) for name in "abcd"[: rng.integers(2, 5)]}
+    count = int(rng.choice([3, 8, 8, 10]))
+    entries = {name: random_entry(rng, count) for name in "abcde"[: rng.integers(2, 6)]}
     space = spaces.Dict({name: own for name, (own, _) in entries.items()})
     obs = {name: np.asarray(draw()) for name, (_, draw) in entries.items()}
-    actions = [2, count, count + 1, (3,) * count, spaces.Box(-1, 1, (count,))][rng.integers(5)]
+    actions = [2, count, count + 1, (3,) * count, spaces.Box(-1, 1, (count,))][seed % 5]
     env = Shown(obs, actions, space)
     with pytest.MonkeyPatch.context() as patch:  # either answer must do, so none is sampled
         patch.setattr(envs.images, "_has_channels_first", lambda *_: bool(seed % 2))

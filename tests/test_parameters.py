@@ -94,6 +94,7 @@ def test_they_are_flags_too(tmp_path):
         ("--env-params motor.powr=1", "did you mean motor.power?"),
         ("--env-params motor=1", "such as motor.power"),
         ("--env-params prices=1,2", "--env-params prices: needs one number, or an array of shape"),
+        ("--env-params prices=(1,2),3", "differ in length"),
         ("--env-params prices.3=1", "no such setting"),
         ("--env-params gears=1.5", "not a whole number"),
         ("--env LostSales --randomise lead_time=2:4", "it sets the shape of an array"),
