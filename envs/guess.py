@@ -36,19 +36,18 @@ def find(entries: Sequence[Entry], actions: Actions, network: str, values: Value
     if is_forced or not board:
         return {BOARD: board} if board else sets
 
-    has_stated_items = any(entry.kind for own in sets.values() for entry in own)
-    if has_stated_items and not board[0].kind:
+    stated = [x for own in sets.values() for x in own if x.kind]
+    if stated and (not board[0].kind or any(_is_picked(x.shape[0], actions) for x in stated)):
         return sets
-    picked = [x for own in sets.values() if _is_picked(own[0].shape[0], actions) for x in own]
-    if board[0].kind:
-        picked = picked if any(entry.kind for entry in picked) else []
+    rivals = [] if board[0].kind else [x for own in sets.values() for x in own]
+    picked = [entry for entry in rivals if _is_picked(entry.shape[0], actions)]
     if picks_cells(board[0], actions) and not any(len(entry.shape) == 1 for entry in picked):
         return {BOARD: board}
-    if picked and (board[0].kind or sum(entry.size for entry in picked) >= board[0].size):
+    if sum(entry.size for entry in picked) >= board[0].size:
         return sets
     numbers = sum(math.prod(entry.shape) * (symbols(entry) or 1) for entry in board)
     if numbers <= SMALL_BOARD and board[0].kind != BOARD:
-        return sets if has_stated_items else {}
+        return {}
     return {} if all(is_picture(entry, values) for entry in board) else {BOARD: board}
 
 

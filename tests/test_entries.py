@@ -158,6 +158,16 @@ def test_where_nothing_tells_it_asks_but_only_if_it_matters():
         ({"a": (8, 4), "b": (8,)}, {"b": "numbers"}, {"set0": (8, 4), "others": (8,)}),
         ({"a": (8, 4), "b": (8,)}, {"a": "Numbers", "b": "numbers"}, (40,)),
         ({"a": (2, 5), "b": (12, 12)}, {"a": "items"}, {"set0": (2, 5), "others": (144,)}),
+        (
+            {"a": (8, 4), "b": (5, 5)},
+            {"a": "items", "b": "board"},
+            {"set0": (8, 4), "others": (25,)},
+        ),
+        (
+            {"a": (9, 4), "b": (5, 5)},
+            {"a": "items", "b": "board"},
+            {"board": (5, 5, 1), "others": (36,)},
+        ),
         ({"a": (8, 4), "b": (9,)}, {"b": "index"}, {"set0": (8, 6)}),
         ((3, 9, 9), "board channels_last", {"board": (3, 9, 9)}),
         ((40, 40, 3), "board", {"board": (40, 40, 3)}),
