@@ -22,7 +22,7 @@ class Ref:
 
     def __setitem__(self, index, new):
         assert new.dtype == self.dtype and new.shape == self.value[index].shape
-        self.value = self.value.at[index].set(new)
+        self.value = new if index is ... else self.value.at[index].set(new)
         if self.is_shared:
             _uncommitted.add(self)
 

@@ -122,3 +122,11 @@ def test_the_note_that_jax_had_started_comes_once(monkeypatch, capsys):
     devices.start()
     devices.start()
     assert capsys.readouterr().err.count("had already started") == 1
+
+
+def test_a_program_that_holds_an_empty_array_runs_on_several_devices():
+    def doubled(times, x):
+        return jax.lax.fori_loop(0, times, lambda _, x: x.at[:].set(2 * x), x)
+
+    lanes = program.Lanes(4, lambda runs: runs)
+    assert (jax.jit(lanes.spread(doubled))(3, lanes.place(np.ones((4, 3)))) == 8).all()

@@ -82,7 +82,8 @@ class Lanes:
 
         mesh, by_run = self.sharding.mesh, self.sharding.spec
         specs: Any = {"in_specs": (PartitionSpec(), by_run), "out_specs": by_run}
-        sharded = jax.shard_map(on_one_device, mesh=mesh, check_vma=False, **specs)
+        # The `jit` keeps constants inside. As operands, empty ones crash XLA (jaxlib 0.11).
+        sharded = jax.shard_map(jax.jit(on_one_device), mesh=mesh, check_vma=False, **specs)
 
         def on_all(shared: Any, *lanes: Any) -> Any:
             return sharded(shared, lanes)
