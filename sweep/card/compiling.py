@@ -31,17 +31,17 @@ def takes_kernels(device: Any) -> bool:
 
 def compiled(plain: Any, plan: Plan, lower: Callable, options: dict, device: Any) -> Result:
     """`lower` takes a program that computes what `plain` does. The checks compile beside it."""
-    rewritten = Rewriter(plain, plan)
-    untried = rewritten.kernels - _TRUSTED
-    if not untried:
-        return Result(lower(rewritten.program).compile(options), plan, rewritten.updates_a_turn)
-    with ThreadPoolExecutor(len(untried) + 1) as pool:
+    with ThreadPoolExecutor() as pool:
         try:
+            rewritten = Rewriter(plain, plan)
+            untried = rewritten.kernels - _TRUSTED
             checks = [pool.submit(_check, *_trial(kernel, device)) for kernel in untried]
             compiling = pool.submit(lower(rewritten.program).compile, options)
             for check in checks:
                 check.result()
-        except Exception as error:  # whatever the fault, the plain program is still right
+        except Exception as error:  # a fault that is not the kernels' comes again without them
+            if not plan.has_kernels:
+                raise
             cause = str(error).strip().partition("\n")[0]
             say(f"note: the fused MLP is off, since it failed its check on this card: {cause}")
         else:

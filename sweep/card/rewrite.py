@@ -9,7 +9,7 @@ import jax
 from jax.extend import core
 from jax.interpreters import partial_eval
 
-from envs.resets import COSTLY, operations
+from envs.resets import operations
 from sweep.card import boards, convolutions, mlp, products
 from sweep.card.graph import Block, Graph, Substitute, is_plain_product
 from sweep.card.leaves import Leaves, all_steps, joined
@@ -17,6 +17,7 @@ from sweep.card.leaves import Leaves, all_steps, joined
 # The turns of a loop in a whole run, from which the compiling of each unrolling is repaid.
 UNROLL_FROM = {1: 0, 4: 100_000, 16: 4_000_000}
 ONLINE_UNROLL = 4
+MOST_ONLINE_OPERATIONS = 2000  # in a step that is unrolled, where ours have up to 1,200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Rewriter:
 
         # The loop over an online file's steps. A second loop takes those that are left over.
         unroll = min(_repaid(self.plan.updates), ONLINE_UNROLL)
-        is_small = id(body) in self._outermost and operations(body.jaxpr) < COSTLY
+        is_small = id(body) in self._outermost and operations(body.jaxpr) < MOST_ONLINE_OPERATIONS
         if unroll > 1 and is_small and _counts_by_one(step):
             self.updates_a_turn = unroll
             carry = jax.lax.while_loop(
