@@ -1,6 +1,6 @@
 """The pure blocks that the algorithms share: settings, the loop, networks, policies and scales.
 
-It reads and writes no file. How an environment is read is in envs/task.py.
+It reads and writes no file. How an environment is read is in envs/reading/task.py.
 """
 
 import abc
@@ -15,7 +15,7 @@ import operator
 import os
 import sys
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import distrax
@@ -31,12 +31,13 @@ if not hasattr(envs, "NAMES"):  # Python looks beside a copied algorithm first
     _found = [*getattr(envs, "__path__", [envs.__file__])][0]
     sys.exit(f"error: {_found} hides purepg's envs; rename it")
 
-from envs.actions import Heads, MixedSpan
 from envs.errors import SettingError
+from envs.reading.actions import Heads, MixedSpan
+from envs.reading.encoder import Encoder
+from envs.reading.layers import Params, dense, init_dense
+from envs.reading.resets import COSTLY, operations
+from envs.reading.task import MAX_STEPS, Episode, Step, Task, Tree, where
 from envs.registry import pin
-from envs.resets import COSTLY, operations
-from envs.structure import BOARD, OTHERS
-from envs.task import MAX_STEPS, Episode, Step, Task, Tree, where
 
 __all__ = [
     "BaseConfig", "BatchConfig", "Curves", "Encoder", "Episode", "FeatureScale", "Metrics",
@@ -47,7 +48,6 @@ __all__ = [
     "parts", "run", "sample", "scan", "select", "setting", "slopes", "trainer", "where",
 ]  # fmt: skip
 
-Params = Any
 Metrics = dict[str, Any]  # scalars, or `Pooled`
 Curves = dict[str, Any]
 Update = Callable[[Any, Any], tuple[Any, Metrics]]
@@ -521,31 +521,6 @@ ACTIVATIONS = {
 }
 
 
-def init_dense(key: jax.Array, inputs: int, outputs: int, scale: float = math.sqrt(2)) -> Params:
-    """Orthogonal weights of the given scale, and zero biases."""
-    if not scale:
-        # Zeros that the compiler cannot see: on CPU, a product with a constant matrix that is then
-        # reduced reads uninitialised memory (jaxlib 0.10.2 and 0.11.2).
-        return {"w": 0 * jax.random.uniform(key, (inputs, outputs)), "b": jnp.zeros(outputs)}
-
-    return {"w": scale * _orthogonal(key, (inputs, outputs)), "b": jnp.zeros(outputs)}
-
-
-@functools.partial(jax.jit, static_argnums=1)  # so that layers of one shape share a trace
-def _orthogonal(key: jax.Array, shape: tuple[int, int]) -> jax.Array:
-    # One seed at a time: on CPU a batched QR waits for the thread pool that it runs on, and a
-    # few of them at once hang the process.
-    orthogonal = functools.partial(jax.nn.initializers.orthogonal(), shape=shape)
-    in_turn = jax.custom_batching.sequential_vmap(lambda key: orthogonal(key))
-    return jax.lax.platform_dependent(key, cpu=in_turn, default=orthogonal)
-
-
-def dense(layer: Params, x: jax.Array) -> jax.Array:
-    """x·w + b in the precision of x, so that float32 parameters serve bfloat16 compute."""
-    y = x @ layer["w"].astype(x.dtype)
-    return y + layer["b"].astype(x.dtype) if "b" in layer else y
-
-
 class Torso(NamedTuple):
     """The shape of a network before its heads: convolutions, if any, then dense layers."""
 
@@ -612,240 +587,6 @@ def convolve_by_patches(x: jax.Array, weights: jax.Array, stride: int) -> jax.Ar
     rows, columns = x.shape[1] - span + 1, x.shape[2] - span + 1
     patches = [x[:, i : i + rows, j : j + columns] for i in range(span) for j in range(span)]
     return jnp.concatenate(patches, axis=-1) @ filters.reshape(len(filters), -1).T
-
-
-# Encoders of sets and boards. A place is an item or a cell, and all places share their weights.
-# Each takes features with one batch axis. Sums over places are written as matrix products, which
-# on CPU are several times quicker than XLA's reductions.
-
-Places = dict[str, jax.Array]  # [..., places, features] for each group
-PLACE_WAVES = 7
-LINE_WEIGHT = 0.1  # of an item's row and column of a square, which in a graph are mostly noise
-
-
-class Encoder(NamedTuple):
-    """What comes before the torsos. With no `structure`, it passes the features on as they are."""
-
-    structure: Any  # a task's
-    width: int  # of an item's layers; a board's convolution has half, and its summary four times
-    place: Any = 1.0  # weight of the features that say where a place is
-
-    def init(self, key: jax.Array, shape: Any) -> tuple[Params, tuple[int, ...]]:
-        """The parameters for features of that shape, and the shape of their summary."""
-        if not self.structure:
-            return {}, shape
-        init = _init_board if BOARD in shape else _init_sets
-        keys = (jax.random.fold_in(key, index) for index in itertools.count())
-        params, size = init(self, keys, shape)
-        return params, (size,)
-
-    def apply(self, params: Params, features: Any) -> tuple[jax.Array, Places]:
-        """A summary [..., size] of the whole, and the features of each place."""
-        if not self.structure:
-            return features, {}
-        group, shape = next(iter(self.structure.shape.items()))
-        batch = features[group].shape[: -len(shape)]
-        flat = {name: x.reshape(-1, *x.shape[len(batch) :]) for name, x in features.items()}
-        encoded = (_encode_board if BOARD in features else _encode_sets)(self, params, flat)
-        return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), encoded)
-
-    def init_actor(self, key: jax.Array, size: int, outputs: int) -> Params:
-        """The policy's last layers, after a torso whose output has that size."""
-        if not (picked := self.structure and self.structure.picked):
-            return init_dense(key, size, outputs, scale=0.01)
-        keys, width = iter(jax.random.split(key, 8)), self.width
-        params, slot_widths = {}, []
-        for axis in picked:
-            inputs = 9 * (width // 2) if axis.group == BOARD else width
-            params[axis.group] = _init_place_layer(next(keys), inputs, size, width)
-            slot_widths.append(2 * width if axis.has_spare else width)
-            if axis.has_spare:
-                params[axis.group]["spare"] = init_dense(next(keys), size, width)
-        each = outputs // math.prod(axis.size for axis in picked)
-        last = init_dense(next(keys), slot_widths[0], each * math.prod(slot_widths[1:]), 0.01)
-        return params | {"last": last}
-
-    def outputs(self, actor: Params, hidden: jax.Array, places: Places) -> jax.Array:
-        """Logits or means [..., actions]. A place gives those of the actions that pick it.
-
-        Where an action picks from two sets, a pair's logit is the product of its two vectors.
-        """
-        if not (picked := self.structure and self.structure.picked):
-            return dense(actor, hidden)
-        batch, hidden = hidden.shape[:-1], hidden.reshape(-1, hidden.shape[-1])
-        slots = []
-        for axis in picked:
-            own = places[axis.group].reshape(len(hidden), *places[axis.group].shape[-2:])
-            slots.append(_slots(actor[axis.group], own, hidden))
-        outputs = dense(actor["last"], slots[0])
-        if len(slots) == 2:
-            queries = outputs.reshape(*outputs.shape[:2], -1, slots[1].shape[-1])
-            outputs = jnp.einsum("biow,bjw->bijo", queries, slots[1]) / math.sqrt(self.width)
-
-        axes = self.structure.axes
-        order = sorted(range(len(axes)), key=lambda at: axes[at].group is None)
-        outputs = outputs.reshape(-1, *(axes[at].size for at in order))
-        return outputs.transpose(0, *(1 + np.argsort(order))).reshape(*batch, -1)
-
-
-def _slots(layer: Params, places: jax.Array, hidden: jax.Array) -> jax.Array:
-    """Each action's features. A spare action may be first or last, so each sees both readings."""
-    slots = _place_layer(layer, places, hidden)
-    if "spare" not in layer:
-        return slots
-    spare = jax.nn.relu(dense(layer["spare"], hidden))[:, None]
-    return jnp.concatenate([jnp.hstack([slots, spare]), jnp.hstack([spare, slots])], -1)
-
-
-def _init_sets(encoder: Encoder, keys: Iterator[jax.Array], shape: dict) -> tuple[Params, int]:
-    width, marks = encoder.width, encoder.structure.marks
-    context = sum(shape.get(OTHERS, ())) + sum((n + 1) * shape[x][1] for x, n in marks.items())
-    pooled = sum((n + 2) * width for n in marks.values())
-    params = {
-        group: {
-            "first": _init_place_layer(next(keys), shape[group][1] + PLACE_WAVES, context, width),
-            "second": _init_place_layer(next(keys), width, pooled, width, scale=1.0),
-        }
-        for group in marks
-    }
-    return params, context + pooled
-
-
-def _encode_sets(encoder: Encoder, params: Params, features: dict) -> tuple[jax.Array, Places]:
-    """Two layers for each item. Before each, every item is shown what all the sets pool to."""
-    marks = encoder.structure.marks
-    for group, count in encoder.structure.lines.items():
-        if count:
-            is_line = np.arange(features[group].shape[-1])[::-1] < count
-            features[group] *= jnp.where(is_line, LINE_WEIGHT * encoder.place, 1)
-    shares = {group: _shares(features[group][..., :count]) for group, count in marks.items()}
-
-    def pooled(items: Places) -> jax.Array:
-        means = [_pool(shares[group], x) for group, x in items.items()]
-        peaks = [x.max(1) for x in items.values()]
-        # Standardised, or they grow and saturate a tanh.
-        return jax.nn.standardize(jnp.hstack(means + peaks)) / 2
-
-    means = [_pool(shares[group], features[group]) for group in marks]
-    context = jnp.hstack(means + [features[OTHERS]] if OTHERS in features else means)
-    items = {}
-    for group in marks:
-        inputs = _beside(features[group], encoder.place * _waves(features[group].shape[1]))
-        items[group] = _place_layer(params[group]["first"], inputs, context)
-    seen = pooled(items)
-    items = {name: x + _place_layer(params[name]["second"], x, seen) for name, x in items.items()}
-    return jnp.hstack([context, pooled(items)]), items
-
-
-def _waves(count: int) -> np.ndarray:
-    """Cosines of an item's place in its set, for items that nothing else tells apart."""
-    phases = np.outer((np.arange(count) + 0.5) / count, np.arange(1, PLACE_WAVES + 1))
-    return 0.3 * np.cos(np.pi * phases)
-
-
-def _init_board(encoder: Encoder, keys: Iterator[jax.Array], shape: dict) -> tuple[Params, int]:
-    (rows, columns, channels), filters = shape[BOARD], encoder.width // 2
-    pooled = (channels + 1) * (filters + rows + columns) + sum(shape.get(OTHERS, ()))
-    return {
-        "convolution": init_dense(next(keys), 9 * channels + 3, filters)["w"],
-        "summary": init_dense(next(keys), pooled, 4 * encoder.width, scale=1.0),
-    }, 4 * encoder.width
-
-
-def _encode_board(encoder: Encoder, params: Params, features: dict) -> tuple[jax.Array, Places]:
-    """A 3×3 convolution, averaged over the cells of each channel, and where those cells lie.
-
-    If a channel holds the player, its average is what surrounds the player, wherever that is.
-    """
-    board = features[BOARD]
-    batch, rows, columns, channels = board.shape
-    row, column = np.indices((rows, columns)).reshape(2, -1)
-    where_is = np.stack([2 * row / (rows - 1) - 1, 2 * column / (columns - 1) - 1], -1)
-    constants = jnp.column_stack([encoder.place * where_is, np.ones(rows * columns)])
-    constants = jnp.broadcast_to(constants.reshape(rows, columns, 3), (batch, rows, columns, 3))
-    cells = convolve_board(_with_edges(board), constants, params["convolution"])
-    cells = jax.nn.relu(cells.reshape(batch, rows * columns, -1))
-
-    shares = _shares(board.reshape(batch, -1, channels))
-    lines = np.hstack([np.eye(rows)[row], np.eye(columns)[column]])
-    profiles = 3 * encoder.place * _each(shares, _stored(jnp.asarray(lines, board.dtype)))
-    pooled = [_pool(shares, cells), profiles.reshape(batch, -1)]
-    pooled += [features[OTHERS]] if OTHERS in features else []
-    summary = jax.nn.standardize(dense(params["summary"], jnp.hstack(pooled)))
-    around = _patches(_with_edges(cells.reshape(batch, rows, columns, -1)))
-    return jax.nn.relu(summary), {BOARD: around.reshape(batch, rows * columns, -1)}
-
-
-def convolve_board(padded: jax.Array, constants: jax.Array, weights: jax.Array) -> jax.Array:
-    """[batch × cells, filters], from each cell's neighbourhood and its own constants."""
-    return _patches(padded, constants).reshape(-1, len(weights)) @ weights
-
-
-def _with_edges(board: jax.Array) -> jax.Array:
-    """Zeros all around. It is not `jnp.pad`, which jax2onnx cannot take of a batch."""
-    for axis in (1, 2):
-        edge = jnp.zeros_like(jax.lax.slice_in_dim(board, 0, 1, axis=axis))
-        board = jnp.concatenate([edge, jnp.concatenate([board, edge], axis)], axis)
-    return board
-
-
-def _patches(padded: jax.Array, *more: jax.Array) -> jax.Array:
-    """Each cell's 3×3 neighbourhood, as [batch, rows, columns, features]."""
-    rows, columns = padded.shape[1] - 2, padded.shape[2] - 2
-    padded = _stored(padded)
-    strips = _stored(jnp.concatenate([padded[:, :, j : j + columns] for j in range(3)], -1))
-    return jnp.concatenate([*(strips[:, i : i + rows] for i in range(3)), *more], -1)
-
-
-def _shares(marks: jax.Array) -> jax.Array:
-    """Weights [batch, marks + 1, places] of a mean over each mark's places, and of one over all.
-
-    A place counts as far as its mark is above zero, which is the mean of a standardised one.
-    """
-    weights = jax.nn.relu(marks).swapaxes(1, 2)
-    weights = jnp.hstack([weights, jnp.ones((len(marks), 1, marks.shape[1]), marks.dtype)])
-    return _stored(weights / (weights.sum(-1, keepdims=True) + 1e-6))
-
-
-def _pool(shares: jax.Array, places: jax.Array) -> jax.Array:
-    return (shares @ places).reshape(len(places), -1)
-
-
-def _init_place_layer(
-    key: jax.Array, inputs: int, context: int, width: int, scale: float = math.sqrt(2)
-) -> Params:
-    own_key, context_key = jax.random.split(key)
-    own = init_dense(own_key, inputs, width, scale)["w"]
-    return {"own": own, "context": init_dense(context_key, context, width, scale=0.5)}
-
-
-def _place_layer(layer: Params, places: jax.Array, context: jax.Array) -> jax.Array:
-    """relu(place·w + context·u + b) for each place."""
-    return jax.nn.relu(_add_to_each(_each(places, layer["own"]), dense(layer["context"], context)))
-
-
-@jax.custom_jvp
-def _add_to_each(places: jax.Array, vector: jax.Array) -> jax.Array:
-    return places + vector[:, None]
-
-
-@_add_to_each.defjvp
-def _(primals: tuple, tangents: tuple) -> tuple:
-    ones = _stored(jnp.ones_like(primals[0][..., :1]))  # so that the gradient's sum is a product
-    return _add_to_each(*primals), tangents[0] + ones @ tangents[1][:, None]
-
-
-def _each(places: jax.Array, weights: jax.Array) -> jax.Array:
-    """`places @ weights` as one plain product."""
-    return (places.reshape(-1, len(weights)) @ weights).reshape(*places.shape[:-1], -1)
-
-
-def _beside(places: jax.Array, constants: Any) -> jax.Array:
-    constants = jnp.broadcast_to(constants, (len(places), *constants.shape))
-    return jnp.concatenate([places, constants.astype(places.dtype)], -1)
-
-
-_stored = jax.lax.optimization_barrier  # or XLA would compute the array again for each reader
 
 
 def init_network(

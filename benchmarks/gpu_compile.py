@@ -29,7 +29,7 @@ from gpu_estimate import Estimate
 from jax.experimental import topologies
 
 import common
-from envs.resets import COSTLY, operations
+from envs.reading.resets import COSTLY, operations
 from sweep.arguments import Parser, argument
 from sweep.card import compiling
 from sweep.messages import UsageError, one_line_errors

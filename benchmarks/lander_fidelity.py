@@ -18,9 +18,8 @@ import numpy as np
 from gymnasium.envs.box2d.lunar_lander import LunarLander as Box2DLander
 from scipy import stats
 
-from envs import lander_physics as physics
 from envs import lunar_lander
-from envs.lunar_lander import EnvState, LunarLander
+from envs.lunar_lander import EnvState, LunarLander, physics
 
 Policy = Callable[[np.ndarray], int]
 

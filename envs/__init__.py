@@ -4,8 +4,8 @@ import importlib.util
 import sys
 
 from envs.errors import UnknownEnvironment
+from envs.reading.task import Task
 from envs.registry import NAMES, make
-from envs.task import Task
 
 __all__ = ["NAMES", "Task", "UnknownEnvironment", "make"]
 

@@ -7,7 +7,7 @@ been reached. The picture shows no clock, so several results are averaged over i
 import jax
 import numpy as np
 
-from envs.pixel_grid import BLUE, MOVES, YELLOW, EnvParams, move, picture
+from envs.iae.pixel_grid import BLUE, MOVES, YELLOW, EnvParams, move, picture
 
 
 def pictures(params: EnvParams) -> jax.Array:

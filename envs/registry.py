@@ -13,31 +13,31 @@ from typing import Any
 
 import jax
 
-from envs import fields, older
-from envs.draws import Randomised, is_draw
 from envs.errors import UnknownEnvironment, hint, located
-from envs.randomising import randomised
+from envs.reading import fields, older
+from envs.reading.draws import Randomised, is_draw
+from envs.reading.randomising import randomised
 
 _OURS: dict[str, tuple[str, dict[str, Any]]] = {
-    "PixelGrid": ("envs.pixel_grid:PixelGrid", {}),
-    "PixelGrid-lowres": ("envs.pixel_grid:PixelGrid", {"cell_pixels": 1}),
+    "PixelGrid": ("envs.iae.pixel_grid:PixelGrid", {}),
+    "PixelGrid-lowres": ("envs.iae.pixel_grid:PixelGrid", {"cell_pixels": 1}),
     "PixelGrid-mini": (
-        "envs.pixel_grid:PixelGrid",
+        "envs.iae.pixel_grid:PixelGrid",
         {"cell_pixels": 1, "size": 5, "round_steps": 12, "max_steps_in_episode": 60},
     ),
-    "AdaptChain": ("envs.adapt_chain:AdaptChain", {}),
-    "SwitchStay": ("envs.switch_stay:SwitchStay", {}),
-    "AccessControl": ("envs.access_control:AccessControl", {}),
-    "RiverSwim": ("envs.river_swim:RiverSwim", {}),
-    "Pendulum-continuing": ("envs.endless_pendulum:EndlessPendulum", {}),
-    "CartPole-v0": ("envs.cart_pole:CartPole", {"max_steps_in_episode": 200}),
-    "CartPole-v1": ("envs.cart_pole:CartPole", {}),
-    "CartPole-blind": ("envs.memory:BlindCartPole", {}),
-    "Recall": ("envs.memory:Recall", {}),
-    "DelayedEffect": ("envs.delayed_effect:DelayedEffect", {}),
-    "SeenNoise": ("envs.seen_noise:SeenNoise", {}),
-    "Aim": ("envs.seen_noise:Aim", {}),
-    "KeyToDoor": ("envs.key_to_door:KeyToDoor", {}),
+    "AdaptChain": ("envs.ipg.adapt_chain:AdaptChain", {}),
+    "SwitchStay": ("envs.ipg.switch_stay:SwitchStay", {}),
+    "AccessControl": ("envs.classic.access_control:AccessControl", {}),
+    "RiverSwim": ("envs.classic.river_swim:RiverSwim", {}),
+    "Pendulum-continuing": ("envs.classic.endless_pendulum:EndlessPendulum", {}),
+    "CartPole-v0": ("envs.classic.cart_pole:CartPole", {"max_steps_in_episode": 200}),
+    "CartPole-v1": ("envs.classic.cart_pole:CartPole", {}),
+    "CartPole-blind": ("envs.diagnostic.memory:BlindCartPole", {}),
+    "Recall": ("envs.diagnostic.memory:Recall", {}),
+    "DelayedEffect": ("envs.diagnostic.delayed_effect:DelayedEffect", {}),
+    "SeenNoise": ("envs.diagnostic.seen_noise:SeenNoise", {}),
+    "Aim": ("envs.diagnostic.seen_noise:Aim", {}),
+    "KeyToDoor": ("envs.diagnostic.key_to_door:KeyToDoor", {}),
     "LostSales": ("envs.applied.lost_sales:LostSales", {}),
     "Perishable": ("envs.applied.perishable:Perishable", {}),
     "Storage": ("envs.applied.storage:Storage", {}),
@@ -52,7 +52,7 @@ _OURS: dict[str, tuple[str, dict[str, Any]]] = {
     "LunarLander": ("envs.lunar_lander:LunarLander", {}),
     **{
         f"ThreeState-{mixing}-{level}": (
-            "envs.three_state:ThreeState",
+            "envs.iae.three_state:ThreeState",
             {"connected": mixing == "connected", "reward_spread": spread},
         )
         for mixing in ("connected", "isolated")

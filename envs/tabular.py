@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from gymnax.environments import environment, spaces
 
-from envs.task import NO_TIME_LIMIT as NO_TIME_LIMIT
+from envs.reading.task import NO_TIME_LIMIT as NO_TIME_LIMIT
 
 
 class Tables(NamedTuple):

@@ -10,11 +10,11 @@ from typing import Any
 import jax
 
 import envs
-from envs import fields, older
-from envs.fields import LIMIT, NO_TIME_LIMIT
-from envs.privileged import has_privileged
-from envs.spaces import PRIVILEGED
-from envs.statements import STATEMENT
+from envs.reading import fields, older
+from envs.reading.fields import LIMIT, NO_TIME_LIMIT
+from envs.reading.privileged import has_privileged
+from envs.reading.spaces import PRIVILEGED
+from envs.reading.statements import STATEMENT
 from sweep import closing, search
 from sweep.messages import label, say
 from sweep.store import files

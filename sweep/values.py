@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from envs.fields import Vector
+from envs.reading.fields import Vector
 
 MAX_RANGE = 1_000_000
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}

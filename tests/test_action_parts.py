@@ -11,7 +11,7 @@ from gymnax.environments import spaces
 
 import common
 import envs
-from envs.actions import actions_of
+from envs.reading.actions import actions_of
 from tests.worlds import Wage
 
 VERB_TARGET = spaces.Dict({"verb": spaces.Discrete(2), "target": spaces.Discrete(5)})

@@ -17,6 +17,7 @@ from jax.interpreters import partial_eval
 import common
 import sweep
 from algos import ipg, ppo, ppo_gae
+from envs.reading.board_encoder import convolve_board
 from sweep.card import compiling, convolutions, kernels, leaves, mlp, products
 from sweep.card.rewrite import Plan, Rewriter
 from sweep.store.contract import Algorithm
@@ -253,7 +254,7 @@ def test_a_convolution_goes_seed_by_seed(monkeypatch, seeds, inner_vmap):
 @pytest.mark.parametrize(("rows", "columns"), [(4, 10), (5, 7), (3, 16)])
 def test_a_boards_convolution_takes_several_cells_at_once(rows, columns):
     def loss(weights, padded, constants):
-        return (jax.nn.relu(common.convolve_board(padded, constants, weights)) ** 2).sum()
+        return (jax.nn.relu(convolve_board(padded, constants, weights)) ** 2).sum()
 
     arguments = draws((21, 8), (2, rows + 2, columns + 2, 2), (2, rows, columns, 3))
     wanted, found, rewriter = both_ways(jax.value_and_grad(loss), *arguments)

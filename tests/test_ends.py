@@ -11,7 +11,7 @@ from gymnax.wrappers import LogWrapper
 import common
 import envs
 import sweep
-from envs.task import NO_TIME_LIMIT, TRIAL_STEPS
+from envs.reading.task import NO_TIME_LIMIT, TRIAL_STEPS
 from tests import toy_algorithm as toy
 from tests.probes import OneState
 

@@ -9,7 +9,7 @@ from gymnax.environments import spaces
 
 import common
 import envs
-from envs import sampling
+from envs.reading import sampling
 from experiments.structure.lookalikes import Quiz, crowd, walk
 from sweep import launch
 from tests.shown import Shown, normal, task_of
@@ -54,7 +54,7 @@ def test_observations_that_differ_never_get_the_same_features(seed):
     actions = [2, count, count + 1, (3,) * count, spaces.Box(-1, 1, (count,))][seed % 5]
     env = Shown(obs, actions, space)
     with pytest.MonkeyPatch.context() as patch:  # either answer must do, so none is sampled
-        patch.setattr(envs.images, "_has_channels_first", lambda *_: bool(seed % 2))
+        patch.setattr(envs.reading.images, "_has_channels_first", lambda *_: bool(seed % 2))
         task = common.Task(env, env.default_params, heads=True, structured=True)
 
     seen = [obs]

@@ -11,7 +11,7 @@ import common
 import envs
 import sweep
 from algos import ipg, ppo, ppo_gae, ppo_gru, ppo_iae, ppo_twins
-from envs.actions import actions_of
+from envs.reading.actions import actions_of
 
 ORDER, KEY = "tests.worlds:Order", jax.random.key(0)
 

@@ -121,7 +121,7 @@ def test_a_folder_whose_source_is_lost_loads_and_says_so(folders):
 def test_the_example_notebook(tmp_path):
     cells = json.loads((Path(__file__).parents[1] / "docs" / "notebook.ipynb").read_text())["cells"]
     output = run_cells(tmp_path, *("".join(x["source"]) for x in cells if x["cell_type"] == "code"))
-    assert re.findall(r"^return (\S+) ± 0 ", output, re.MULTILINE) == ["1", "700"]
+    assert re.findall(r"^returns: (.*)", output, re.MULTILINE) == ["[1.0, 1.0]", "[700.0, 700.0]"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bool", "bfloat16"])

@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 import common
 import envs
 from algos import ppo_gae
-from envs import resets
+from envs.reading import resets
 from sweep.store.contract import Algorithm
 from sweep.train import devices, program
 from sweep.train.options import Running

@@ -14,8 +14,8 @@ import common
 import envs
 import sweep
 from algos import ipg, ppo_gae
-from envs.actions import Actions
-from envs.spaces import Observations
+from envs.reading.actions import Actions
+from envs.reading.spaces import Observations
 from tests.commands import command, refusal
 from tests.shown import Shown
 

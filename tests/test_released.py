@@ -250,3 +250,9 @@ def test_a_report_keeps_an_old_ppo_iae_apart_from_todays(released, tmp_path):
     assert len(report.compare([old, new]).methods) == 2
     with pytest.raises(sweep.UsageError, match="different algorithms"):
         report.compare({"IAE": [old, new]})
+
+
+def test_an_older_policy_is_tested_on_a_task_whose_module_has_moved(released, tmp_path):
+    folder = shutil.copytree(released / "format-5-ppo", tmp_path / "run")
+    played = sweep.play(folder, env="Pendulum-continuing", episodes=1, max_steps=50)
+    assert np.isfinite(played["return"]).all() and (played["return"] < 0).all()

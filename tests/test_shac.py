@@ -12,8 +12,8 @@ import common
 import envs
 import sweep
 from algos import shac
-from envs import resets
 from envs.applied.regulator import DRIFT, PUSH, Regulator
+from envs.reading import resets
 from experiments import comparing
 from experiments.shac import ablation
 from experiments.worlds import critic

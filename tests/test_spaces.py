@@ -12,8 +12,8 @@ from gymnax.environments import spaces as gymnax_spaces
 import common
 import envs
 from algos import ipg
-from envs.actions import Actions
-from envs.spaces import Observations
+from envs.reading.actions import Actions
+from envs.reading.spaces import Observations
 from tests.commands import command, refusal
 from tests.shown import task_of
 

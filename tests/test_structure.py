@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 import common
 import sweep
 from algos import ppo_gae, ppo_gru, ppo_iae, ppo_twins
-from envs import checks
+from envs.reading import checks
 from experiments import rules
 from sweep.play import cli as play
 from tests.commands import refusal, train

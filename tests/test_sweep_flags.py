@@ -91,7 +91,7 @@ MISTAKES = {
     "--env AdaptChian": "--env: unknown environment 'AdaptChian'; did you mean AdaptChain?",
     "--env nowhere.py:Env": "--env: cannot load 'nowhere.py'",
     "--env no_such_module:Env": "--env: cannot load 'no_such_module'",
-    "--env envs.adapt_chain:Adaptchain": "did you mean AdaptChain?",
+    "--env envs.ipg.adapt_chain:Adaptchain": "did you mean AdaptChain?",
     "--sweep env=AdaptChain,Switchstai": "--sweep env: unknown environment 'Switchstai'",
     "--totl-steps 5": "--totl-steps: unknown argument; did you mean --total-steps?",
     "--seed 3": "--seed: unknown argument; did you mean --seeds?",

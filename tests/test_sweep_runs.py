@@ -330,7 +330,7 @@ def test_sweeping_environments_scores_a_continuing_one_by_mean_reward(tmp_path, 
 
 
 OWN_ENVIRONMENT = """
-from envs.adapt_chain import AdaptChain, EnvParams
+from envs.ipg.adapt_chain import AdaptChain, EnvParams
 
 class Jackpot(AdaptChain):
     @property

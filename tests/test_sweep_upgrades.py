@@ -52,8 +52,8 @@ def test_a_harmless_upgrade_resumes_and_merges(upgraded, begun, tmp_path):
     output = upgraded(
         f"toy_algorithm.py {FLAGS} --resume --out {begun}",
         ("common.py", "# The loop", "# A new comment"),
-        ("envs/adapt_chain.py", '"""', '"""A new docstring. '),
-        ("envs/switch_stay.py", "import jax", "import math\nimport jax"),
+        ("envs/ipg/adapt_chain.py", '"""', '"""A new docstring. '),
+        ("envs/ipg/switch_stay.py", "import jax", "import math\nimport jax"),
         ("toy_algorithm.py", "def init", "# Here too.\ndef init"),
     )
     assert "results in" in output and sweep.load(begun).summary["auc"].tolist() == [10, 10]
@@ -65,7 +65,7 @@ def test_a_harmless_upgrade_resumes_and_merges(upgraded, begun, tmp_path):
 @pytest.mark.parametrize(
     "edit",
     [
-        ("envs/adapt_chain.py", "10.0", "20.0"),
+        ("envs/ipg/adapt_chain.py", "10.0", "20.0"),
         ("common.py", "jnp.where(done, x, 0).sum()", "jnp.where(done, 2 * x, 0).sum()"),
     ],
 )
@@ -80,7 +80,7 @@ def test_a_real_change_is_named_and_one_command_finishes_the_old_run(upgraded, b
 
 
 ENVIRONMENT = """
-from envs.adapt_chain import AdaptChain, EnvParams
+from envs.ipg.adapt_chain import AdaptChain, EnvParams
 from prizes import PRIZE
 
 class Jackpot(AdaptChain):

@@ -10,7 +10,7 @@ import common
 import envs
 import sweep
 from algos import ppo, ppo_gae, ppo_gru, ppo_iae, ppo_twins, shac
-from envs.draws import REDRAW_STEPS, Draw
+from envs.reading.draws import REDRAW_STEPS, Draw
 from sweep import report
 from sweep.play import cli as play
 from tests import toy_algorithm as toy

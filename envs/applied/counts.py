@@ -10,7 +10,7 @@ from flax import struct
 from gymnax.environments import environment, spaces
 from jax.scipy.special import gammaln, xlogy
 
-from envs.task import ENDLESS
+from envs.reading.task import ENDLESS
 
 TOLERANCE, MOST_SWEEPS = 1e-7, 100_000
 

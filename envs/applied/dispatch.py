@@ -9,7 +9,7 @@ from flax import struct
 from gymnax.environments import environment, spaces
 
 from envs.applied.counts import at_least
-from envs.task import NO_TIME_LIMIT
+from envs.reading.task import NO_TIME_LIMIT
 
 TAIL = 2.5  # a job's size is Pareto, with a mean of 1
 

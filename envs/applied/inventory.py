@@ -10,7 +10,7 @@ from jax.scipy.stats import norm
 
 from envs.applied.counts import at_least
 from envs.applied.smooth import Smooth
-from envs.task import NO_TIME_LIMIT
+from envs.reading.task import NO_TIME_LIMIT
 
 MEAN_DEMAND, MOST_ORDER, MOST_LEVEL = 10.0, 25.0, 100.0
 

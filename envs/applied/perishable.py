@@ -8,7 +8,7 @@ from flax import struct
 from gymnax.environments import environment, spaces
 
 from envs.applied.counts import Counts, at_least, poisson
-from envs.task import NO_TIME_LIMIT
+from envs.reading.task import NO_TIME_LIMIT
 
 MOST_DEMAND = 24
 

@@ -10,7 +10,7 @@ from gymnax.environments import environment, spaces
 
 from envs.applied.counts import at_least
 from envs.applied.smooth import Smooth
-from envs.task import NO_TIME_LIMIT
+from envs.reading.task import NO_TIME_LIMIT
 
 STEP = 0.2  # seconds
 # Three masses in a row, on springs with a little friction. Only the outer two can be pushed.

@@ -9,7 +9,7 @@ from flax import struct
 from gymnax.environments import environment, spaces
 
 from envs.applied.counts import Counts, at_least
-from envs.task import NO_TIME_LIMIT
+from envs.reading.task import NO_TIME_LIMIT
 
 PRICES, LOWEST_PRICE, DRAWS = 21, 20, 40
 

@@ -7,8 +7,8 @@ from craftax.craftax_env import make_craftax_env_from_name
 from gymnax.environments import spaces
 
 from envs.errors import require_known
+from envs.reading.task import NO_TIME_LIMIT
 from envs.suites.adapter import Adapter, Outcome
-from envs.task import NO_TIME_LIMIT
 
 TASKS = [f"Craftax-{game}{view}-v1" for game in ("", "Classic-") for view in ("Symbolic", "Pixels")]
 

@@ -12,9 +12,9 @@ from gymnax.environments import spaces
 from jumanji import specs
 
 from envs.errors import UnknownEnvironment, require_known
-from envs.spaces import MASK, Levels
+from envs.reading.spaces import MASK, Levels
+from envs.reading.task import NO_TIME_LIMIT
 from envs.suites.adapter import Adapter, Outcome
-from envs.task import NO_TIME_LIMIT
 
 
 class Jumanji(Adapter):

@@ -8,8 +8,8 @@ import pgx
 from gymnax.environments import spaces
 
 from envs.errors import UnknownEnvironment, require_known
+from envs.reading.task import NO_TIME_LIMIT
 from envs.suites.adapter import Adapter, Outcome
-from envs.task import NO_TIME_LIMIT
 
 FREEWAY_STEPS = 2501
 

@@ -9,7 +9,7 @@ from flax import struct
 from gymnax.environments import environment, spaces
 from gymnax.environments.bsuite import UmbrellaChain
 
-from envs.delayed_effect import DelayedEffect, EnvParams, EnvState
+from envs.diagnostic.delayed_effect import DelayedEffect, EnvParams, EnvState
 
 CODE_SIZE, BLUR = 10, 0.3
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from gymnax.environments import spaces
 
 from algos import ppo_gae, ppo_gru, shac
-from envs.memory import BlindCartPole
+from envs.diagnostic.memory import BlindCartPole
 from experiments import comparing, harness
 
 

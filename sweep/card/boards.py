@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-import common
+from envs.reading.board_encoder import convolve_board
 from sweep.card.graph import Block, Graph
 
 MOST_CELLS = 7
 
 
 def find(graph: Graph, last: core.JaxprEqn) -> Block | None:
-    """The `common.convolve_board` that ends in this product, if one does."""
+    """The `convolve_board` that ends in this product, if one does."""
     patches = graph.maker(graph.source(last.invars[0], "reshape"), "concatenate")
     if not patches or len(patches.invars) != 4:
         return None
@@ -28,7 +28,7 @@ def find(graph: Graph, last: core.JaxprEqn) -> Block | None:
     if padded is None or constants.aval.ndim != 4 or _cells(constants.aval.shape[2]) == 1:
         return None
     inputs = [padded, constants, last.invars[1]]
-    return Block(inputs, last, common.convolve_board, forward, backward)
+    return Block(inputs, last, convolve_board, forward, backward)
 
 
 def _cells(columns: int) -> int:

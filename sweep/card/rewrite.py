@@ -9,7 +9,7 @@ import jax
 from jax.extend import core
 from jax.interpreters import partial_eval
 
-from envs.resets import operations
+from envs.reading.resets import operations
 from sweep.card import boards, convolutions, mlp, products
 from sweep.card.graph import Block, Graph, Substitute, is_plain_product
 from sweep.card.leaves import Leaves, all_steps, joined

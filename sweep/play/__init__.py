@@ -1,8 +1,5 @@
-"""Playing saved policies: `play` scores them as a table, and `play.main` is its command line."""
+"""Playing saved policies: `play` scores them as a table, and `cli` is its command line."""
 
-from sweep.play.cli import main
 from sweep.play.scoring import play
 
-__all__ = ["main", "play"]
-
-vars(play)["main"] = main  # as `sweep.play`, the function hides this package
+__all__ = ["play"]

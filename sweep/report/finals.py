@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from envs.draws import Draw
+from envs.reading.draws import Draw
 from sweep.report import choices, stats
 from sweep.report.choices import BY
 from sweep.report.held_out import Test

@@ -5,6 +5,8 @@ digest of their programs, and formats 1 and 2 no `scores.npz`. Format 1 scored a
 points, had groups of cells for blocks, and kept no copy of `common` or `envs`.
 """
 
+import importlib
+import sys
 import types
 from collections.abc import Container
 from pathlib import Path
@@ -14,9 +16,16 @@ import jax
 import numpy as np
 
 import common
-from envs.spaces import NATURE_SIDE, Entry, Observations
+from envs.reading.spaces import NATURE_SIDE, Entry, Observations
 from sweep.store import files, tables
 from sweep.store.log import WINDOWS, Log, Scores, finite_mean, point_scores
+
+_MOVED_IN_FORMAT_6 = {
+    "iae": "pixel_grid three_state",
+    "ipg": "adapt_chain switch_stay",
+    "classic": "access_control river_swim cart_pole endless_pendulum",
+    "diagnostic": "delayed_effect seen_noise key_to_door memory",
+}
 
 
 def manifest(record: dict[str, Any], within: str) -> dict[str, Any]:
@@ -127,6 +136,13 @@ def _as_key(value: Any) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return f"{value:.12g}"
     return str(value).lower().strip("()[],")
+
+
+def find_moved_tasks(began_in_format: int) -> None:
+    """A folder has no copy of a task that it did not train on, and seeks it where it then was."""
+    for package, modules in _MOVED_IN_FORMAT_6.items() if began_in_format < 6 else ():
+        for name in modules.split():
+            sys.modules[f"envs.{name}"] = importlib.import_module(f"envs.{package}.{name}")
 
 
 def missing_modules(code: Container[str]) -> dict[str, types.ModuleType]:

@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from common import Episode, Task, where
 from envs import instances
-from envs.task import NO_TIME_LIMIT
+from envs.reading.task import NO_TIME_LIMIT
 from sweep.messages import UsageError
 from sweep.store.contract import Algorithm
 

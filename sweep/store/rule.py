@@ -9,8 +9,8 @@ import jax
 
 import common
 import envs
-from envs.privileged import public
-from envs.spaces import PRIVILEGED
+from envs.reading.privileged import public
+from envs.reading.spaces import PRIVILEGED
 from sweep.messages import UsageError
 
 

@@ -39,6 +39,7 @@ def stored_algorithm(manifest: Manifest) -> Algorithm:
         raise UsageError(f"{manifest.path} cannot run: {cause}; its scores and curves still load")
     with blaming(f"cannot run the code in {manifest.path}", _UNRUNNABLE):
         snapshot = Snapshot.read(manifest)
+        migration.find_moved_tasks(manifest.began_in_format)
         # An unchanged library is kept, so that a policy's state has the caller's own classes.
         if snapshot.has_installed_library():
             snapshot.texts = {k: x for k, x in snapshot.texts.items() if not k.startswith(LIBRARY)}

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from common import Metrics, Pooled
-from envs import fields, instances
+from envs import instances
+from envs.reading import fields
 from sweep.store.contract import Algorithm
 from sweep.store.manifest import Cell, Manifest
 from sweep.store.policy import Policy, episode_bytes, same_spaces

@@ -10,9 +10,10 @@ import jax
 
 import envs
 from common import BaseConfig, SettingError
-from envs import checks, fields, instances
-from envs.draws import Draw, is_draw
+from envs import instances
 from envs.errors import hint
+from envs.reading import checks, fields
+from envs.reading.draws import Draw, is_draw
 from envs.registry import Pinned, pin
 from sweep import values
 from sweep.messages import UsageError, blaming, flag

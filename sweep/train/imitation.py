@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 
 from common import descend, where
-from envs.actions import leaves_of, split
-from envs.spaces import centre_and_radius, whole_numbers
+from envs.reading.actions import leaves_of, split
+from envs.reading.spaces import centre_and_radius, whole_numbers
 from sweep.store.digest import named_leaves
 from sweep.store.policy import Policy
 

@@ -11,9 +11,9 @@ from jax.interpreters import partial_eval
 
 import envs
 from common import BaseConfig, SettingError, check_bounds
-from envs import fields
-from envs.draws import Draw, is_draw
 from envs.errors import hint
+from envs.reading import fields
+from envs.reading.draws import Draw, is_draw
 from sweep import values
 from sweep.store.contract import Algorithm
 from sweep.store.digest import Traced, agree

@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 from common import SO_FAR, point_ends
-from envs.task import ENDLESS
+from envs.reading.task import ENDLESS
 from sweep.messages import UsageError, say
 from sweep.store import changes, checkpoint, files
 from sweep.store.checkpoint import Wave

@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
-from envs.fields import LIMIT, NO_TIME_LIMIT
-from envs.task import TRIAL_STEPS, Task
+from envs.reading.fields import LIMIT, NO_TIME_LIMIT
+from envs.reading.task import TRIAL_STEPS, Task
 
 
 def as_meant(env: Any, params: Any) -> tuple[Any, Any]:

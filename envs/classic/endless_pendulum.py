@@ -6,7 +6,7 @@ import jax
 from flax import struct
 from gymnax.environments.classic_control import pendulum
 
-from envs.task import NO_TIME_LIMIT
+from envs.reading.task import NO_TIME_LIMIT
 
 
 @struct.dataclass

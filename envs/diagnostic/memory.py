@@ -8,7 +8,7 @@ from flax import struct
 from gymnax.environments import environment, spaces
 
 from envs.applied.counts import at_least
-from envs.cart_pole import CartPole
+from envs.classic.cart_pole import CartPole
 
 
 class BlindCartPole(CartPole):

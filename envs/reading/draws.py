@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs import fields
-from envs.actions import within
-from envs.resets import reset_if
-from envs.spaces import hull
+from envs.reading import fields
+from envs.reading.actions import within
+from envs.reading.resets import reset_if
+from envs.reading.spaces import hull
 
 REDRAW_STEPS = 1000  # on a task that has no episodes
 _OWN_KEY = 2**31 - 1  # folded into a key that the environment uses too

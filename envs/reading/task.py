@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs import fields, guess, images, statements, structure
-from envs.actions import actions_of
-from envs.draws import Randomised
 from envs.errors import SettingError, located
-from envs.fields import NO_TIME_LIMIT
-from envs.privileged import Privileged, public
-from envs.resets import reset_if
-from envs.sampling import Values
-from envs.spaces import BOARD, NATURE_SIDE, Observations, observation_space
+from envs.reading import fields, guess, images, statements, structure
+from envs.reading.actions import actions_of
+from envs.reading.draws import Randomised
+from envs.reading.fields import NO_TIME_LIMIT
+from envs.reading.privileged import Privileged, public
+from envs.reading.resets import reset_if
+from envs.reading.sampling import Values
+from envs.reading.spaces import BOARD, NATURE_SIDE, Observations, observation_space
 
 Tree = TypeVar("Tree")
 

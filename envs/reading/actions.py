@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from envs.errors import SettingError
-from envs.masks import Masks
-from envs.spaces import centre_and_radius, parts_of, whole_numbers
+from envs.reading.masks import Masks
+from envs.reading.spaces import centre_and_radius, parts_of, whole_numbers
 
 MOST_JOINT_ACTIONS = 4096
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from envs.spaces import Entry
-from envs.statements import LINKS, PADDING, PRESENT
+from envs.reading.spaces import Entry
+from envs.reading.statements import LINKS, PADDING, PRESENT
 
 MOST_POINTERS = 4  # a longer list of indices is read as an order
 FLAGS = (PADDING, PRESENT)

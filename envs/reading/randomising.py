@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from envs import fields
-from envs.actions import leaves_of
-from envs.draws import Draw, Randomised
 from envs.errors import SettingError, located
-from envs.spaces import observation_space, parts_of, whole_numbers
-from envs.task import Task
+from envs.reading import fields
+from envs.reading.actions import leaves_of
+from envs.reading.draws import Draw, Randomised
+from envs.reading.spaces import observation_space, parts_of, whole_numbers
+from envs.reading.task import Task
 
 
 def randomised(env: Any, params: Any, texts: dict[str, str]) -> Randomised:

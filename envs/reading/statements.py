@@ -6,8 +6,8 @@ from typing import Any
 import jax
 
 from envs.errors import SettingError, hint
-from envs.sampling import layers
-from envs.spaces import BOARD, PICTURE, Entry
+from envs.reading.sampling import layers
+from envs.reading.spaces import BOARD, PICTURE, Entry
 
 STATEMENT = "observation_kinds"
 NUMBERS, ITEMS, LINKS, INDEX = "numbers", "items", "links", "index"

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs import fields
-from envs.draws import Randomised
+from envs.reading import fields
+from envs.reading.draws import Randomised
 
 EPISODES, STEPS = 64, 16
 LEAST_FILLED = 0.4  # a lone piece is also the only one in its row

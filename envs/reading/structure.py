@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from envs.actions import Actions
 from envs.errors import SettingError
-from envs.guess import Groups
-from envs.images import picks_cells, symbols
-from envs.items import FLAGS, Items, has_range_of, is_real, pointed_at
-from envs.spaces import BOARD, Entry, Observations
-from envs.statements import INDEX, STATEMENT
+from envs.reading.actions import Actions
+from envs.reading.guess import Groups
+from envs.reading.images import picks_cells, symbols
+from envs.reading.items import FLAGS, Items, has_range_of, is_real, pointed_at
+from envs.reading.spaces import BOARD, Entry, Observations
+from envs.reading.statements import INDEX, STATEMENT
 
 OTHERS = "others"
 

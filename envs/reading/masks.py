@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from envs.errors import SettingError
-from envs.spaces import MASK, is_mask, key_name, parts_of
+from envs.reading.spaces import MASK, is_mask, key_name, parts_of
 
 
 class Masks(NamedTuple):

@@ -6,11 +6,11 @@ random play meets, since those take a compilation.
 
 import math
 
-from envs.actions import MOST_JOINT_ACTIONS, Actions
 from envs.errors import SettingError
-from envs.sampling import Values
-from envs.spaces import BOARD, NATURE_SIDE, PICTURE, Entry
-from envs.statements import STATEMENT
+from envs.reading.actions import MOST_JOINT_ACTIONS, Actions
+from envs.reading.sampling import Values
+from envs.reading.spaces import BOARD, NATURE_SIDE, PICTURE, Entry
+from envs.reading.statements import STATEMENT
 
 MOST_SYMBOLS = 32
 FEW_CHANNELS = 4  # as colours and stacked frames have

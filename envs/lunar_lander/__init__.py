@@ -1,4 +1,4 @@
-"""Gymnasium's discrete LunarLander-v3, without wind, on the physics of `lander_physics`.
+"""Gymnasium's discrete LunarLander-v3, without wind, on our own `physics`.
 
 Observation: x, y, their speeds, angle, spin, and a contact flag for the right and the left leg.
 Actions: 0 nothing, 1 turn anticlockwise, 2 main engine, 3 turn clockwise.
@@ -13,8 +13,8 @@ import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
-from envs import lander_physics as physics
-from envs.lander_physics import DT, NO_SEGMENT, PIXELS_PER_METRE, WORLD_HEIGHT, WORLD_WIDTH
+from envs.lunar_lander import physics
+from envs.lunar_lander.physics import DT, NO_SEGMENT, PIXELS_PER_METRE, WORLD_HEIGHT, WORLD_WIDTH
 
 NOTHING, TURN_ANTICLOCKWISE, MAIN_ENGINE, TURN_CLOCKWISE = range(4)
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 from envs.errors import SettingError, located
-from envs.task import Task
+from envs.reading.task import Task
 
 TRIAL_STEPS = 256
 

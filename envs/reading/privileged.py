@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from envs.draws import drawn_values
-from envs.spaces import PRIVILEGED, Observations, is_privileged
+from envs.reading.draws import drawn_values
+from envs.reading.spaces import PRIVILEGED, Observations, is_privileged
 
 
 class Seen(NamedTuple):

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import struct
 from gymnax.environments import environment, spaces
 
-from envs.task import NO_TIME_LIMIT
+from envs.reading.task import NO_TIME_LIMIT
 
 TAKE_KEY, TAKE_LEFT, TAKE_RIGHT, OPEN_DOOR = range(4)
 # A cell's type is the action that suits it, or one of these.

@@ -7,12 +7,12 @@ the numbers, since `Structure` keeps them all.
 import math
 from collections.abc import Sequence
 
-from envs.actions import Actions
 from envs.errors import SettingError
-from envs.images import MOST_OBLONG, is_picture, picks_cells, symbols
-from envs.sampling import Values
-from envs.spaces import BOARD, NATURE_SIDE, PICTURE, Entry
-from envs.statements import OF_ITEMS
+from envs.reading.actions import Actions
+from envs.reading.images import MOST_OBLONG, is_picture, picks_cells, symbols
+from envs.reading.sampling import Values
+from envs.reading.spaces import BOARD, NATURE_SIDE, PICTURE, Entry
+from envs.reading.statements import OF_ITEMS
 
 FEWEST_ITEMS = 3
 FEWEST_IN_VECTORS = 5  # shorter ones are more often positions and velocities

@@ -1,0 +1,1 @@
+"""Textbook tasks, and our variants of gymnax's."""

@@ -1,0 +1,1 @@
+"""Small tasks that each need one ability, such as memory or credit over a long delay."""

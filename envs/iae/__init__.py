@@ -1,0 +1,1 @@
+"""The tasks of the paper on independence-aware advantage estimation."""

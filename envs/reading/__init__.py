@@ -1,0 +1,1 @@
+"""How any environment is read: its spaces, actions, structure, resets, draws and older forms."""
