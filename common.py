@@ -1,6 +1,7 @@
 """The pure blocks that the algorithms share: settings, the loop, networks, policies and scales.
 
-It reads and writes no file. How an environment is read is in envs/reading/task.py.
+It reads and writes no file. `Task`, `Encoder` and `dense` come from envs/reading, and docs/api.md
+lists every name.
 """
 
 import abc
@@ -41,11 +42,12 @@ from envs.registry import pin
 
 __all__ = [
     "BaseConfig", "BatchConfig", "Curves", "Encoder", "Episode", "FeatureScale", "Metrics",
-    "Moments", "Params", "Pooled", "ReturnScale", "RewardCentre", "SettingError", "SharedScales",
-    "Step", "Tails", "Task", "Torso", "action_distribution", "action_noise", "actor", "advance",
-    "constant", "dense", "descend", "episode_metrics", "fixed_explorer", "init_dense",
-    "init_network", "init_spread", "inverse_root", "jit", "minibatches", "network", "recurrence",
-    "parts", "run", "sample", "scan", "select", "setting", "slopes", "trainer", "where",
+    "Moments", "NATURE", "Params", "Pooled", "ReturnScale", "RewardCentre", "RewardScale",
+    "SettingError", "SharedScales", "Step", "Tails", "Task", "Torso", "action_distribution",
+    "action_noise", "actor", "advance", "constant", "dense", "descend", "episode_metrics",
+    "fixed_explorer", "init_dense", "init_network", "init_spread", "inverse_root", "jit",
+    "minibatches", "network", "parts", "recurrence", "run", "sample", "scan", "select", "setting",
+    "slopes", "trainer", "where",
 ]  # fmt: skip
 
 Metrics = dict[str, Any]  # scalars, or `Pooled`

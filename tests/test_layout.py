@@ -40,10 +40,10 @@ def test_imports_run_one_way(part, allowed):
     assert ours and not [pair for pair in ours if not f"{pair[1]}.".startswith(prefixes)]
 
 
-def test_the_architecture_page_names_all_of_common():
+def test_the_api_page_names_all_of_common():
     import common
 
-    page = (REPOSITORY / "docs" / "architecture.md").read_text()
+    page = (REPOSITORY / "docs" / "api.md").read_text()
     assert not [name for name in common.__all__ if not re.search(rf"\b{name}\b", page)]
 
 
