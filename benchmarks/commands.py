@@ -23,7 +23,8 @@ DRAWS = {
     "ppo_gru --env LostSales --seeds 4 --total-steps 3e5": "--randomise demand=3:7",
 }
 COMMANDS = {
-    **{name: [f"ppo_{name} --seeds 64"] for name in ("iae", "gae", "twins")},
+    **{name: [f"ppo_{name} --seeds 64"] for name in ("gae", "twins")},
+    "main": ["ppo_iae --seeds 64"] * 2,
     "start": ["ppo_iae --seeds 64 --total-steps 1000"] * 2,
     "memory": [
         f"{name} --env CartPole-v1 --seeds 16 --total-steps 1e5" for name in ("ppo_gae", "ppo_gru")
@@ -47,7 +48,7 @@ def timed(command: str, folder: Path, cache: Path) -> tuple[float, float]:
     start = time.perf_counter()
     process = subprocess.Popen(
         argv,
-        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)},
+        env=os.environ | {"XDG_CACHE_HOME": str(cache)},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )

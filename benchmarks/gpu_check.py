@@ -8,6 +8,7 @@ With no card it rehearses, on fewer seeds. The exit status is 1 if a check fails
 """
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -32,6 +33,7 @@ LEARNS = {
     "shac --env Savings --total-steps 50000": 7.8,
     **dict.fromkeys(("ppo_gae", "ppo_iae", "ppo_twins"), 4.2),
 }
+CARD_RACES = {"ppo": 2048, "ipg": 16_384, "board": 256, "pixels": 4}  # and their seeds
 SHARED_CARD = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 HERE = Path(__file__).parent
 
@@ -55,7 +57,9 @@ def verdict(passed: bool, finding: str) -> bool:
 
 
 def learns(command: str, folder: Path, seeds: int) -> bool:
-    run = train(f"{command} --seeds {seeds}", folder / command.split()[0], SHARED_CARD)
+    run = train(f"{command} --seeds {seeds}", out := folder / command.split()[0], SHARED_CARD)
+    if note := re.search("the fused MLP is off.*", Path(f"{out}.log").read_text()):
+        return verdict(False, f"{command}: {note[0]}")
     score, bar = np.mean(run.summary["final_return"].to_numpy()), LEARNS[command]
     return verdict(score > bar, f"{command}: {score:.3g}, against a bar of {bar}")
 
@@ -82,7 +86,7 @@ def fits(folder: Path, has_card: bool) -> bool:
 
 
 def speed(has_card: bool) -> bool:
-    races = {"ppo": 2048, "ipg": 16_384, "pixels": 16} if has_card else {"ppo": 8, "ipg": 8}
+    races = CARD_RACES if has_card else {"ppo": 8, "ipg": 8}
     commands = [f"speed.py {name} --seeds {seeds} --repeats 3" for name, seeds in races.items()]
     scripts = [command.split() for command in (*commands, "commands.py main")]
     statuses = [subprocess.call([sys.executable, HERE / file, *rest]) for file, *rest in scripts]

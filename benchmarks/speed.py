@@ -32,6 +32,7 @@ from sweep.arguments import Parser, argument
 from sweep.messages import UsageError, one_line_errors
 from sweep.train import devices
 
+CARD_OVER_CPU = 64
 HEADINGS = " seeds      steps/s  compile s  peak MB   kFLOP      kB  × floor   age"
 
 contender: contenders.Call  # each worker process holds one
@@ -80,8 +81,14 @@ WORKLOADS = {
     "pixels": Workload(
         {"ppo_gae": on_pixels(contenders.ours), "ppo_iae": on_pixels(contenders.ours, ppo_iae)},
         (2,),
-        (16,),
+        (4,),
         0,
+    ),
+    "board": Workload(
+        {"Breakout": Entry(contenders.ours, ppo_gae, ppo_gae.Config(env="Breakout-MinAtar"))},
+        (2,),
+        (256,),
+        2**16,
     ),
     "structure": Workload(
         {
@@ -114,12 +121,14 @@ def seconds(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def prepare(workload: str, name: str, seeds: int) -> tuple[float, int, float, float]:
+def prepare(workload: str, name: str, seeds: int, backend: str) -> tuple[float, int, float, float]:
     """Build this process's contender: seconds to its first result, steps a call, least work."""
     global contender
     jax.config.update("jax_enable_compilation_cache", False)
     build, module, config = WORKLOADS[workload].entries[name]
-    updates = max(WORKLOADS[workload].steps // (max(seeds, 16) * config.steps_per_update), 1)
+    # A card needs longer calls, or they would time the host.
+    steps = WORKLOADS[workload].steps * (1 if backend == "cpu" else CARD_OVER_CPU)
+    updates = max(steps // (max(seeds, 16) * config.steps_per_update), 1)
     start = time.perf_counter()
     contender = build(module, config, seeds, updates)
     set_up = time.perf_counter() - start + time_contender()
@@ -163,14 +172,13 @@ def fresh_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def race(
-    workload: str, names: list[str], seeds: int, repeats: int, flops: float, bandwidth: float
-) -> None:
+def race(workload: str, names: list[str], seeds: int, repeats: int, machine: tuple) -> None:
     """The contenders take turns, so that a machine whose speed drifts favours none of them."""
+    backend, flops, bandwidth = machine
     with ExitStack() as stack:
         processes = [stack.enter_context(fresh_process()) for _ in names]
         built = [
-            process.submit(prepare, workload, name, seeds).result()
+            process.submit(prepare, workload, name, seeds, backend).result()
             for process, name in zip(processes, names, strict=True)
         ]
         turns = [[p.submit(time_contender).result() for p in processes] for _ in range(repeats)]
@@ -197,14 +205,14 @@ def main() -> None:
         raise UsageError(f"{unknown.pop()}: the workloads are {', '.join(WORKLOADS)}")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share a GPU
     with fresh_process() as process:
-        backend, flops, bandwidth = process.submit(hardware).result()
+        backend, flops, bandwidth = machine = process.submit(hardware).result()
     print(f"{backend}: {flops / 1e9:,.0f} GFLOP/s and {bandwidth / 1e9:,.0f} GB/s at best")
 
     for workload in args.workloads:
         entries, cpu_seeds, gpu_seeds, _ = WORKLOADS[workload]
         print(f"\n{workload:16}{HEADINGS}")
         for seeds in args.seeds or (cpu_seeds if backend == "cpu" else gpu_seeds):
-            race(workload, list(entries), seeds, args.repeats, flops, bandwidth)
+            race(workload, list(entries), seeds, args.repeats, machine)
 
 
 if __name__ == "__main__":
