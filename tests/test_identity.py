@@ -416,7 +416,8 @@ def test_an_object_that_shows_no_values_plays_but_does_not_train_on(tmp_path, mo
     assert len(train(tmp_path, 2).summary) == 2
 
 
-def test_a_callback_may_reach_the_environment_our_library_and_a_memo(tmp_path):
+def test_a_callback_may_reach_the_environment_our_library_and_a_memo(tmp_path, monkeypatch):
+    monkeypatch.setattr("envs.reading.task._TRIED", {"by an earlier run": 1})
     setup = "import common, envs, pandas\nUSED = envs.make, common.Task, pandas.Series([3.0]), {}"
     write_environment(
         tmp_path, CALLED.format("self and HERE and USED[3].setdefault(0, USED[2][0])"), setup

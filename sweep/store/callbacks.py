@@ -188,7 +188,8 @@ def _is_users(module: Mapping[str, Any]) -> bool:
     name = str(module.get("__name__"))
     package = name.partition(".")[0]
     if package in OURS:
-        return package in ("algos", "envs") and name != "envs.registry"
+        has_memos = name.startswith(("envs.registry", "envs.reading"))  # of this process's runs
+        return package in ("algos", "envs") and not has_memos
     if file := module.get("__file__"):
         return not is_installed(file)
     return package not in sys.stdlib_module_names
