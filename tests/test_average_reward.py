@@ -82,8 +82,10 @@ def test_an_episodic_task_is_refused():
 @pytest.mark.slow
 @pytest.mark.parametrize("module", [ipg_average, stream_ac, stream_ipg])
 def test_it_nears_the_optimum_of_access_control(module, tmp_path, optimised):
-    run = sweep.run(module, env="AccessControl", seeds=4, out=tmp_path)
-    assert (run.summary["final_return"].mean() - 1.6982) / (2.7476 - 1.6982) > 0.87
+    """The worst of four seeds does, in the mean over all the ways to pick four of eight."""
+    run = sweep.run(module, env="AccessControl", seeds=8, out=tmp_path)
+    worst = np.mean([min(four) for four in itertools.combinations(run.summary["final_return"], 4)])
+    assert (worst - 1.6982) / (2.7476 - 1.6982) > 0.87
 
 
 @pytest.mark.slow

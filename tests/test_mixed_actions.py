@@ -52,14 +52,13 @@ def test_other_files_point_to_those_that_can(module, tmp_path):
         sweep.run(module, env=ORDER, out=tmp_path)
 
 
-@pytest.mark.parametrize("module", [ppo, ppo_gru])
-def test_its_siblings_take_them(module):
-    config = module.Config(env=ORDER)
-    jax.eval_shape(lambda: module.update(config, module.init(config, KEY)))
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(("module", "env"), [(ppo_gae, "Order"), (ppo_twins, "TupleOrder")])
+@pytest.mark.parametrize(
+    ("module", "env"),
+    [(ppo_gae, "Order"), (ppo_twins, "TupleOrder"), (ppo_gru, "Order"), (ppo, "TupleOrder")],
+)
 def test_both_parts_are_learned(module, env, tmp_path, optimised):
-    run = sweep.run(module, env=f"tests.worlds:{env}", total_steps=5e4, seeds=2, out=tmp_path)
+    # The reference's defaults are made for half a million steps.
+    settings = {"total_steps": 1e5, "lr": 3e-3} if module is ppo else {"total_steps": 5e4}
+    run = sweep.run(module, env=f"tests.worlds:{env}", **settings, seeds=2, out=tmp_path)
     assert sweep.play(run, greedy=True)["return"].min() > 2.9

@@ -77,7 +77,7 @@ def test_the_main_job_learns_and_train_agrees_with_the_command_line(tmp_path, op
     flags = ["--seeds", "16", "--first-seed", "7", "--out", str(tmp_path)]
     sweep.main(ppo_iae.Config, ppo_iae.init, ppo_iae.update, ppo_iae.act, flags)
     run = sweep.load(tmp_path)
-    assert run.summary["final_return"].mean() > 4.4 and run.summary["final_return"].min() > 3
+    assert run.summary["final_return"].mean() > 4.4 and run.summary["final_return"].min() > 4
 
     keys = jax.vmap(jax.random.key)(jnp.array([7, 8]))
     config = ppo_iae.Config(env="PixelGrid-mini")
