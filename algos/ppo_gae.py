@@ -2,8 +2,8 @@
 
 The departures are `gamma`, and the flags from `max_grad_norm` to `critic_pull`. docs/defaults.md
 has what each is worth, and docs/networks.md has the networks that follow an observation's sets or
-grid. With them off, and given the settings of ppo.py, it makes that file's updates; the two files
-scale observations and rewards in different ways. `--gae-lambda 1` is Monte Carlo.
+grid. The other defaults differ from ppo.py's too. With no departure, and given that file's settings
+and first weights, this makes the same updates. `--gae-lambda 1` is Monte Carlo.
 
 Papers: Schulman et al., arXiv:1707.06347 (PPO) and arXiv:1506.02438 (GAE); Naik et al.,
 arXiv:2405.09999 (centred rewards); Agarwal et al., arXiv:1908.00261 (the log barrier).

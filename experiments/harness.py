@@ -33,6 +33,7 @@ def main(
     seeds: int,
     env: str = "",
     parts: Collection[str] = (),
+    flags: Mapping[str, dict[str, Any]] = {},
 ) -> None:
     """Run `experiment` with the flags. --quick uses 2 seeds, and the smallest of the grids."""
     with one_line_errors():
@@ -47,6 +48,8 @@ def main(
             parser.add_argument("--env", help=f"(default: {env})")
         if parts:
             parser.add_argument("--only", nargs="+", choices=parts, help="(default: all)")
+        for flag, options in flags.items():
+            parser.add_argument(flag, **options)
         args = parser.parse(None)
         args.seeds = args.seeds or (2 if args.quick else seeds)
         if parts and not args.only:

@@ -1,11 +1,13 @@
 """What ppo_gae.py adds to ppo.py: each part against its definition, and then on its trap."""
 
 import dataclasses
+from pathlib import Path
 
 import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.envs.toy_text.taxi import TaxiEnv
 from jax.flatten_util import ravel_pytree
@@ -15,6 +17,7 @@ import common
 import envs
 import sweep
 from algos import ppo_gae, ppo_gru, ppo_twins, stream_ac, stream_ipg
+from experiments import departures
 from experiments.departures import OFF, TRAPS
 from experiments.traps import taxi
 from experiments.traps.game import State
@@ -200,6 +203,25 @@ def test_a_run_says_when_a_few_rewards_drown_the_rest(tmp_path, capsys):
     for chance, is_said in ((5e-4, True), (0.0, False)):
         train(tmp_path / str(chance), f"{flags} --env-params chance={chance}", ppo_gae)
         assert ("a few rewards drown the rest" in capsys.readouterr().out) == is_said
+
+
+def test_the_script_has_the_tasks_and_settings_of_the_manuals_table():
+    table = pd.read_csv(Path(__file__).parents[1] / "docs" / "figures" / "departures.csv")
+    tasks = departures.HALVES["design"] | departures.HALVES["traps"]
+    assert {*zip(table["task"], table["steps"], table["setting"], strict=True)} == {
+        (env.rpartition(":")[2], steps, setting)
+        for env, steps in tasks.items()
+        for setting in departures.SETTINGS
+    }
+
+
+def test_a_gap_counts_only_if_it_is_both_sure_and_large():
+    finals = {"defaults": 10, "small": 9.9, "unsure": 5, "high": 11, "plain 1": 0, "plain 2": 10}
+    table = pd.DataFrame({"setting": finals.keys(), "final": finals.values()})
+    table = table.assign(task="A", seeds=32, final_se=[1e-3, 1e-3, 3, 1e-3, 1e-3, 1e-3])
+    found = departures.counts(table).set_index("setting")
+    assert [*found.query("worse > 0").index] == ["plain 1"]
+    assert [*found.query("better > 0").index] == ["high"]
 
 
 def test_our_taxi_is_gymnasiums():
