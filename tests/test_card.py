@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest import mock
 
@@ -209,17 +210,20 @@ def test_kernels_that_fail_their_first_use_are_left_off(emulated, monkeypatch, c
     def forward(*operands):
         return right(*operands) * {"wrong": 1.1, "nan": jnp.nan}.get(fault, 1)
 
-    def lower(closed):
-        return jax.jit(core.jaxpr_as_fun(closed)).lower(*inputs)
+    def begin(closed):
+        return pool.submit(jax.jit(core.jaxpr_as_fun(closed)).lower(*inputs).compile)
 
     monkeypatch.setattr(kernels, "forward", forward)
     if fault == "refused":
         monkeypatch.setattr(compiling, "compare", mock.Mock(side_effect=RuntimeError("no wgmma")))
     _, *inputs = one_example(mlp.Shape(64, 4, 64, 1))
-    made = compiling.compiled(jax.make_jaxpr(mlp.plain)(*inputs), MANY, lower, {}, jax.devices()[0])
-    assert made.plan.has_kernels == (fault is None) == ("f16" in made.compiled.as_text())
+    plain = jax.make_jaxpr(mlp.plain)(*inputs)
+    with ThreadPoolExecutor() as pool:
+        begun = compiling.start(plain, MANY, begin, pool, jax.devices()[0])
+    compiled = begun.compiling.result()
+    assert begun.plan.has_kernels == (fault is None) == ("f16" in compiled.as_text())
     assert ("the fused MLP is off" in capsys.readouterr().err) == bool(fault)
-    assert_near(made.compiled(*inputs), [mlp.plain(*inputs)], mlp.TOLERANCE)
+    assert_near(compiled(*inputs), [mlp.plain(*inputs)], mlp.TOLERANCE)
 
 
 # The other rewritings

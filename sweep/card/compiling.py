@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +18,7 @@ _TRUSTED: set[mlp.Kernel] = set()
 
 
 class Result(NamedTuple):
-    compiled: Any
+    compiling: Future
     plan: Plan  # that it follows
     updates_a_turn: int
 
@@ -29,25 +29,26 @@ def takes_kernels(device: Any) -> bool:
     return is_hopper and jax.__version_info__[:2] == (0, 11)
 
 
-def compiled(plain: Any, plan: Plan, lower: Callable, options: dict, device: Any) -> Result:
-    """`lower` takes a program that computes what `plain` does. The checks compile beside it."""
-    with ThreadPoolExecutor() as pool:
-        try:
-            rewritten = Rewriter(plain, plan)
-            untried = rewritten.kernels - _TRUSTED
-            checks = [pool.submit(_check, *_trial(kernel, device)) for kernel in untried]
-            compiling = pool.submit(lower(rewritten.program).compile, options)
-            for check in checks:
-                check.result()
-        except Exception as error:  # a fault that is not the kernels' comes again without them
-            if not plan.has_kernels:
-                raise
-            cause = str(error).strip().partition("\n")[0]
-            say(f"note: the fused MLP is off, since it failed its check on this card: {cause}")
-        else:
-            _TRUSTED.update(untried)
-            return Result(compiling.result(), plan, rewritten.updates_a_turn)
-    return compiled(plain, dataclasses.replace(plan, has_kernels=False), lower, options, device)
+def start(plain: Any, plan: Plan, begin: Callable, pool: Executor, device: Any) -> Result:
+    """`begin` takes a program that computes what `plain` does, and starts compiling it.
+
+    That goes on while the kernels are checked. If they fail, it begins again without them.
+    """
+    try:
+        rewritten = Rewriter(plain, plan)
+        untried = rewritten.kernels - _TRUSTED
+        checks = [pool.submit(_check, *_trial(kernel, device)) for kernel in untried]
+        compiling = begin(rewritten.program)
+        for check in checks:
+            check.result()
+    except Exception as error:  # a fault that is not the kernels' comes again without them
+        if not plan.has_kernels:
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        say(f"note: the fused MLP is off, since it failed its check on this card: {cause}")
+        return start(plain, dataclasses.replace(plan, has_kernels=False), begin, pool, device)
+    _TRUSTED.update(untried)
+    return Result(compiling, plan, rewritten.updates_a_turn)
 
 
 def _trial(kernel: mlp.Kernel, device: Any) -> tuple[Any, list[np.ndarray]]:

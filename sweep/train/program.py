@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -117,11 +117,11 @@ class Program:
         known = None if prints else (str(traced.digest), len(lanes.devices), plan)
         first = cache.Lowering(known and ("init", known), (None, inputs), self.state_shapes)
         later = cache.Lowering(known, self._shapes, (self.state_shapes, 0), donated=(2,))
-        with ThreadPoolExecutor(1) as background:
+        with ThreadPoolExecutor() as background:
+            advancing = self._advancing(later, plan, options, background)
             hasty = common.compiler_options(HASTY if devices.on_cpu() else compiling.UNTUNED)
-            init = background.submit(self._first_states(first).compile, hasty)
-            self._advance = self._advancing(later, plan, options)
-            self._init = init.result()
+            self._init = self._first_states(first).compile(hasty)
+            self._advance = advancing.result()
         usage: list[Any] = [self._advance.memory_analysis()]
         if scoring:
             evaluate = lanes.spread(functools.partial(evaluation.evaluate, algorithm, scoring))
@@ -141,29 +141,30 @@ class Program:
         lowering.keep()
         return lowered
 
-    def _advancing(self, lowering: cache.Lowering, plan: Plan, options: dict[str, Any]) -> Any:
-        """Compiled."""
+    def _advancing(
+        self, lowering: cache.Lowering, plan: Plan, options: dict[str, Any], pool: Executor
+    ) -> Future:
+        """Begin to compile it."""
         traced = self._traced.advance
 
-        def lower(program: Any) -> Any:
+        def begin(program: Any) -> Future:
             def advance(updates: jax.Array, inputs: tuple, state: Any) -> tuple:
                 leaves = core.jaxpr_as_fun(program)(*jax.tree.leaves((updates, inputs[0], state)))
                 state, *outcome = jax.tree.unflatten(jax.tree.structure(traced.shapes), leaves)
                 return state, jnp.array(jax.tree.leaves(outcome), float)  # for one transfer
 
-            return lowering.of(self.lanes.spread(advance))
+            return pool.submit(lowering.of(self.lanes.spread(advance)).compile, options)
 
         if kept := lowering.kept():
-            return kept.compile(options)
+            return pool.submit(kept.compile, options)
         if devices.on_cpu():
-            compiled = lower(traced.program).compile(options)
+            begun = compiling.Result(begin(traced.program), plan, updates_a_turn=1)
         else:
-            made = compiling.compiled(traced.program, plan, lower, options, self.lanes.devices[0])
-            compiled, self.updates_a_turn = made.compiled, made.updates_a_turn
-            if made.plan != plan:  # the kernels failed their check, which the next start repeats
-                return compiled
-        lowering.keep()
-        return compiled
+            begun = compiling.start(traced.program, plan, begin, pool, self.lanes.devices[0])
+        self.updates_a_turn = begun.updates_a_turn
+        if begun.plan == plan:  # or the kernels failed their check, which the next start repeats
+            lowering.keep()
+        return begun.compiling
 
     def inputs(self, configs: Sequence[BaseConfig], seeds: Any) -> list:
         return self.lanes.split(_stacked(configs, seeds))
