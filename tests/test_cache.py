@@ -64,6 +64,11 @@ def test_one_that_calls_back_runs_but_is_not_kept(folder):
     assert result(keep(calling)) == [2, 4] and not [*folder.glob("purepg-*")]
 
 
+def test_one_that_holds_much_data_is_not_kept(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 10)
+    assert result(keep()) == [2, 4] and not [*folder.glob("purepg-*")]
+
+
 def test_an_edit_to_any_loaded_file_changes_the_code(tmp_path, monkeypatch):
     (file := tmp_path / "helper.py").touch()
     monkeypatch.setitem(sys.modules, "helper", type(sys)("helper"))

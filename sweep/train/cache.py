@@ -16,6 +16,8 @@ import jax
 
 from sweep.store import files
 
+MOST_BYTES = 2**24  # a larger program is mostly a user's data, which need not be stored again
+
 
 class Lowering:
     """Of one function of `arguments`, whose results are a tree like `results`.
@@ -65,7 +67,8 @@ class Lowering:
 
     def keep(self) -> None:
         """Store the last that `of` gave. A full disk costs only the next start."""
-        if self._file and self._exported:
+        is_small = self._exported and len(self._exported.mlir_module_serialized) < MOST_BYTES
+        if self._file and is_small:
             own = self._file.with_suffix(f".{uuid.uuid4().hex}")  # others may share the cache
             with contextlib.suppress(OSError, ImportError):
                 content = bytes(self._exported.serialize())

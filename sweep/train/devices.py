@@ -48,7 +48,8 @@ def _use_cache(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
         jax.config.update("jax_compilation_cache_dir", str(folder))
         # JAX keeps only what took a second, which the first states' program may not.
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        least = "jax_persistent_cache_min_compile_time_secs"
+        jax.config.update(least, min(jax.config.values[least], 0.2))
 
 
 def join(options: Running) -> None:
