@@ -10,7 +10,7 @@ import pytest
 import common
 import sweep
 from algos import ppo_gae, ppo_gru
-from sweep import play
+from sweep.play import cli as play
 from tests.commands import stopped_after, train
 
 

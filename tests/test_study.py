@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -34,7 +35,8 @@ def follow(tmp_path, monkeypatch):
         for line in commands.splitlines():
             _, program, *words = shlex.split(line)
             if program == "-m":
-                importlib.import_module(words[0]).main(words[1:])
+                monkeypatch.setattr(sys, "argv", words)
+                runpy.run_module(words[0], run_name="__main__")
             else:
                 command(shlex.join(words), importlib.import_module(f"algos.{Path(program).stem}"))
         return commands.splitlines()
