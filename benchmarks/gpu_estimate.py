@@ -148,21 +148,21 @@ def _fused_bytes(fused: Computation) -> int:
 def _product_seconds(step: Instruction, computation: Computation) -> float:
     """For a matrix product or a convolution, and else 0."""
     is_convolution = "__cudnn$conv" in step.attributes
-    if not (step.operation == "dot" or "__cublas" in step.attributes or is_convolution):
+    summed = re.search(r'lhs_contracting_dim\w*"?[=:][{[]([^]}]*)', step.attributes)
+    if not (summed or is_convolution):
         return 0.0
     left, right = (computation[name].results[0] for name in step.operands[:2])
     result = step.results[0]
-    if is_convolution:
+    if summed:
+        length = math.prod(left.shape[int(axis)] for axis in re.findall(r"\d+", summed[1]))
+        count = math.prod(result.shape) * length
+    else:
         outputs, filters = result, right
         if "BackwardInput" in step.attributes:
             outputs = left
         elif "BackwardFilter" in step.attributes:
             outputs, filters = right, result
         count = math.prod(outputs.shape[:-1]) * math.prod(filters.shape)
-    else:
-        summed = re.findall(r'lhs_contracting_dim\w*"?[=:][{[]([^]}]*)', step.attributes)[0]
-        length = math.prod(left.shape[int(axis)] for axis in re.findall(r"\d+", summed))
-        count = math.prod(result.shape) * length
     return count / PRODUCTS_A_SECOND.get(left.number_bytes, PRODUCTS_A_SECOND[4])
 
 
