@@ -585,10 +585,15 @@ def convolve_by_patches(x: jax.Array, weights: jax.Array, stride: int) -> jax.Ar
         return images.swapaxes(2, 3).reshape(count, rows, columns, -1)
 
     x, filters = blocks(x), blocks(jnp.moveaxis(weights, -1, 0))
-    span = filters.shape[1]
-    rows, columns = x.shape[1] - span + 1, x.shape[2] - span + 1
-    patches = [x[:, i : i + rows, j : j + columns] for i in range(span) for j in range(span)]
-    return jnp.concatenate(patches, axis=-1) @ filters.reshape(len(filters), -1).T
+    return product_over_patches(filters.shape[1], x, filters.reshape(len(filters), -1).T)
+
+
+def product_over_patches(span: int, images: jax.Array, matrix: jax.Array) -> jax.Array:
+    """Each span × span patch of images [..., rows, columns, channels], times the matrix."""
+    rows, columns = images.shape[-3] - span + 1, images.shape[-2] - span + 1
+    corners = itertools.product(range(span), repeat=2)
+    patches = [images[..., i : i + rows, j : j + columns, :] for i, j in corners]
+    return jnp.concatenate(patches, axis=-1) @ matrix
 
 
 def init_network(

@@ -1,7 +1,6 @@
 """Finding a convolution that is written as a product over patches, and giving it to cuDNN."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,18 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
+import common
 from sweep.card.graph import Block, Graph
 
 LEAST_PATCH_BYTES = 2**24  # of one seed; under that, one launch for all the seeds is quicker
 SEEDS_UNROLLED = 4
-
-
-def plain(span: int, images: Any, matrix: Any) -> jax.Array:
-    """How `common.convolve_by_patches` ends."""
-    rows, columns = images.shape[-3] - span + 1, images.shape[-2] - span + 1
-    corners = itertools.product(range(span), repeat=2)
-    patches = [images[..., i : i + rows, j : j + columns, :] for i, j in corners]
-    return jnp.concatenate(patches, axis=-1) @ matrix
 
 
 def find(graph: Graph, last: core.JaxprEqn) -> Block | None:
@@ -38,7 +30,8 @@ def find(graph: Graph, last: core.JaxprEqn) -> Block | None:
         return None
     if span > min(images.aval.shape[-3:-1]):
         return None
-    return Block([images, matrix], last, functools.partial(plain, span), forward, backward)
+    plain = functools.partial(common.product_over_patches, span)
+    return Block([images, matrix], last, plain, forward, backward)
 
 
 def _convolve(images: jax.Array, matrix: jax.Array) -> jax.Array:
@@ -57,15 +50,14 @@ def _seed_by_seed(function: Callable, *arguments: jax.Array) -> Any:
 
     @each.def_vmap
     def _(seeds: int, is_batched: list[bool], *arrays: jax.Array) -> tuple[Any, Any]:
-        def one_seed(_: None, seed: Any) -> tuple[None, Any]:
+        def one_seed(seed: Any) -> Any:
             pairs = zip(arrays, is_batched, strict=True)
-            return None, function(*(x[seed] if has_seeds else x for x, has_seeds in pairs))
+            return function(*(x[seed] if has_seeds else x for x, has_seeds in pairs))
 
         if seeds <= SEEDS_UNROLLED:
-            results = [one_seed(None, seed)[1] for seed in range(seeds)]
-            results = jax.tree.map(lambda *x: jnp.stack(x), *results)
+            results = jax.tree.map(lambda *x: jnp.stack(x), *map(one_seed, range(seeds)))
         else:
-            _, results = jax.lax.scan(one_seed, None, jnp.arange(seeds))
+            results = jax.lax.map(one_seed, jnp.arange(seeds))
         return results, jax.tree.map(lambda _: True, results)
 
     return each(*arguments)

@@ -1,6 +1,7 @@
 """Finding, in a traced program, the steps that compute a given plain function and its gradient."""
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -52,7 +53,7 @@ class Graph:
         return variable
 
     def substitutes(self, block: Block) -> list[Substitute]:
-        """For its value and any gradient. None, if the program reads anything else inside it."""
+        """For its value and any gradient. There are none if the program reads what is inside."""
         forward = Substitute(lambda *x: [block.forward(*x)], block.inputs, block.last.outvars)
         if self._find_whole(lambda *x: [block.plain(*x)], block.inputs) == forward.outputs:
             return [forward]
@@ -64,7 +65,7 @@ class Graph:
         for dy in self._slopes(block.last):
             found = self._find_whole(with_gradients, [dy, *block.inputs])
             if found[:1] == forward.outputs:
-                backward = jax.tree_util.Partial(block.backward, found[1] is not None)
+                backward = functools.partial(block.backward, found[1] is not None)
                 return [forward, Substitute(backward, [dy, *block.inputs], found[1:])]
         return []
 
