@@ -229,6 +229,7 @@ class BatchConfig(BaseConfig):
 LONG_RUN, MOST_IN_SEQUENCE = 520_000, 65_000  # steps in all, and of one environment
 MOST_NUMBERS = 2**25  # in a batch of observations, which bounds the memory
 WHOLE, SHORTEST_SLICE = 16, 16  # environments come in sixteens, so minibatches hold whole slices
+DEEPER_FROM = 8  # times the usual batch
 
 
 def environments_for(total_steps: int) -> int:
@@ -241,18 +242,22 @@ class GrowingConfig(BatchConfig):
 
     It gets enough environments that none takes over 65,000 steps. The minibatches keep their size
     until there are four times as many, and the step size falls as the root of the batch's growth.
+    Where the features are a plain vector, the critic sees the clock and the MLPs may gain a layer.
     """
 
     lr: float
+    clock: bool
+    network: Any
+    hidden_layers: int
 
-    following_length = ("num_envs", "num_steps", "num_minibatches", "lr")
+    following_length = ("num_envs", "num_steps", "num_minibatches", "lr", "clock", "hidden_layers")
 
     def for_length(self, open_to_choice: set[str]) -> dict[str, Any]:
         usual: Any = type(self)
         width, steps = self.num_envs, self.num_steps
         usual_batch, wanted = usual.num_envs * usual.num_steps, environments_for(self.total_steps)
-        task = Task(*envs.make(self.env, **self.env_params), "mlp", heads=True)
-        room = max(MOST_NUMBERS // task.feature_shape[0], usual_batch)
+        env = envs.make(self.env, **self.env_params)
+        room = max(MOST_NUMBERS // Task(*env, "mlp", heads=True).feature_shape[0], usual_batch)
         shortest = SHORTEST_SLICE if "num_steps" in open_to_choice else steps
         if "num_envs" in open_to_choice:
             width = max(min(wanted, room // shortest // WHOLE * WHOLE), usual.num_envs)
@@ -261,11 +266,14 @@ class GrowingConfig(BatchConfig):
         growth = max(min(width * steps / usual_batch, wanted / usual.num_envs), 1)
         counts = [usual.num_minibatches * times for times in (4, 2) if times <= growth]
         even = (count for count in counts if width * steps % count == 0)
+        is_vector = Task(*env, self.network, heads=True, structured=True).network == "mlp"
         return {
             "num_envs": width,
             "num_steps": steps,
             "num_minibatches": next(even, usual.num_minibatches),
             "lr": float(f"{usual.lr / math.sqrt(min(growth, 64)):.2g}") if growth > 1 else usual.lr,
+            "clock": is_vector,
+            "hidden_layers": usual.hidden_layers + (is_vector and growth >= DEEPER_FROM),
         }
 
 

@@ -28,7 +28,7 @@ from common import Params, inverse_root, setting
 
 @dataclass(frozen=True, kw_only=True)
 class Config(common.GrowingConfig):
-    """Past 520,000 steps, the defaults of the batch and of `lr` follow the run's length."""
+    """Past 520,000 steps, the batch, `lr`, `clock` and `hidden_layers` follow the length."""
 
     env: str = setting("PixelGrid-mini", "ours, a gymnax id, suite/id or path.py:Class")
     total_steps: int = setting(500_000, "environment steps for each seed")
@@ -64,6 +64,7 @@ class Config(common.GrowingConfig):
     init_std: float = setting(1.0, "a Gaussian's first deviation", above=0)
     bootstrap_limit: bool = setting(False, "learn as if a truncated episode went on")
     privileged: bool = setting(True, "show the critic privileged_state and drawn parameters")
+    clock: bool = setting(False, "and how near the time limit or the next draw is")
     network: Literal["auto", "mlp", "set", "grid", "cnn", "nature"] = setting(
         "auto", "auto follows the observation's structure"
     )
@@ -86,7 +87,7 @@ class Config(common.GrowingConfig):
             "gamma": 0.85, "gae_lambda": 0.8, "num_steps": 128, "update_epochs": 5,
             "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01, "norm_obs": False,
             "norm_reward": False, "shared_torso": True, "ent_decay": 0.0,
-            "num_envs": 8, "num_minibatches": 4,
+            "num_envs": 8, "num_minibatches": 4, "clock": False,
         },
         "*-MinAtar": {"total_steps": 2_000_000},
         "brax/*": {"total_steps": 3_000_000},
@@ -191,6 +192,7 @@ class State(NamedTuple):
 def make_task(config: Config) -> common.Task:
     env, params = envs.make(config.env, **config.env_params)
     reading = {"heads": True, "structured": True, "distances": config.distances}
+    reading["clock"] = config.clock and not config.bootstrap_limit  # then no limit is near
     return common.Task(env, params, config.network, privileged=config.privileged, **reading)
 
 

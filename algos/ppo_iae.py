@@ -34,14 +34,14 @@ PAPER: dict[str, Any] = {
     "num_steps": 128, "update_epochs": 5, "clip_coef": 0.1, "clip_vloss": True, "ent_coef": 0.01,
     "norm_obs": False, "norm_reward": False, "shared_torso": True, "first_gamma": 1.0,
     "adv_memory": 0.0, "barrier": 0.0, "ent_decay": 0.0, "stagger": 0.0, "max_grad_norm": 0.5,
-    "num_envs": 8, "num_minibatches": 4,
+    "num_envs": 8, "num_minibatches": 4, "clock": False,
     "keep_near": 0.5, "model_lr": 2.5e-4, "model_steps": 20, "model_minibatches": 4,
 }  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(common.GrowingConfig):
-    """Past 520,000 steps, the defaults of the batch and of `lr` follow the run's length."""
+    """Past 520,000 steps, the batch, `lr`, `clock` and `hidden_layers` follow the length."""
 
     env: str = setting("PixelGrid-mini", "ours, a gymnax id, suite/id or path.py:Class")
     total_steps: int = setting(500_000, "environment steps for each seed")
@@ -75,6 +75,7 @@ class Config(common.GrowingConfig):
     stagger: float = setting(1.0, "share of an episode to spread over", at_least=0, at_most=1)
     bootstrap_limit: bool = setting(False, "learn as if a truncated episode went on")
     privileged: bool = setting(True, "show the critic privileged_state and drawn parameters")
+    clock: bool = setting(False, "and how near the time limit or the next draw is")
     network: Literal["auto", "mlp", "set", "grid", "cnn", "nature"] = setting(
         "auto", "auto follows the observation's structure"
     )
@@ -215,6 +216,7 @@ class State(NamedTuple):
 def make_task(config: Config) -> common.Task:
     env, params = envs.make(config.env, **config.env_params)
     reading = {"structured": True, "distances": config.distances}
+    reading["clock"] = config.clock and not config.bootstrap_limit  # then no limit is near
     task = common.Task(env, params, config.network, privileged=config.privileged, **reading)
     if not task.discrete:
         cause = f"IAE needs discrete actions, and {config.env}'s are continuous; use ppo_twins.py"

@@ -13,6 +13,7 @@ import envs
 from common import LONG_RUN
 from envs.reading import fields, older
 from envs.reading.fields import LIMIT, NO_TIME_LIMIT
+from envs.reading.draws import draws_of
 from envs.reading.privileged import has_privileged
 from envs.reading.spaces import PRIVILEGED
 from envs.reading.statements import STATEMENT
@@ -113,8 +114,7 @@ def _announce_choices(algorithm: Algorithm, configs: list[Any]) -> None:
 
 def _announce_draws(task: Any, config: Any) -> None:
     """How often parameters are drawn, and who sees what is hidden from the actor."""
-    draws = getattr(envs.make(config.env, **config.env_params)[0], "draws", {})
-    for name, draw in draws.items() if isinstance(draws, dict) else ():
+    for name, draw in draws_of(envs.make(config.env, **config.env_params)[0]).items():
         when = ["for each episode"] * (not task.continuing)
         when += [f"every {draw.every:,} steps"] if draw.every else []
         say(f"{name} is drawn from {draw._replace(every=None)} {' and '.join(when)}")

@@ -61,6 +61,21 @@ def test_a_batch_of_large_observations_is_bounded(steps, pixels):
     assert envs * slice_ >= 512 and slice_ >= 16
 
 
+@pytest.mark.parametrize("module", PPO)
+def test_the_clock_and_a_third_layer_come_with_the_length_on_a_plain_vector(module):
+    def network(env="CartPole-v1", **settings):
+        config = module.Config(env=env, **settings)
+        return config.clock, config.hidden_layers
+
+    lengths = 520_000, 520_001, 3_120_000, 3_120_001, 1e9
+    found = [network(total_steps=steps) for steps in lengths]
+    assert found == [(False, 2), (True, 2), (True, 2), (True, 3), (True, 3)]
+    assert network(total_steps=1e7, clock=False, hidden_layers=1) == (False, 1)
+    assert network(total_steps=1e7, num_envs=8) == (True, 2)
+    assert network("Breakout-MinAtar", total_steps=1e7) == network("PixelGrid") == (False, 2)
+    assert network("Breakout-MinAtar", total_steps=1e7, network="mlp") == (True, 3)
+
+
 def test_what_keeps_its_batch():
     assert chosen(ppo_iae, "PixelGrid") == (8, 128, 4, 2.5e-4)
     assert chosen(ppo, total_steps=1e8) == chosen(ppo)
@@ -93,6 +108,6 @@ def test_a_run_grows_into_a_long_one_and_the_banner_says_what_it_has(tmp_path, c
     train(tmp_path, f"{flags} --total-steps 1024", ppo_gae)
     assert "num_envs" not in capsys.readouterr().err
     run = train(tmp_path, f"{flags} --total-steps 6e5 --resume", ppo_gae)
-    assert "num_envs=16 num_steps=64 num_minibatches=8 lr=0.0023" in capsys.readouterr().err
+    assert "num_envs=16 num_steps=64 num_minibatches=8 lr=0.0023 clock=True" in capsys.readouterr().err
     (shorter,) = tmp_path.glob("shorter-*")
     assert (run.cells[0]["num_envs"], sweep.load(shorter).cells[0]["num_envs"]) == (16, 8)

@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 import common
 import sweep
 from algos import ppo, ppo_gae
-from experiments import setback
+from experiments import long_runs, setback
 from experiments.departures import OFF, SWITCHES
 from experiments.structure.ablation import CHANGES
 from experiments.worlds import critic
@@ -213,11 +213,11 @@ def test_with_every_departure_off_ppo_gae_is_ppo(float64, env):
 
 def test_every_departure_has_a_row_in_the_ablation():
     own = ppo_gae.Config.field_types().keys() - ppo.Config.field_types().keys()
-    networks = {"encoder_size", "hidden_layers", "activation", "shared_torso", "compute_dtype"}
+    networks = {"encoder_size", "activation", "shared_torso", "compute_dtype"}
     structured = {name for _, changes in CHANGES.values() for change in changes for name in change}
     at_rest = {"adam_eps", "init_std", "bootstrap_limit"}  # their defaults are what ppo.py does
     ablated = OFF.keys() | SWITCHES.keys() | structured | critic.ABLATED.keys()
-    ablated |= setback.OFF.keys()
+    ablated |= setback.OFF.keys() | {*long_runs.ABLATED}
     assert own - networks - at_rest - {"centre_rate"} <= ablated
 
 

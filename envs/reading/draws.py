@@ -139,6 +139,13 @@ class Randomised:
         return obs, Drawn(env_state, values, steps), *outcome
 
 
+def draws_of(env: Any) -> dict[str, Draw]:
+    """Through any wrapper that passes attributes on. An environment's own `draws` is none."""
+    found = getattr(env, "draws", None)
+    named = found.items() if isinstance(found, dict) else ()
+    return {name: draw for name, draw in named if isinstance(draw, Draw)}
+
+
 def drawn_values(env_state: Any) -> list[jax.Array]:
     """Wherever a wrapper has put them."""
     nodes = jax.tree.leaves(env_state, is_leaf=lambda node: isinstance(node, Drawn))

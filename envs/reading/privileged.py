@@ -1,4 +1,4 @@
-"""What only a critic may see: an observation's `privileged_state`, and any drawn parameters."""
+"""What only a critic may see: a `privileged_state`, any drawn parameters, and the clock."""
 
 from typing import Any, NamedTuple
 
@@ -28,19 +28,24 @@ def has_privileged(obs: Any) -> bool:
 
 
 class Privileged:
-    """It adds `size` features to the last axis of a task's, or of their entry `group`."""
+    """It adds `size` features to the last axis of a task's, or of their entry `group`.
 
-    def __init__(self, obs: Any, space: Any, env_state: Any) -> None:
+    The clock has a hand for each of `periods`: the share of it that has passed.
+    """
+
+    def __init__(self, obs: Any, space: Any, env_state: Any, periods: list[int]) -> None:
         has_entry = has_privileged(obs)
         self._entry = Observations(obs, space, "mlp", is_privileged) if has_entry else None
         self.size = self._entry.shape[0] if self._entry else 0
-        self.size += sum(x.size for x in drawn_values(env_state))
+        self.size += sum(x.size for x in drawn_values(env_state)) + len(periods)
+        self._periods = periods
         self.group = PRIVILEGED
 
-    def seen(self, obs: Any, env_state: Any) -> Seen:
+    def seen(self, obs: Any, env_state: Any, age: jax.Array) -> Seen:
         own = [self._entry.features(obs)] if self._entry else []
         drawn = [x.ravel() if x.ndim else x for x in drawn_values(env_state)]
-        return Seen(public(obs), jnp.hstack([*own, *drawn]).astype(float))
+        hands = [age % period / period for period in self._periods]
+        return Seen(public(obs), jnp.hstack([*own, *drawn, *hands]).astype(float))
 
     def widened(self, shape: Any) -> Any:
         if isinstance(shape, dict):

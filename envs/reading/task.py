@@ -13,7 +13,7 @@ import numpy as np
 from envs.errors import SettingError, located
 from envs.reading import fields, guess, images, links, statements, structure
 from envs.reading.actions import actions_of
-from envs.reading.draws import Randomised
+from envs.reading.draws import Randomised, draws_of
 from envs.reading.fields import NO_TIME_LIMIT
 from envs.reading.privileged import Privileged, public
 from envs.reading.resets import reset_if
@@ -70,7 +70,8 @@ class Task:
     and only with `structured` does it look for sets and grids. With `heads`, an action of several
     parts has logits for each part, and not for each combination. With `distances`, an item that is
     a point also has its distance from the marked items. With `privileged`, the features also hold
-    what only a critic may see, and an actor must be given `for_actor(features)`.
+    what only a critic may see, and an actor must be given `for_actor(features)`. With `clock`,
+    that includes how near the time limit is, and the next draw of a parameter.
     """
 
     def __init__(
@@ -82,6 +83,7 @@ class Task:
         structured: bool = False,
         distances: bool = True,
         privileged: bool = False,
+        clock: bool = False,
     ) -> None:
         from gymnax.environments import environment  # late: it starts JAX's backend
 
@@ -112,7 +114,7 @@ class Task:
         elif network == "named":
             self.feature_shape = {entry.name: entry.named_shape for entry in entries}
 
-        more = Privileged(obs, space, env_state)
+        more = Privileged(obs, space, env_state, self._periods if clock else [])
         self.privileged = more if privileged and more.size else None
         if self.privileged:
             more.group = structure.OTHERS if self.structure else more.group
@@ -155,6 +157,12 @@ class Task:
     @property
     def time_limit(self) -> int:
         return int(getattr(self.params, "max_steps_in_episode", NO_TIME_LIMIT))
+
+    @property
+    def _periods(self) -> list[int]:
+        """The steps after which an episode is cut short, or a parameter is drawn again."""
+        periods = {self.time_limit, *(draw.every for draw in draws_of(self.env).values())}
+        return sorted(period for period in periods if period and period < ENDLESS)
 
     @functools.cached_property
     def continuing(self) -> bool:
@@ -245,10 +253,11 @@ class Task:
     def reset(self, key: jax.Array) -> Episode:
         obs, env_state = _cast_like(self.env.reset(key, self.params), self._settled_types)
         totals = dict.fromkeys(self._totalled, jnp.zeros(())) or None
-        return Episode(self._seen(obs, env_state), env_state, jnp.int32(0), jnp.zeros(()), totals)
+        age = jnp.int32(0)
+        return Episode(self._seen(obs, env_state, age), env_state, age, jnp.zeros(()), totals)
 
-    def _seen(self, obs: Any, env_state: Any) -> Any:
-        return self.privileged.seen(obs, env_state) if self.privileged else obs
+    def _seen(self, obs: Any, env_state: Any, age: jax.Array) -> Any:
+        return self.privileged.seen(obs, env_state, age) if self.privileged else obs
 
     def reset_if(self, needed: jax.Array, key: jax.Array, episode: Episode) -> Episode:
         """A new episode if one is needed. Under `vmap`, the others do not pay for a costly one."""
@@ -283,17 +292,17 @@ class Task:
         step_env = self._step_and_reset_lazily if self.only_limit_cuts else self._own_step
         outcome = step_env(key, episode, self.actions.applied(action))
         obs, env_state, reward, terminated, truncated, info = outcome
-        obs, env_state = _cast_like((self._seen(obs, env_state), env_state), episode[:2])
+        terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (terminated, truncated))
+        age = jnp.where(terminated | truncated, 0, episode.age + 1)
+        obs, env_state = _cast_like((self._seen(obs, env_state, age), env_state), episode[:2])
         reward = jnp.asarray(reward, episode.score.dtype).reshape(())
         for strayed in self.strays(episode.obs).values():
             reward = jnp.where(strayed, jnp.nan, reward)  # so that the run counts as diverged
-        terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (terminated, truncated))
-        final_obs = _cast_like(self._seen(info["final_observation"], episode.env_state), obs)
+        final_obs = self._seen(info["final_observation"], episode.env_state, episode.age + 1)
         score, own = episode.score + reward, _own_scores(info)
-        outcome = (reward, terminated, truncated, final_obs)
+        outcome = (reward, terminated, truncated, _cast_like(final_obs, obs))
         step = Step(episode.obs, action, *outcome, episode.age, score, scores=own, info=own)
-        age, score = jnp.where(step.done, 0, episode.age + 1), jnp.where(step.done, 0, score)
-        return Episode(obs, env_state, age, score, episode.totals), step
+        return Episode(obs, env_state, age, jnp.where(step.done, 0, score), episode.totals), step
 
     @property
     def any_action(self) -> jax.Array:
