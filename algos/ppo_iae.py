@@ -75,7 +75,7 @@ class Config(common.GrowingConfig):
     stagger: float = setting(1.0, "share of an episode to spread over", at_least=0, at_most=1)
     bootstrap_limit: bool = setting(False, "learn as if a truncated episode went on")
     privileged: bool = setting(True, "show the critic privileged_state and drawn parameters")
-    clock: bool = setting(False, "and how near the time limit or the next draw is")
+    clock: bool = setting(False, "with --privileged, show it how near a time limit or draw is")
     network: Literal["auto", "mlp", "set", "grid", "cnn", "nature"] = setting(
         "auto", "auto follows the observation's structure"
     )

@@ -143,6 +143,7 @@ def fused_in(module, plan=MANY, **settings):
         ("ppo_twins", {}, False),
         ("ppo_gru", {}, True),
         ("ppo_gae", {"env": "Breakout-MinAtar"}, True),
+        ("ppo_gae", {"total_steps": 10_000_000}, True),
     ],
 )
 def test_every_file_that_trains_such_an_mlp_gets_the_kernels(emulated, file, settings, with_dx):
