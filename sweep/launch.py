@@ -12,8 +12,8 @@ import jax
 import envs
 from common import LONG_RUN
 from envs.reading import fields, older
-from envs.reading.fields import LIMIT, NO_TIME_LIMIT
 from envs.reading.draws import draws_of
+from envs.reading.fields import LIMIT, NO_TIME_LIMIT
 from envs.reading.privileged import has_privileged
 from envs.reading.spaces import PRIVILEGED
 from envs.reading.statements import STATEMENT
