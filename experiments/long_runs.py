@@ -35,7 +35,7 @@ PARTS = {
     "halfcheetah": Part("brax/halfcheetah", 10_000_000, 5049, f"{TUNED} at 50M"),
     "hopper": Part("brax/hopper", 10_000_000, 2504, f"{TUNED} at 50M"),
     "walker2d": Part("brax/walker2d", 10_000_000, 1658, f"{TUNED} at 50M"),
-    "CheetahRun": Part("playground/CheetahRun", 1_000_000, 747, "Brax's PPO at 50M or more"),
+    "CheetahRun": Part("playground/CheetahRun", 10_000_000, 747, "Brax's PPO at 50M or more"),
     "SpaceInvaders": Part("SpaceInvaders-MinAtar", 10_000_000, 181, f"{TUNED} at 10M"),
 }
 
