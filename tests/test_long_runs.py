@@ -108,8 +108,7 @@ def test_a_run_grows_into_a_long_one_and_the_banner_says_what_it_has(tmp_path, c
     train(tmp_path, f"{flags} --total-steps 1024", ppo_gae)
     assert "num_envs" not in capsys.readouterr().err
     run = train(tmp_path, f"{flags} --total-steps 6e5 --resume", ppo_gae)
-    assert (
-        "num_envs=16 num_steps=64 num_minibatches=8 lr=0.0023 clock=True" in capsys.readouterr().err
-    )
+    banner = capsys.readouterr().err
+    assert "num_envs=16 num_steps=64 num_minibatches=8 lr=0.0023 clock=True" in banner
     (shorter,) = tmp_path.glob("shorter-*")
     assert (run.cells[0]["num_envs"], sweep.load(shorter).cells[0]["num_envs"]) == (16, 8)
