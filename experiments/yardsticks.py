@@ -50,7 +50,7 @@ BEST: dict[str, tuple] = {
     "Pricing": (solved, "the optimum", "dynamic programming"),
     "Catch-bsuite": (1, "the optimum", "every ball can be caught"),
     "Reacher-misc": rule(rules.reach, "inverse kinematics and bang-bang control"),
-    "PointRobot-misc": (10, "published", "evolution strategies, in gymnax's README"),
+    "PointRobot-misc": (10, "published", "an LSTM by evolution, in gymnax's README"),
     "brax/reacher": rule(rules.reach_in_brax, "inverse kinematics and PD control"),
     "jumanji/CVRP-v1": (-6.10, "the optimum", "Gurobi, in Kool et al., arXiv:1803.08475"),
     "jumanji/BinPack-v2": (1, "the optimum", "the items are cut from a full container"),
