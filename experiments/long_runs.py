@@ -19,7 +19,7 @@ class Part(NamedTuple):
     steps: int
     beside: float
     source: str
-    off: str = ""
+    off: str = "nothing"
     algorithm: ModuleType = ppo_gae
 
 
@@ -45,7 +45,7 @@ def row(args: argparse.Namespace, name: str) -> dict:
     settings: dict = {"env": part.env, "total_steps": part.steps, "log_points": 20}
     if part.env.startswith("brax/"):
         settings["env_params"] = {"backend": "positional"}
-    if part.off:
+    if part.off in ABLATED:
         settings[part.off] = getattr(part.algorithm.Config, part.off)
     size = harness.small_ppo(args) if args.quick else {}
     run = harness.train(part.algorithm, args.out / name, settings, size, harness.fresh_seeds(args))
